@@ -1,0 +1,235 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* The eBPF front end: a struct_ops congestion control. Maps hold what ../ccp/datapath.h needs. */
+#include "kernel_types.h"
+#include "shared.h"
+#include "../ccp/datapath.h"
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, 1);
+	__type(key, u32);
+	__type(value, struct ccp_shared);
+} mlcc_shared SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, CCP_SLOTS);
+	__type(key, u32);
+	__type(value, struct ccp_mailbox);
+} mlcc_mailboxes SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_SK_STORAGE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__type(key, int);
+	__type(value, struct ccp_socket);
+} mlcc_sockets SEC(".maps");
+
+/* The next socket id of each slot that was used and is free again. */
+struct {
+	__uint(type, BPF_MAP_TYPE_QUEUE);
+	__uint(max_entries, CCP_SLOTS);
+	__type(value, u32);
+} mlcc_free_ids SEC(".maps");
+
+/* Holds about 14,000 messages. */
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 1 << 21);
+} mlcc_ring SEC(".maps");
+
+_Static_assert(sizeof(struct ccp_window) <= sizeof(struct inet_connection_sock), "too large");
+
+CCP_INLINE struct ccp_window *window_of(struct sock *sk)
+{
+	return (struct ccp_window *)((struct inet_connection_sock *)sk)->icsk_ca_priv;
+}
+
+CCP_INLINE struct ccp_shared *shared_of(const struct ccp_parts *p)
+{
+	return (void *)p->board - __builtin_offsetof(struct ccp_shared, board);
+}
+
+CCP_INLINE void *reserve(struct ccp_shared *shared, u64 size)
+{
+	void *message = bpf_ringbuf_reserve(&mlcc_ring, size, 0);
+
+	if (!message)
+		__sync_fetch_and_add(&shared->counters.lost_messages, 1);
+	return message;
+}
+
+CCP_INLINE bool ccp_send_create(const struct ccp_parts *p)
+{
+	struct ccp_create *msg = reserve(shared_of(p), sizeof(*msg));
+
+	if (!msg)
+		return false;
+	ccp_fill_create(p, msg);
+	bpf_ringbuf_submit(msg, 0);
+	return true;
+}
+
+CCP_INLINE bool ccp_send_report(const struct ccp_parts *p, const struct ccp_program *program)
+{
+	struct ccp_measure *msg = reserve(shared_of(p), sizeof(*msg));
+
+	if (!msg)
+		return false;
+	ccp_machine_fill_report(&p->socket->flow.machine, program, p->socket->flow.sid, msg);
+	bpf_ringbuf_submit(msg, 0);
+	return true;
+}
+
+CCP_INLINE void ccp_count_fault(const struct ccp_parts *p)
+{
+	__sync_fetch_and_add(&shared_of(p)->counters.faults, 1);
+}
+
+/* Returns 0 if every slot is taken. */
+CCP_INLINE u32 take_sid(struct ccp_shared *shared)
+{
+	u32 sid, slot;
+
+	if (!bpf_map_pop_elem(&mlcc_free_ids, &sid))
+		return sid;
+	if (READ_ONCE(shared->slots_used) < CCP_SLOTS) {
+		slot = __sync_fetch_and_add(&shared->slots_used, 1);
+		if (slot < CCP_SLOTS)
+			return CCP_SLOTS + slot;
+	}
+	__sync_fetch_and_add(&shared->counters.refused_flows, 1);
+	return 0;
+}
+
+CCP_INLINE struct ccp_shared *find_shared(void)
+{
+	u32 zero = 0;
+
+	return bpf_map_lookup_elem(&mlcc_shared, &zero);
+}
+
+/* A socket gets its storage and its id only once there is an agent to tell. */
+CCP_INLINE void find_parts(struct sock *sk, struct ccp_parts *p)
+{
+	struct ccp_shared *shared = find_shared();
+	struct ccp_socket *socket;
+	bool leased;
+	u32 slot;
+
+	*p = (struct ccp_parts){.sk = sk, .window = window_of(sk)};
+	if (!shared)
+		return;
+	leased = ccp_lease_holds(&shared->board, ((struct tcp_sock *)sk)->tcp_mstamp);
+	socket = bpf_sk_storage_get(&mlcc_sockets, sk, NULL, leased ? BPF_SK_STORAGE_GET_F_CREATE : 0);
+	if (!socket)
+		return;
+	if (!socket->flow.sid && leased)
+		socket->flow.sid = take_sid(shared);
+	slot = socket->flow.sid % CCP_SLOTS;
+	p->mailbox = bpf_map_lookup_elem(&mlcc_mailboxes, &slot);
+	if (!socket->flow.sid || !p->mailbox)
+		return;
+	p->socket = socket;
+	p->board = &shared->board;
+}
+
+CCP_INLINE void forget(struct sock *sk)
+{
+	struct ccp_socket *socket = bpf_sk_storage_get(&mlcc_sockets, sk, NULL, 0);
+	struct ccp_shared *shared = find_shared();
+	struct ccp_measure *msg;
+	u32 sid;
+
+	if (!socket || !shared)
+		return;
+	sid = socket->flow.sid;
+	bpf_sk_storage_delete(&mlcc_sockets, sk);
+	if (!sid)
+		return;
+	/* If this is lost, the agent learns of the close when the slot is next used. */
+	msg = reserve(shared, sizeof(*msg));
+	if (msg) {
+		ccp_fill_measure_header(msg, sid, 0, 0);
+		bpf_ringbuf_submit(msg, 0);
+	}
+	sid += CCP_SLOTS;
+	if (sid < CCP_SLOTS) /* wrapped, and an id is never 0 */
+		sid += CCP_SLOTS;
+	bpf_map_push_elem(&mlcc_free_ids, &sid, 0);
+}
+
+SEC("struct_ops/mlcc_init")
+void mlcc_init(u64 *args)
+{
+	struct sock *sk = (struct sock *)args[0];
+	struct ccp_parts p;
+
+	forget(sk); /* older kernels reconnect a socket without releasing it */
+	find_parts(sk, &p);
+	ccp_on_init(&p);
+}
+
+SEC("struct_ops/mlcc_release")
+void mlcc_release(u64 *args)
+{
+	forget((struct sock *)args[0]);
+}
+
+SEC("struct_ops/mlcc_ack")
+void mlcc_ack(u64 *args)
+{
+	struct ccp_parts p;
+
+	find_parts((struct sock *)args[0], &p);
+	ccp_on_ack(&p);
+}
+
+/* The one hook that TCP calls before it sends. */
+SEC("struct_ops/mlcc_transmit")
+u32 mlcc_transmit(u64 *args)
+{
+	struct sock *sk = (struct sock *)args[0];
+	struct ccp_parts p;
+
+	if (window_of(sk)->cwnd) { /* else this is Fast Open, ahead of init */
+		find_parts(sk, &p);
+		ccp_on_transmit(&p);
+	}
+	return CCP_MIN_TSO_SEGS;
+}
+
+SEC("struct_ops/mlcc_ssthresh")
+u32 mlcc_ssthresh(u64 *args)
+{
+	return ccp_window_ssthresh(window_of((struct sock *)args[0]), (struct tcp_sock *)args[0]);
+}
+
+SEC("struct_ops/mlcc_undo")
+u32 mlcc_undo(u64 *args)
+{
+	return ccp_window_undo(window_of((struct sock *)args[0]), (struct tcp_sock *)args[0]);
+}
+
+SEC("struct_ops/mlcc_set_state")
+void mlcc_set_state(u64 *args)
+{
+	ccp_window_set_state(window_of((struct sock *)args[0]), (struct tcp_sock *)args[0], args[1]);
+}
+
+SEC(".struct_ops")
+struct tcp_congestion_ops mlcc_ops = {
+	.flags = TCP_CONG_NON_RESTRICTED, /* so any user, and any namespace's default, may name it */
+	.name = "mlcc", /* the loader may change it */
+	.init = (void *)mlcc_init,
+	.release = (void *)mlcc_release,
+	.cong_control = (void *)mlcc_ack,
+	.min_tso_segs = (void *)mlcc_transmit,
+	.ssthresh = (void *)mlcc_ssthresh,
+	.undo_cwnd = (void *)mlcc_undo,
+	.set_state = (void *)mlcc_set_state,
+};

@@ -1,0 +1,94 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * The few kernel types that the datapath touches. libbpf finds each field's real offset at load
+ * time, so one object runs on any kernel and the build needs no vmlinux.h.
+ */
+#ifndef CCP_KERNEL_TYPES_H
+#define CCP_KERNEL_TYPES_H
+
+#include <linux/bpf.h>
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+#include "../ccp/platform.h"
+
+#define AF_INET6 10
+#define TCP_CONG_NON_RESTRICTED 0x1
+
+enum { SK_PACING_NONE, SK_PACING_NEEDED };
+enum { TCP_CA_CWR = 2, TCP_CA_Recovery, TCP_CA_Loss };
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct in6_addr {
+	union {
+		u32 u6_addr32[4];
+	} in6_u;
+};
+
+struct sock_common {
+	u32 skc_daddr, skc_rcv_saddr;
+	u16 skc_dport, skc_family;
+	struct in6_addr skc_v6_daddr, skc_v6_rcv_saddr;
+};
+
+struct sock {
+	struct sock_common __sk_common;
+	unsigned long sk_pacing_rate, sk_max_pacing_rate;
+	u32 sk_pacing_status;
+};
+
+struct inet_sock {
+	u16 inet_sport;
+};
+
+struct inet_connection_sock {
+	u64 icsk_ca_priv[13];
+};
+
+struct tcp_rack {
+	u32 rtt_us;
+};
+
+struct tcp_sock {
+	u64 tcp_mstamp, bytes_acked, bytes_sent;
+	u32 snd_cwnd, snd_cwnd_clamp, snd_ssthresh, prior_cwnd, prr_out;
+	u32 mss_cache, srtt_us, snd_nxt, write_seq;
+	u32 packets_out, sacked_out, lost_out, retrans_out, max_packets_out;
+	u32 delivered, delivered_ce, lost;
+	u8 is_cwnd_limited : 1;
+	struct tcp_rack rack;
+};
+
+#pragma clang attribute pop
+
+/* Matched by member name. Each program takes its arguments as an array of u64. */
+struct tcp_congestion_ops {
+	u32 flags;
+	char name[16];
+	void (*init)(struct sock *sk);
+	void (*release)(struct sock *sk);
+	void (*cong_control)(struct sock *sk);
+	u32 (*min_tso_segs)(struct sock *sk);
+	u32 (*ssthresh)(struct sock *sk);
+	u32 (*undo_cwnd)(struct sock *sk);
+	void (*set_state)(struct sock *sk, u8 state);
+};
+
+CCP_INLINE bool ccp_is_cwnd_limited(const struct tcp_sock *tp)
+{
+	return BPF_CORE_READ_BITFIELD(tp, is_cwnd_limited);
+}
+
+CCP_INLINE bool ccp_read_ipv6(const struct sock *sk, u32 *src, u32 *dst)
+{
+	const struct sock_common *common = &sk->__sk_common;
+
+	if (!bpf_core_field_exists(common->skc_v6_daddr) || common->skc_family != AF_INET6)
+		return false;
+	bpf_core_read(src, sizeof(struct in6_addr), &common->skc_v6_rcv_saddr);
+	bpf_core_read(dst, sizeof(struct in6_addr), &common->skc_v6_daddr);
+	return true;
+}
+
+#endif

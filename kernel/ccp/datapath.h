@@ -1,0 +1,155 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * What a datapath does for one TCP socket. A front end (bpf/, module/) owns the memory, calls the
+ * ccp_on_*() functions under the socket's lock, and provides the two ccp_send_*() functions.
+ *
+ *	             a lease, and the create is sent          the agent sets a program
+ *	FALLBACK -------------------------------------> KNOWN ------------------------> CONTROLLED
+ *	    ^                                                                               |
+ *	    +-------------------------------------------------------------------------------+
+ *	                       a new agent; or, while it lasts, an expired lease
+ */
+#ifndef CCP_DATAPATH_H
+#define CCP_DATAPATH_H
+
+#include "flow.h"
+#include "window.h"
+
+struct ccp_socket {
+	struct ccp_flow flow;
+	struct ccp_sampler sampler;
+};
+
+/* A socket's parts, for the length of one call. `socket` is NULL where there is no agent to ask. */
+struct ccp_parts {
+	struct sock *sk;
+	struct ccp_window *window;
+	struct ccp_socket *socket;
+	struct ccp_board *board;
+	struct ccp_mailbox *mailbox;
+};
+
+/* Each returns whether the message is on its way. */
+CCP_INLINE bool ccp_send_create(const struct ccp_parts *p);
+CCP_INLINE bool ccp_send_report(const struct ccp_parts *p, const struct ccp_program *program);
+CCP_INLINE void ccp_count_fault(const struct ccp_parts *p);
+
+CCP_INLINE void ccp_fill_create(const struct ccp_parts *p, struct ccp_create *msg)
+{
+	const struct tcp_sock *tp = (const struct tcp_sock *)p->sk;
+	const struct sock_common *common = &p->sk->__sk_common;
+
+	__builtin_memset(msg, 0, sizeof(*msg));
+	msg->header = (struct ccp_header){CCP_MSG_CREATE, sizeof(*msg), p->socket->flow.sid};
+	msg->init_cwnd_bytes = ccp_min((u64)p->window->cwnd * tp->mss_cache, CCP_INFINITY);
+	msg->mss = tp->mss_cache;
+	if (!ccp_read_ipv6(p->sk, msg->src_ip6, msg->dst_ip6)) {
+		msg->src_ip6[2] = msg->dst_ip6[2] = 0xffff0000;
+		msg->src_ip6[3] = common->skc_rcv_saddr;
+		msg->dst_ip6[3] = common->skc_daddr;
+	}
+	msg->src_ip = msg->src_ip6[3];
+	msg->dst_ip = msg->dst_ip6[3];
+	/* Not skc_num, which is cleared before the socket is released. */
+	msg->src_port = ((const struct inet_sock *)p->sk)->inet_sport;
+	msg->dst_port = common->skc_dport;
+}
+
+/* Catches up with the agent. Returns whether it controls the flow. */
+CCP_INLINE bool ccp_sync(const struct ccp_parts *p)
+{
+	const struct tcp_sock *tp = (const struct tcp_sock *)p->sk;
+	struct ccp_flow *flow;
+	u32 epoch;
+
+	if (!p->socket || !ccp_lease_holds(p->board, tp->tcp_mstamp))
+		return false;
+	flow = &p->socket->flow;
+	epoch = READ_ONCE(p->board->epoch);
+	if (flow->epoch != epoch) {
+		ccp_flow_release(flow);
+		if (!ccp_send_create(p))
+			return false; /* and the next call tries again */
+		flow->epoch = epoch;
+		ccp_sampler_mark(&p->socket->sampler, tp);
+	}
+	ccp_flow_read_mail(flow, p->board, p->mailbox, tp->tcp_mstamp);
+	return flow->program;
+}
+
+CCP_INLINE void ccp_obey(const struct ccp_parts *p)
+{
+	const struct ccp_flow *flow = &p->socket->flow;
+
+	/* After a timeout, TCP's collapsed window stands until an ACK shows that the path is back. */
+	if (flow->owns_cwnd && !p->window->timed_out)
+		ccp_window_follow(p->window, (struct tcp_sock *)p->sk,
+				  flow->machine.regs[CCP_REG_CWND]);
+	ccp_window_apply(p->window, p->sk, flow->machine.regs[CCP_REG_RATE]);
+}
+
+CCP_INLINE void ccp_on_init(const struct ccp_parts *p)
+{
+	ccp_window_init(p->window, (struct tcp_sock *)p->sk);
+	ccp_sync(p);
+}
+
+CCP_INLINE void ccp_on_ack(const struct ccp_parts *p)
+{
+	const struct tcp_sock *tp = (const struct tcp_sock *)p->sk;
+	bool timed_out = p->window->timed_out;
+	const struct ccp_program *program;
+	enum ccp_outcome outcome;
+	struct ccp_flow *flow;
+
+	p->window->timed_out = false;
+	ccp_window_on_ack(p->window, tp);
+	if (!ccp_sync(p)) {
+		if (p->socket)
+			ccp_sampler_mark(&p->socket->sampler, tp);
+		ccp_window_apply(p->window, p->sk, 0);
+		return;
+	}
+
+	flow = &p->socket->flow;
+	ccp_sample(&p->socket->sampler, tp, flow->machine.regs);
+	flow->machine.regs[CCP_REG_WAS_TIMEOUT] = timed_out;
+	if (!flow->owns_cwnd)
+		flow->machine.regs[CCP_REG_CWND] = (u64)p->window->cwnd * tp->mss_cache;
+	outcome = ccp_flow_run(flow, p->board, tp->tcp_mstamp);
+	ccp_obey(p);
+
+	program = ccp_flow_program(flow, p->board);
+	if (outcome == CCP_FAULTED)
+		ccp_count_fault(p);
+	else if (outcome == CCP_RAN_AND_REPORTS && ccp_send_report(p, program))
+		ccp_machine_reported(&flow->machine, program);
+}
+
+/*
+ * TCP is about to send. A segment books its wait at the rate in force when it leaves, so taking up
+ * a new rate now, rather than at that segment's ACK, saves a waiting flow one whole wait. It also
+ * lets an idle flow, which gets no ACKs, start at the rate last set.
+ */
+CCP_INLINE void ccp_on_transmit(const struct ccp_parts *p)
+{
+	const struct tcp_sock *tp = (const struct tcp_sock *)p->sk;
+	u32 seq;
+
+	if (!p->socket)
+		return;
+	seq = p->socket->flow.seq;
+	if (!ccp_sync(p)) {
+		if (p->socket->flow.program || p->socket->flow.seq != seq || p->window->pacing)
+			ccp_window_apply(p->window, p->sk, 0);
+		return;
+	}
+	if (p->socket->flow.seq != seq)
+		ccp_obey(p);
+	/* Silence this long was the application's, and no part of any rate. */
+	if (!tp->packets_out && !p->socket->flow.machine.regs[CCP_REG_BYTES_PENDING] &&
+	    tp->tcp_mstamp - p->socket->flow.machine.regs[CCP_REG_NOW_US] > CCP_MIN_RATE_WINDOW_US)
+		p->socket->sampler.window_us = 0;
+}
+
+#endif

@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* All that differs between the three builds of this folder: eBPF, kernel module and user space. */
+#ifndef CCP_PLATFORM_H
+#define CCP_PLATFORM_H
+
+#if defined(__KERNEL__)
+#include <linux/kernel.h>
+#include <linux/math64.h>
+#include <linux/string.h>
+#include <asm/barrier.h>
+
+#define ccp_div(a, b) div64_u64(a, b)
+#define ccp_fence(word) smp_mb()
+#else
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef int s32;
+
+#define READ_ONCE(x) (*(const volatile __typeof__(x) *)&(x))
+#define WRITE_ONCE(x, value) (*(volatile __typeof__(x) *)&(x) = (value))
+#define ccp_div(a, b) ((u64)(a) / (u64)(b))
+
+#if defined(__bpf__)
+/* eBPF has no fence instruction, but an atomic operation that returns a value is one. */
+#define ccp_fence(word) ((void)__sync_val_compare_and_swap(word, 1, 1))
+#else
+#define ccp_fence(word) __atomic_thread_fence(__ATOMIC_SEQ_CST)
+#endif
+#endif
+
+#define CCP_INLINE static inline __attribute__((__always_inline__))
+
+/* Hides a value from the optimiser, so that the verifier sees the bounds check that follows. */
+#define ccp_opaque(x) __asm__ volatile("" : "+r"(x))
+
+CCP_INLINE u64 ccp_min(u64 a, u64 b)
+{
+	return a < b ? a : b;
+}
+
+CCP_INLINE u64 ccp_max(u64 a, u64 b)
+{
+	return a > b ? a : b;
+}
+
+#endif

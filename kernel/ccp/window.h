@@ -1,0 +1,146 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * Sets a socket's window and pacing rate.
+ *
+ *	window = the algorithm's Cwnd, if it has set one; else the fallback's
+ *	with a Rate: pace at Rate, and window <= Rate * (2 * srtt + 2 ms)
+ *
+ * That last bound is what lets a waiting flow resume at once. At short round trips TCP builds 64 KB
+ * segments whatever the rate, and a segment books its whole wait when it is sent: 0.2 s at 0.3 MB/s.
+ * But TCP never puts more than half the window into one segment.
+ */
+#ifndef CCP_WINDOW_H
+#define CCP_WINDOW_H
+
+#include "cubic.h"
+#include "sampler.h"
+
+/* Two segments of two packets. A receiver delays the ACK of a lone packet. */
+#define CCP_MIN_PACED_CWND 4
+#define CCP_MIN_TSO_SEGS 2
+/* Room for timers and ACKs that come late. */
+#define CCP_PACED_SLACK_US 2000
+/* Packets per second. No rate is so low that a flow sleeps through the end of its lease. */
+#define CCP_MIN_PACKET_RATE 16
+/* Bytes per second, 8.8 Tbit/s. Times a round trip below 2^24 us, it fits in 64 bits. */
+#define CCP_MAX_RATE (1ULL << 40)
+#define CCP_MAX_SPAN_US ((1U << 24) - 1)
+/* A loss cuts the window that was in use, but a trickle's few packets say nothing of the path. */
+#define CCP_MIN_CWND_AT_LOSS 10
+
+/* Lives in icsk_ca_priv, so the fallback needs no memory of its own. */
+struct ccp_window {
+	struct ccp_cubic cubic;
+	u32 cwnd; /* the fallback's window now; differs from cubic.cwnd during recovery */
+	u32 delivered; /* tp->delivered at the previous ACK */
+	u32 prr_delivered;
+	u8 state; /* TCP_CA_* */
+	u8 timed_out; /* since the previous ACK */
+	u8 pacing; /* we turned TCP's pacing on, so it is ours to turn off */
+};
+
+CCP_INLINE void ccp_window_init(struct ccp_window *w, const struct tcp_sock *tp)
+{
+	*w = (struct ccp_window){.cwnd = tp->snd_cwnd, .delivered = tp->delivered};
+	ccp_cubic_restart(&w->cubic, w->cwnd);
+}
+
+CCP_INLINE u32 ccp_window_ssthresh(struct ccp_window *w, const struct tcp_sock *tp)
+{
+	w->prr_delivered = 0;
+	return ccp_cubic_on_loss(&w->cubic,
+				 ccp_min(w->cubic.cwnd, ccp_max(tp->snd_cwnd, CCP_MIN_CWND_AT_LOSS)));
+}
+
+CCP_INLINE void ccp_window_set_state(struct ccp_window *w, const struct tcp_sock *tp, u8 state)
+{
+	if (state == TCP_CA_Loss) {
+		w->timed_out = true;
+		w->cwnd = tp->snd_cwnd; /* TCP has just collapsed it */
+		ccp_cubic_restart(&w->cubic, w->cwnd);
+	}
+	w->state = state;
+}
+
+/* The loss was spurious. */
+CCP_INLINE u32 ccp_window_undo(struct ccp_window *w, const struct tcp_sock *tp)
+{
+	ccp_cubic_restart(&w->cubic, ccp_max(w->cubic.cwnd, w->cubic.cwnd_before_loss));
+	return ccp_max(tp->snd_cwnd, tp->prior_cwnd);
+}
+
+/* Proportional rate reduction (RFC 6937), which TCP leaves to any owner of cong_control. */
+CCP_INLINE u32 ccp_window_recover(struct ccp_window *w, const struct tcp_sock *tp, u32 acked)
+{
+	u32 in_flight = ccp_packets_in_flight(tp), target = w->cubic.cwnd;
+	u64 may_have_sent, prior = ccp_max(tp->prior_cwnd, 1), send;
+
+	w->prr_delivered += acked;
+	if (in_flight > target) {
+		may_have_sent = ccp_div((u64)w->prr_delivered * target + prior - 1, prior);
+		send = may_have_sent - ccp_min(may_have_sent, tp->prr_out);
+	} else {
+		send = w->prr_delivered - ccp_min(w->prr_delivered, tp->prr_out);
+		send = ccp_min(ccp_max(send, acked) + 1, target - in_flight);
+	}
+	return in_flight + ccp_max(send, !tp->prr_out); /* the first retransmission always goes */
+}
+
+/* The fallback's answer to an ACK. */
+CCP_INLINE void ccp_window_on_ack(struct ccp_window *w, const struct tcp_sock *tp)
+{
+	u32 acked = tp->delivered - w->delivered, cwnd = w->cubic.cwnd;
+	bool limiting = cwnd < tp->snd_ssthresh ? cwnd < 2 * tp->max_packets_out
+						: tp->snd_cwnd >= cwnd && ccp_is_cwnd_limited(tp);
+
+	w->delivered = tp->delivered;
+	if (w->state == TCP_CA_CWR || w->state == TCP_CA_Recovery) {
+		w->cwnd = ccp_window_recover(w, tp, acked);
+		return;
+	}
+	if (acked && limiting)
+		ccp_cubic_grow(&w->cubic, acked, tp->snd_ssthresh, ccp_srtt_us(tp), tp->tcp_mstamp);
+	w->cwnd = w->cubic.cwnd;
+}
+
+/* The algorithm runs the window. The fallback follows, ready to take over where it leaves off. */
+CCP_INLINE void ccp_window_follow(struct ccp_window *w, const struct tcp_sock *tp, u64 cwnd_bytes)
+{
+	/* Two packets, so that no ACK is delayed. */
+	ccp_cubic_restart(&w->cubic, ccp_min(ccp_max(ccp_div(cwnd_bytes, tp->mss_cache ?: 1), 2),
+					     CUBIC_MAX_CWND));
+	w->cwnd = w->cubic.cwnd;
+}
+
+/* `rate` is in bytes of payload per second, or 0 for none. */
+CCP_INLINE void ccp_window_apply(struct ccp_window *w, struct sock *sk, u64 rate)
+{
+	struct tcp_sock *tp = (struct tcp_sock *)sk;
+	u64 cwnd = ccp_max(ccp_min(w->cwnd, tp->snd_cwnd_clamp), 1), mss = tp->mss_cache ?: 1;
+
+	if (rate) {
+		u64 span_us = ccp_min(2 * ccp_srtt_us(tp) + CCP_PACED_SLACK_US, CCP_MAX_SPAN_US);
+
+		rate = ccp_min(ccp_max(rate, CCP_MIN_PACKET_RATE * mss), CCP_MAX_RATE);
+		cwnd = ccp_min(cwnd, ccp_max(ccp_div(rate * span_us, mss * 1000000),
+					     CCP_MIN_PACED_CWND));
+		if (sk->sk_pacing_status == SK_PACING_NONE) { /* else fq or the application paces */
+			sk->sk_pacing_status = SK_PACING_NEEDED;
+			w->pacing = true;
+		}
+	} else {
+		/* As TCP would set it. It sizes segments and the queue below the socket. */
+		u64 percent = cwnd < tp->snd_ssthresh / 2 ? 200 : 120;
+
+		rate = ccp_div(ccp_max(cwnd, tp->packets_out) * mss * percent * 80000,
+			       tp->srtt_us ?: 1);
+		if (w->pacing && sk->sk_pacing_status == SK_PACING_NEEDED &&
+		    sk->sk_max_pacing_rate == ~0UL)
+			sk->sk_pacing_status = SK_PACING_NONE;
+		w->pacing = false;
+	}
+	tp->snd_cwnd = cwnd;
+	WRITE_ONCE(sk->sk_pacing_rate, ccp_min(rate, sk->sk_max_pacing_rate));
+}
+
+#endif
