@@ -1,0 +1,113 @@
+"""Follows one transfer's progress from its acknowledged bytes. It does no I/O and has no clock.
+
+            bytes waiting                     drained, short of the volume
+    IDLE ------------------> SENDING <-------------------------------------> LINGERING
+     ^                          |              bytes waiting again               |
+     +--------------------------+------------------------------------------------+
+       drained, with the volume sent                                after LINGER_S
+
+A burst lasts from leaving IDLE to returning there. An iteration is one burst or several; the
+cadence learned from past bursts says where it ends.
+"""
+
+from ccp_agent._cadence import Cadence, CadenceLearner
+from mlcc._demand import Progress
+
+LINGER_S = 0.004
+"""A ring's sockets drain for a moment between steps. That must not cost the job its turn."""
+
+CHATTY_LINGER_S = 0.05
+CHATTY_DRAINS = 100
+"""A burst of no cadence that has drained this often is a stream of small writes. It lingers longer,
+so that its sockets can report less."""
+
+UPDATE_S = 0.05
+"""How often a sending transfer's progress is passed on."""
+
+COMPLETE = 0.98
+"""The share of the volume that counts as all of it: small messages make it vary a little."""
+
+
+class Monitor:
+    """Each method returns the progress to tell the switch, or None if there is nothing to tell."""
+
+    def __init__(self) -> None:
+        self.active = False
+        self.deadline: float | None = None
+        """When to call `expire`."""
+        self._learner = CadenceLearner()
+        self._sent = 0  # in this iteration
+        self._burst_start = 0.0
+        self._burst_bytes = 0
+        self._drains = 0  # in this burst
+        self._last_ack = 0.0
+        self._told_at = 0.0
+        self._untold_bytes = 0
+
+    @property
+    def cadence(self) -> Cadence | None:
+        return self._learner.cadence
+
+    @property
+    def linger_s(self) -> float:
+        return CHATTY_LINGER_S if self._drains > CHATTY_DRAINS and not self.cadence else LINGER_S
+
+    def observe(self, now: float, acked: int, backlogged: bool) -> Progress | None:
+        """`acked` more bytes have arrived. `backlogged`: some socket still has bytes waiting."""
+        started = not self.active
+        if started:
+            self._start_burst(now)
+        self._sent += acked
+        self._burst_bytes += acked
+        self._untold_bytes += acked
+        self._last_ack = now
+        self._drains += not backlogged
+        self.deadline = None if backlogged else now + self.linger_s
+
+        if not backlogged and self._iteration_complete():
+            return self._end_burst(now)
+        if started:
+            return self._tell(now, rate=0.0)
+        if now - self._told_at >= UPDATE_S:
+            return self._tell(now, rate=self._untold_bytes / (now - self._told_at))
+        return None
+
+    def expire(self, now: float) -> Progress | None:
+        if self.deadline is None or now < self.deadline:
+            return None
+        return self._end_burst(now)
+
+    def progress(self, rate: float = 0.0) -> Progress:
+        cadence = self.cadence
+        if cadence is None:
+            return Progress(self.active, self._sent, rate)
+        if self._sent * COMPLETE > cadence.volume * 1.25:
+            # Far past the expected end: what was learned says nothing about this burst.
+            return Progress(self.active, self._sent, rate)
+        return Progress(
+            self.active, self._sent, rate, cadence.volume, cadence.period_s, cadence.gap_s
+        )
+
+    def _start_burst(self, now: float) -> None:
+        self.active = True
+        self._burst_start = now
+        self._burst_bytes = self._drains = 0
+        self._learner.start_burst(now)
+        self._sent = self._learner.sent_in_iteration()
+
+    def _end_burst(self, now: float) -> Progress:
+        self.active = False
+        self.deadline = None
+        self._learner.end_burst(self._burst_start, self._last_ack, self._burst_bytes)
+        if self.cadence is None or self._sent >= self.cadence.volume * COMPLETE:
+            self._sent = 0
+        return self._tell(now, rate=0.0)
+
+    def _iteration_complete(self) -> bool:
+        cadence = self.cadence
+        return cadence is not None and COMPLETE <= self._sent / cadence.volume <= 1 / COMPLETE
+
+    def _tell(self, now: float, rate: float) -> Progress:
+        self._told_at = now
+        self._untold_bytes = 0
+        return self.progress(rate)

@@ -1,0 +1,157 @@
+"""The sending end of a transfer: it sums its sockets' reports, and splits its grant among them."""
+
+import asyncio
+import math
+import time
+
+from ccp_agent._algorithm import Datapath
+from ccp_agent._monitor import Monitor
+from ccp_agent._switch_client import SwitchClient
+from mlcc._demand import Progress
+from mlcc._job import Job
+from mlcc._proto import switch_pb2
+
+PROGRAMS = {
+    "turns": """
+    (def (Report (volatile acked 0) (busy 0)) (interval_us 20000) (holdoff_us 2000))
+    (when true
+        (:= Report.acked (+ Report.acked Ack.bytes_acked))
+        (fallthrough))
+
+    # Busy from when it has 32 KB to deliver, which no control message does. The holdoff keeps
+    # a stream of small writes from flooding the agent.
+    (when (&& (&& (== Report.busy 0) (> Micros holdoff_us))
+              (> (+ Ack.bytes_acked (+ Flow.bytes_in_flight Flow.bytes_pending)) 32767))
+        (:= Report.busy 1)
+        (:= Micros (+ interval_us 1))
+        (fallthrough))
+    (when (&& (== Report.busy 1) (> Micros interval_us))
+        (:= Micros 0)
+        (report)
+        (fallthrough))
+
+    # Drained, but for a tail of two packets whose ACK may be delayed.
+    (when (&& (== Report.busy 1) (== (+ Flow.bytes_pending (/ Flow.packets_in_flight 3)) 0))
+        (:= Report.busy 0)
+        (:= Micros 0)
+        (report))
+    """
+}
+
+MIN_INTERVAL_S = 0.02
+INTERVAL_PER_SOCKET_S = 0.002
+"""However many sockets a transfer has, they report their progress 500 times a second at most."""
+
+STALL_S = 0.15
+"""A busy socket whose report is this late gets no ACKs: its peer is not reading, or is gone."""
+
+
+class JobSocket:
+    def __init__(self, datapath: Datapath) -> None:
+        self._datapath = datapath
+        self._fields: dict[str, int] = {"Rate": 0}
+        datapath.set_program("turns")
+
+    def set(self, field: str, value: int) -> None:
+        if self._fields.get(field) != value:
+            self._fields[field] = value
+            self._datapath.update_field(field, value)
+
+
+class Sender:
+    def __init__(self, number: int, job: Job, destination: str, client: SwitchClient) -> None:
+        self._number = number
+        self._job = job
+        self._destination = destination
+        self._client = client
+        self._monitor = Monitor()
+        self._sockets: set[JobSocket] = set()
+        self._busy: dict[JobSocket, float] = {}  # when each last reported
+        self._grant = math.inf
+        self._unpaced = True
+        self._last_used = time.monotonic()
+        self._timer: asyncio.TimerHandle | None = None
+        client.open(number, self._on_grant)
+
+    def add(self, socket: JobSocket) -> None:
+        self._sockets.add(socket)
+
+    def remove(self, socket: JobSocket) -> None:
+        if socket in self._busy:
+            self.on_report(socket, 0, busy=False)
+        self._sockets.discard(socket)
+        self._last_used = time.monotonic()
+
+    def close(self) -> None:
+        self._client.close(self._number)
+
+    def unused_for(self, now: float) -> float:
+        return 0.0 if self._sockets else now - self._last_used
+
+    def on_report(self, socket: JobSocket, acked: int, busy: bool) -> None:
+        now = time.monotonic()
+        changed = busy != (socket in self._busy)
+        if busy:
+            self._busy[socket] = now
+        else:
+            self._busy.pop(socket, None)
+        self._tell(self._monitor.observe(now, acked, backlogged=bool(self._busy)))
+        socket.set("interval_us", round(self._interval_s * 1e6))
+        socket.set("holdoff_us", round(self._monitor.linger_s / 2 * 1e6))
+        if changed:
+            self._pace()
+        if self._monitor.deadline is not None and self._timer is None:
+            self._wake_at(self._monitor.deadline)
+
+    def drop_stalled(self, now: float) -> None:
+        """Gives up the turn of sockets that cannot use it. Their next report takes it back."""
+        late = now - self._interval_s - STALL_S
+        for socket in [socket for socket, heard in self._busy.items() if heard < late]:
+            self.on_report(socket, 0, busy=False)
+
+    @property
+    def _interval_s(self) -> float:
+        return max(MIN_INTERVAL_S, INTERVAL_PER_SOCKET_S * len(self._sockets))
+
+    def _wake_at(self, deadline: float) -> None:
+        self._timer = asyncio.get_running_loop().call_at(deadline, self._expire)
+
+    def _expire(self) -> None:
+        self._timer = None
+        self._tell(self._monitor.expire(time.monotonic()))
+        self._pace()
+        if self._monitor.deadline is not None:
+            self._wake_at(self._monitor.deadline)
+
+    def _on_grant(self, rate: float) -> None:
+        self._grant = rate
+        self._pace()
+
+    def _pace(self) -> None:
+        """Busy sockets split the grant. The others hold an even share, to start their next step."""
+        unpaced = self._grant == math.inf or not self._monitor.active
+        if unpaced and self._unpaced:
+            return
+        self._unpaced = unpaced
+        for socket in self._sockets:
+            among = self._busy if socket in self._busy else self._sockets
+            socket.set("Rate", 0 if unpaced else math.ceil(self._grant / len(among)))
+
+    def _tell(self, progress: Progress | None) -> None:
+        if progress is None:
+            return
+        self._client.tell(
+            switch_pb2.Demand(
+                id=self._number,
+                job=self._job.name,
+                destination=self._destination,
+                weight=self._job.weight,
+                sockets=len(self._sockets),
+                active=progress.active,
+                sent=progress.sent,
+                rate=progress.rate,
+                volume=progress.volume,
+                period=progress.period_s,
+                gap=progress.gap_s,
+            )
+        )

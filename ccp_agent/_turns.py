@@ -1,0 +1,108 @@
+"""The algorithm that makes jobs take turns. It finds each socket's job, and joins it to a transfer.
+
+    ACK -> JobSocket -> Sender -> Monitor -> SwitchClient -> a demand
+    pacing rate <- JobSocket <- Sender <- SwitchClient <- a grant
+
+It never sets a window, so the datapath's loss-based controller keeps running under any ceiling.
+"""
+
+import asyncio
+import itertools
+import logging
+import time
+from collections.abc import Mapping
+
+from ccp_agent._algorithm import Algorithm, Datapath, FlowInfo, Report
+from ccp_agent._discovery import Discovery
+from ccp_agent._sender import PROGRAMS, JobSocket, Sender
+from ccp_agent._switch_client import SwitchClient
+from mlcc._control import HEARTBEAT_S
+from mlcc._job import Job
+
+KEEP_S = 30.0
+"""A transfer outlives its sockets, so that a job that reconnects every iteration is learned too."""
+
+log = logging.getLogger(__name__)
+
+
+class TakeTurns(Algorithm):
+    def __init__(self, client: SwitchClient) -> None:
+        self.discovery = Discovery()
+        self._client = client
+        self._senders: dict[tuple[Job, str], Sender] = {}
+        self._ids = itertools.count(1)
+
+    def datapath_programs(self) -> Mapping[str, str]:
+        return PROGRAMS
+
+    def new_flow(self, datapath: Datapath, datapath_info: FlowInfo) -> "_Flow | None":
+        local, remote = datapath_info.local[0], datapath_info.remote[0]
+        if remote.is_loopback or remote == local:
+            return None
+        return _Flow(self, datapath, datapath_info)
+
+    async def serve(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.discovery.serve())
+            tasks.create_task(self._client.serve())
+            tasks.create_task(self._sweep())
+
+    def sender(self, job: Job, destination: str) -> Sender:
+        if (job, destination) not in self._senders:
+            log.info("job %r sends to %s", job.name, destination)
+            sender = Sender(next(self._ids), job, destination, self._client)
+            self._senders[job, destination] = sender
+        return self._senders[job, destination]
+
+    async def _sweep(self) -> None:
+        while True:
+            await asyncio.sleep(HEARTBEAT_S / 2)
+            now = time.monotonic()
+            for key, sender in list(self._senders.items()):
+                sender.drop_stalled(now)
+                if sender.unused_for(now) > KEEP_S:
+                    self._senders.pop(key).close()
+
+
+class _Flow:
+    """A socket from its first ACK. It joins a transfer once it has a job and has carried bulk data,
+    so a job's control connections are never held back."""
+
+    def __init__(self, algorithm: TakeTurns, datapath: Datapath, info: FlowInfo) -> None:
+        self._algorithm = algorithm
+        self._datapath = datapath
+        self._connection = (info.local, info.remote)
+        self._socket = JobSocket(datapath)
+        self._job: Job | None = None
+        self._sender: Sender | None = None
+        self._unjoined_bytes = 0
+        self._busy = False
+        algorithm.discovery.add(self._connection, self._on_found)
+
+    def on_report(self, r: Report) -> None:
+        if self._sender is not None:
+            self._sender.on_report(self._socket, r.acked, bool(r.busy))
+            return
+        self._unjoined_bytes += r.acked
+        self._busy = bool(r.busy)
+        if self._job is None:
+            self._algorithm.discovery.hurry(self._connection)
+        else:
+            self._join(self._job)
+
+    def on_close(self) -> None:
+        self._algorithm.discovery.forget(self._connection)
+        if self._sender is not None:
+            self._sender.remove(self._socket)
+
+    def _on_found(self, job: Job | None) -> None:
+        self._job = job
+        if job is None:
+            self._datapath.release()
+        elif self._unjoined_bytes:
+            self._join(job)
+
+    def _join(self, job: Job) -> None:
+        self._sender = self._algorithm.sender(job, str(self._connection[1][0]))
+        self._sender.add(self._socket)
+        self._sender.on_report(self._socket, self._unjoined_bytes, self._busy)

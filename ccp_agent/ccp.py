@@ -1,0 +1,127 @@
+"""Run this host's agent: it follows each job's progress, and paces its sockets as told."""
+
+import argparse
+import asyncio
+import logging
+import re
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+
+from ccp_agent import _host, _support
+from ccp_agent._algorithm import Algorithm
+from ccp_agent._native import DatapathError, Transport
+from ccp_agent._pyportus import run_file
+from ccp_agent._runtime import Runtime, compile_programs
+from ccp_agent._switch_client import SwitchClient
+from ccp_agent._turns import TakeTurns
+from mlcc._cli import argument, run_command
+from mlcc._control import DEFAULT_ADDRESS, parse_address
+from mlcc._daemon import notify_ready, until_stopped
+from mlcc._errors import UserError
+from mlcc._proto import switch_pb2
+from mlcc._units import parse_rate
+
+__all__: list[str] = []
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--switch",
+        type=argument(parse_address),
+        default=DEFAULT_ADDRESS,
+        metavar="HOST:PORT",
+        help="where the switch listens (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--datapath",
+        choices=["auto", "bpf", "netlink"],
+        default="auto",
+        help="auto uses the kernel module if it is loaded, and eBPF otherwise",
+    )
+    parser.add_argument(
+        "--algorithm",
+        default="mlcc",
+        metavar="NAME|FILE.py",
+        help="mlcc (the default), or a file written for pyportus; its own flags may follow",
+    )
+    parser.add_argument(
+        "--host",
+        default=socket.gethostname(),
+        metavar="NAME",
+        help="this host's name in the topology (default: its host name)",
+    )
+    parser.add_argument(
+        "--link-rate",
+        type=argument(parse_rate),
+        metavar="RATE",
+        help="the NIC's rate, like 100Gbit (default: what its fastest NIC reports)",
+    )
+    parser.add_argument(
+        "--name",
+        type=argument(_parse_name),
+        default="mlcc",
+        help="the eBPF congestion control's name; agents that share a kernel need one each",
+    )
+    parser.set_defaults(unknown=[])
+
+
+def run(args: argparse.Namespace) -> int:
+    own_flags = args.unknown[1:] if args.unknown[:1] == ["--"] else args.unknown
+    try:
+        if args.algorithm.endswith(".py"):
+            run_file(Path(args.algorithm), own_flags, partial(_serve, args))
+        elif args.algorithm not in ("mlcc", "slots"):  # the switch's --policy tells these apart
+            raise UserError(f"unknown algorithm {args.algorithm!r}; use mlcc or a FILE.py")
+        elif own_flags:
+            raise UserError(f"unknown argument {own_flags[0]!r}; see mlcc agent --help")
+        else:
+            _serve(args, TakeTurns(SwitchClient(args.switch, partial(_hello, args))))
+    except DatapathError as error:
+        raise UserError(str(error)) from None
+    return 0
+
+
+def _serve(args: argparse.Namespace, algorithm: Algorithm) -> None:
+    compile_programs(algorithm)  # a bad one is refused before the host is touched
+    sys.setswitchinterval(0.0005)  # so that no other thread keeps a grant waiting for long
+    if problem := _support.privilege_problem():
+        raise UserError(problem)
+
+    async def main() -> None:
+        with _host.sole_agent(args.name), _datapath(args) as (transport, control):
+            runtime = Runtime(transport, algorithm)
+            with _host.default_control(control, args.name):
+                log.info("ready; new TCP connections use %s", control)
+                notify_ready()
+                own = [algorithm.serve()] if isinstance(algorithm, TakeTurns) else []
+                await until_stopped(runtime.serve(), *own)
+
+    asyncio.run(main())
+
+
+@contextmanager
+def _datapath(args: argparse.Namespace) -> Iterator[tuple[Transport, str]]:
+    """The way to the datapath, and the name of its congestion control."""
+    with closing(_support.load_bpf(args.name)) as transport:
+        yield transport, args.name
+
+
+def _hello(args: argparse.Namespace) -> switch_pb2.Hello:
+    link_rate = args.link_rate or _host.link_rate()
+    return switch_pb2.Hello(host=args.host, addresses=_host.addresses(), link_rate=link_rate)
+
+
+def _parse_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_]{1,15}", text):
+        raise ValueError(f"{text!r} must be 1 to 15 letters, digits and underscores")
+    return text
+
+
+if __name__ == "__main__":
+    raise SystemExit(run_command("agent", sys.modules[__name__], sys.argv[1:]))

@@ -1,0 +1,30 @@
+//! Compiles the eBPF object that the module embeds, and the C message parser that it links.
+
+use std::{env, path::PathBuf, process::Command};
+
+fn main() {
+    let kernel = PathBuf::from("../../kernel");
+    println!("cargo:rerun-if-changed=../../kernel/bpf");
+    println!("cargo:rerun-if-changed=../../kernel/ccp");
+    println!("cargo:rerun-if-env-changed=CLANG");
+
+    let var = |name| env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"));
+    let clang = env::var("CLANG").unwrap_or("clang".into());
+    let multiarch = format!("/usr/include/{}-linux-gnu", var("CARGO_CFG_TARGET_ARCH"));
+    let status = Command::new(&clang)
+        .args(["-target", "bpf", "-mcpu=v3", "-O2", "-g", "-Wall"])
+        .arg("-fdebug-compilation-dir=.")
+        .args(["-I", &var("DEP_BPF_INCLUDE"), "-idirafter", &multiarch])
+        .arg("-c")
+        .arg(kernel.join("bpf/datapath.bpf.c"))
+        .arg("-o")
+        .arg(PathBuf::from(var("OUT_DIR")).join("datapath.bpf.o"))
+        .status()
+        .unwrap_or_else(|error| panic!("cannot run {clang}: {error}; `make install` installs it"));
+    assert!(status.success(), "{clang} failed on the eBPF datapath");
+
+    cc::Build::new()
+        .files([kernel.join("ccp/messages.c"), kernel.join("bpf/host.c")])
+        .flag("-Wno-unused-parameter")
+        .compile("ccp");
+}

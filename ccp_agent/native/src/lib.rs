@@ -1,0 +1,37 @@
+//! `ccp_agent._native`: portus's compiler and message formats, and the way to a datapath.
+//!
+//! Portus's own run loop is not used. It owns its thread, panics on short messages, and cannot send
+//! 64-bit values or take updates from another thread. Here Python pulls events when it likes.
+
+mod bpf;
+mod channel;
+mod message;
+mod program;
+mod syntax;
+mod transport;
+
+use pyo3::{create_exception, exceptions::PyException, exceptions::PyValueError, prelude::*};
+
+create_exception!(
+    ccp_agent,
+    ProgramError,
+    PyValueError,
+    "A datapath program does not compile, or lacks a field that was named."
+);
+create_exception!(
+    ccp_agent,
+    DatapathError,
+    PyException,
+    "The datapath cannot be loaded or reached."
+);
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::{
+        DatapathError, ProgramError,
+        message::{Closed, Created, Measured},
+        program::Program,
+        transport::{Transport, unload_bpf},
+    };
+}

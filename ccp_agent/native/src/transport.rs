@@ -1,0 +1,135 @@
+//! The Python face of a datapath. Every method may be called from any thread.
+
+use std::{
+    collections::HashMap,
+    os::fd::RawFd,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use pyo3::{exceptions::PyValueError, prelude::*};
+
+use crate::{
+    DatapathError, bpf,
+    channel::{self, Channel},
+    message::{self, Event},
+    program::Program,
+};
+
+/// How long a wait goes without looking for Ctrl-C or a `close` from another thread.
+const WAKE: Duration = Duration::from_millis(100);
+
+#[pyclass(frozen, module = "ccp_agent._native")]
+pub struct Transport {
+    /// Never held across a wait or a call into Python.
+    channel: Mutex<Option<Box<dyn Channel>>>,
+}
+
+#[pymethods]
+impl Transport {
+    /// Loads the eBPF datapath as congestion control `name`, and adopts an earlier one's flows.
+    #[staticmethod]
+    fn bpf(py: Python, name: &str) -> PyResult<Self> {
+        let channel = py.detach(|| bpf::Datapath::load(name));
+        Self::attach(Box::new(channel.map_err(DatapathError::new_err)?))
+    }
+
+    fn fileno(&self) -> PyResult<RawFd> {
+        self.with(|channel| Ok(channel.fd()))
+    }
+
+    /// Waits up to `timeout` seconds for events, or for good if it is `None`.
+    #[pyo3(signature = (timeout = None))]
+    fn receive(&self, py: Python, timeout: Option<f64>) -> PyResult<Vec<Event>> {
+        let timeout = timeout.map_or(Ok(Duration::MAX), duration)?;
+        let start = Instant::now();
+        loop {
+            let (events, fd) = self.with(|channel| Ok((channel.receive()?, channel.fd())))?;
+            let left = timeout.saturating_sub(start.elapsed());
+            if !events.is_empty() || left.is_zero() {
+                return Ok(events);
+            }
+            py.detach(|| wait_readable(fd, left.min(WAKE)));
+            py.check_signals()?;
+        }
+    }
+
+    fn install(&self, program: &Program) -> PyResult<()> {
+        self.send(0, &program.install_message)
+    }
+
+    fn set_program(&self, sid: u32, program: &Program, fields: Vec<(String, u64)>) -> PyResult<()> {
+        let fields = program.resolve(fields)?;
+        self.send(sid, &message::change_program(sid, program.uid(), fields))
+    }
+
+    fn update(&self, sid: u32, program: &Program, fields: Vec<(String, u64)>) -> PyResult<()> {
+        self.send(sid, &message::update(sid, program.resolve(fields)?))
+    }
+
+    /// Hands a flow back to the datapath's own controller.
+    fn release(&self, sid: u32) -> PyResult<()> {
+        self.send(sid, &message::change_program(sid, 0, Vec::new()))
+    }
+
+    /// Keeps the agent in control for `seconds` from now. After that, every flow falls back.
+    fn renew_lease(&self, seconds: f64) -> PyResult<()> {
+        let micros = duration(seconds)?.as_micros().min(u32::MAX.into());
+        self.send(0, &message::lease(micros as u32))
+    }
+
+    fn counters(&self) -> PyResult<HashMap<&'static str, u64>> {
+        self.with(|channel| Ok(channel.counters()))
+    }
+
+    /// Ends the lease and lets go of the datapath. Open sockets carry on with the fallback.
+    fn close(&self, py: Python) {
+        let channel = self.channel.lock().unwrap().take();
+        if let Some(mut channel) = channel {
+            let _ = channel.send(0, &message::lease(0)); // failing that, it runs out by itself
+            py.detach(|| drop(channel));
+        }
+    }
+}
+
+impl Transport {
+    fn attach(channel: Box<dyn Channel>) -> PyResult<Self> {
+        let channel = Mutex::new(Some(channel));
+        let transport = Self { channel };
+        transport.send(0, &message::attach())?;
+        Ok(transport)
+    }
+
+    fn send(&self, sid: u32, message: &[u8]) -> PyResult<()> {
+        self.with(|channel| channel.send(sid, message))
+    }
+
+    fn with<T>(&self, work: impl FnOnce(&mut dyn Channel) -> channel::Result<T>) -> PyResult<T> {
+        let result = match self.channel.lock().unwrap().as_deref_mut() {
+            Some(channel) => work(channel),
+            None => Err("the datapath is closed".into()),
+        };
+        result.map_err(DatapathError::new_err)
+    }
+}
+
+/// Unregisters the congestion control that a killed agent left. Returns whether there was one.
+#[pyfunction]
+pub fn unload_bpf(py: Python, name: &str) -> PyResult<bool> {
+    py.detach(|| bpf::unregister(name))
+        .map_err(DatapathError::new_err)
+}
+
+fn duration(seconds: f64) -> PyResult<Duration> {
+    Duration::try_from_secs_f64(seconds).map_err(|error| PyValueError::new_err(error.to_string()))
+}
+
+fn wait_readable(fd: RawFd, timeout: Duration) {
+    let mut poll = libc::pollfd {
+        fd,
+        events: libc::POLLIN,
+        revents: 0,
+    };
+    // SAFETY: one valid pollfd. Whatever the outcome, the caller looks again.
+    unsafe { libc::poll(&mut poll, 1, timeout.as_micros().div_ceil(1000) as i32) };
+}

@@ -1,0 +1,1 @@
+"""MLCC makes training jobs take turns on the links that they share."""

@@ -1,0 +1,3 @@
+from mlcc._cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,40 @@
+"""What an agent knows of a job's traffic. This is all that a scheduler gets to see."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Transfer(NamedTuple):
+    """All that one job sends from one host to another, over any number of sockets."""
+
+    job: str
+    src: str
+    dst: str
+    serial: int = 0
+    """Tells apart the transfers to different addresses of one host."""
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """Where a transfer stands. Bytes are TCP payload; links also carry about 4.5% of headers."""
+
+    active: bool
+    """It has bytes waiting to be sent."""
+    sent: int = 0
+    """Bytes acknowledged in the current iteration; 0 between iterations."""
+    rate: float = 0.0
+    """Bytes per second since the previous message; 0 when it has just started or stopped."""
+    volume: int = 0
+    """Bytes per iteration; 0 while unknown, and for traffic with no steady period."""
+    period_s: float = 0.0
+    """From one iteration's first byte to the next one's, lately; 0 when `volume` is."""
+    gap_s: float = 0.0
+    """From one iteration's last byte to the next one's first, lately; 0 when `volume` is."""
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    transfer: Transfer
+    progress: Progress
+    weight: float = 1.0
+    sockets: int = 1

@@ -1,0 +1,1 @@
+"""Stubs that the build generates from proto/."""

@@ -1,0 +1,64 @@
+"""Hosts in racks in pods, and the links that a transfer between two hosts crosses.
+
+The network is a tree whose root never limits anything. Every host, rack and pod has one link up
+and one down; parallel uplinks count as one link of their total rate.
+"""
+
+from dataclasses import dataclass, field
+
+Link = str
+"""Such as "host/h1/up" or "rack/r2/down"."""
+
+PAYLOAD = 1448 / 1514
+"""The share of a link's rate that is left for TCP payload, at an MTU of 1,500."""
+
+
+@dataclass
+class Topology:
+    capacity: dict[Link, float] = field(default_factory=dict)
+    """Bytes per second."""
+    _parent: dict[str, str] = field(default_factory=dict)
+
+    def add_pod(self, name: str, uplink: float) -> None:
+        self._set_rate(f"pod/{name}", uplink)
+
+    def add_rack(self, name: str, uplink: float, pod: str | None = None) -> None:
+        self._set_rate(f"rack/{name}", uplink)
+        if pod is not None:
+            self._parent[f"rack/{name}"] = f"pod/{pod}"
+
+    def add_host(self, name: str, link: float | None, rack: str | None = None) -> None:
+        """Adds a host or changes it. What is None stays as it was."""
+        if link is not None:
+            self._set_rate(f"host/{name}", link)
+        if rack is not None:
+            self._parent[f"host/{name}"] = f"rack/{rack}"
+
+    def host_rate(self, name: str) -> float | None:
+        return self.capacity.get(f"host/{name}/up")
+
+    def has_rack(self, host: str) -> bool:
+        return f"host/{host}" in self._parent
+
+    def hosts_by_rack(self) -> dict[str, list[str]]:
+        racks: dict[str, list[str]] = {}
+        for node, parent in self._parent.items():
+            if node.startswith("host/"):
+                racks.setdefault(parent.removeprefix("rack/"), []).append(node.removeprefix("host/"))
+        return racks
+
+    def path(self, src: str, dst: str) -> tuple[Link, ...]:
+        """The links of known rate from `src` to `dst`. An unknown host hangs off the root."""
+        up, down = self._lineage(src), self._lineage(dst)
+        links = [f"{node}/up" for node in up if node not in down]
+        links += [f"{node}/down" for node in reversed(down) if node not in up]
+        return tuple(link for link in links if link in self.capacity)
+
+    def _set_rate(self, node: str, rate: float) -> None:
+        self.capacity[f"{node}/up"] = self.capacity[f"{node}/down"] = rate
+
+    def _lineage(self, host: str) -> list[str]:
+        nodes = [f"host/{host}"]
+        while nodes[-1] in self._parent:
+            nodes.append(self._parent[nodes[-1]])
+        return nodes

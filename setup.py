@@ -1,0 +1,24 @@
+"""What pyproject.toml cannot say: the package mapping, the gRPC stubs and the native module."""
+
+from grpc_tools import protoc
+from setuptools import find_packages, setup
+from setuptools_rust import RustExtension
+
+OUTPUTS = ["--python_out=.", "--pyi_out=.", "--grpc_python_out=."]
+if protoc.main(["protoc", "-Imlcc/_proto=proto", *OUTPUTS, "proto/switch.proto"]):
+    raise SystemExit("protoc failed on proto/switch.proto")
+
+setup(
+    packages=[
+        *find_packages(include=["ccp_agent*", "mlcc*", "switch_emulator*"]),
+        "mlcc_workloads",
+        "mlcc_workloads.scenarios",
+    ],
+    # "workloads" is too generic a name to install.
+    package_dir={"mlcc_workloads": "workloads"},
+    package_data={"": ["*.pyi", "*.toml", "py.typed"]},
+    rust_extensions=[
+        RustExtension("ccp_agent._native", "ccp_agent/native/Cargo.toml", debug=False)
+    ],
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+)
