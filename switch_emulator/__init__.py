@@ -1,0 +1,1 @@
+"""The switch: one scheduler for the cluster, behind a gRPC service."""

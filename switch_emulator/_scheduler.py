@@ -1,0 +1,177 @@
+"""The scheduler: demands in, changed ceilings out. It does no I/O, and time is an argument.
+
+An event concerns only the jobs that it can reach over crowded links: those on which the sending
+jobs want more than there is. A job on no crowded link has no ceiling.
+"""
+
+import heapq
+import math
+from collections.abc import Iterable, Iterator
+
+from mlcc._demand import Demand, Transfer
+from mlcc._topology import PAYLOAD, Link, Topology
+from switch_emulator._forecast import Forecast, forecast, meeting_groups
+from switch_emulator._policy import ALL_TRICKLES, Policy
+from switch_emulator._sharing import EPSILON
+from switch_emulator._state import JobState, TransferState
+
+Ceilings = dict[Transfer, float]
+"""Bytes of payload per second, or infinity for none."""
+
+NEARLY_ALL = 1 - ALL_TRICKLES - EPSILON
+"""A transfer that is allotted this much of its full rate gets no ceiling. Its own link holds it,
+and TCP fills a link better than a pacer that must guess the link's exact rate."""
+
+
+class Scheduler:
+    def __init__(self, topology: Topology, policy: Policy) -> None:
+        self.jobs: dict[str, JobState] = {}
+        self._topology = topology
+        self._policy = policy
+        self._capacity: dict[Link, float] = {}
+        self._senders: dict[Link, dict[JobState, float]] = {}
+        self._crowded: set[Link] = set()
+        self._alarms: list[tuple[float, str]] = []
+        self._alarm_of: dict[str, float] = {}
+        self._forecasts: dict[str, Forecast] = {}
+        self._planned: dict[str, tuple[Forecast, tuple[str, ...]]] = {}
+        self._heard: set[str] = set()  # since the last plan
+
+    def tell(self, now: float, demands: Iterable[Demand], closed: Iterable[Transfer] = ()) -> Ceilings:
+        ceilings: Ceilings = {}
+        reshaped: dict[JobState, bool] = {}
+        for key in closed:
+            if (job := self.jobs.get(key.job)) and job.transfers.pop(key, None):
+                reshaped[job] = True
+        for demand in demands:
+            if transfer := self._find(demand.transfer):
+                job = self.jobs[demand.transfer.job]
+                reshaped[job] = job.hear(now, demand) or reshaped.get(job, False)
+                if not demand.progress.active:
+                    _set_ceiling(transfer, math.inf, ceilings)
+        touched = list(reshaped)
+        for job, changed in reshaped.items():
+            if changed:
+                touched += self._reshape(job)
+                self._heard.add(job.name)
+            if not job.transfers:
+                del self.jobs[job.name]
+                self._policy.forget(job)
+        self._decide(now, touched, ceilings)
+        return ceilings
+
+    @property
+    def next_alarm(self) -> float | None:
+        """When to call `wake`."""
+        return self._alarms[0][0] if self._alarms else None
+
+    def wake(self, now: float) -> Ceilings:
+        due = []
+        while self._alarms and self._alarms[0][0] <= now:
+            time, name = heapq.heappop(self._alarms)
+            if self._alarm_of.get(name) == time:
+                del self._alarm_of[name]
+                due += [self.jobs[name]] if name in self.jobs else []
+        ceilings: Ceilings = {}
+        self._decide(now, due, ceilings)
+        return ceilings
+
+    def plan(self, now: float) -> Iterator[None]:
+        """Lets the policy plan for jobs that have changed. Events may be told at each yield."""
+        heard, self._heard = sorted(self._heard), set()
+        changed = False
+        for name in heard:
+            latest = forecast(self.jobs[name], self._capacity) if name in self.jobs else None
+            known = self._forecasts.get(name)
+            if latest is None:
+                changed |= self._forecasts.pop(name, None) is not None
+            elif known is None or not known.resembles(latest):
+                self._forecasts[name], changed = latest, True
+            yield
+        if not changed:
+            return
+        current = [forecast(job, self._capacity) for job in self.jobs.values()]
+        planned, self._planned = self._planned, {}
+        for group in meeting_groups(filter(None, current)):
+            names = tuple(job.name for job in group)
+            if all(
+                job.name in planned
+                and planned[job.name][1] == names
+                and planned[job.name][0].resembles(job)
+                for job in group
+            ):
+                self._planned.update({name: planned[name] for name in names})
+            else:
+                self._planned.update({job.name: (job, names) for job in group})
+                yield from self._policy.plan(now, group)
+
+    def _find(self, key: Transfer) -> TransferState | None:
+        """None for a transfer that crosses no link of known rate."""
+        job = self.jobs.get(key.job)
+        if job is None or key not in job.transfers:
+            links = self._topology.path(key.src, key.dst)
+            if not links:
+                return None
+            for link in links:
+                self._capacity[link] = self._topology.capacity[link] * PAYLOAD
+            job = self.jobs.setdefault(key.job, JobState(key.job))
+            job.transfers[key] = TransferState(key, links)
+        return job.transfers[key]
+
+    def _reshape(self, job: JobState) -> list[JobState]:
+        """Brings the links up to date with the job's load. Returns its rivals until now."""
+        before = job.load
+        job.refresh(self._capacity)
+        if job.load == before:
+            return []
+        rivals = [j for link, _ in before if link in self._crowded for j in self._senders[link]]
+        for link, _ in before:
+            del self._senders[link][job]
+        for link, share in job.load:
+            self._senders.setdefault(link, {})[job] = share
+        least = 0 if self._policy.holds_idle_links else 1 + EPSILON
+        for link, _ in (*before, *job.load):
+            if sum(self._senders[link].values()) > least:
+                self._crowded.add(link)
+            else:
+                self._crowded.discard(link)
+        return rivals
+
+    def _decide(self, now: float, touched: Iterable[JobState], ceilings: Ceilings) -> None:
+        seen: set[JobState] = set()
+        for first in touched:
+            if first in seen:
+                continue
+            seen.add(first)
+            jobs, links = [first], {}
+            for job in jobs:  # it grows as the search goes
+                for link, _ in job.load:
+                    if link in self._crowded and link not in links:
+                        links[link] = self._capacity[link]
+                        jobs += [rival for rival in self._senders[link] if rival not in seen]
+                        seen.update(self._senders[link])
+            jobs.sort(key=lambda job: job.name)
+            self._allocate(now, jobs, links, ceilings)
+
+    def _allocate(
+        self, now: float, jobs: list[JobState], links: dict[Link, float], ceilings: Ceilings
+    ) -> None:
+        rates = self._policy.allocate(now, jobs, links) if links else {}
+        for job in jobs:
+            for transfer in job.active:
+                rate = rates.get(transfer, transfer.full_rate)
+                if rate != transfer.rate:
+                    transfer.allot(now, rate)
+                held = rate < transfer.full_rate * NEARLY_ALL
+                _set_ceiling(transfer, rate if held else math.inf, ceilings)
+            job.account(now)
+        if links and (time := self._policy.next_decision(now, jobs)) is not None:
+            for job in jobs:
+                if self._alarm_of.get(job.name) != time:
+                    self._alarm_of[job.name] = time
+                    heapq.heappush(self._alarms, (time, job.name))
+
+
+def _set_ceiling(transfer: TransferState, ceiling: float, ceilings: Ceilings) -> None:
+    if not math.isclose(ceiling, transfer.ceiling, rel_tol=1e-6):
+        transfer.ceiling = ceilings[transfer.key] = ceiling

@@ -1,0 +1,154 @@
+"""What the scheduler knows of jobs and their transfers.
+
+A job's *speed* is the share that it gets of what it could use alone: at speed 1 its busiest link is
+full. Its *load* is the share of each link that it then takes. Rates are bytes of payload a second.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from mlcc._demand import Demand, Progress, Transfer
+from mlcc._topology import Link
+
+Load = tuple[tuple[Link, float], ...]
+
+MIN_MEMORY_S = 10.0
+MEMORY_PERIODS = 8
+"""Slowdown is averaged over this long. Less makes jobs trade places in the middle of a burst."""
+
+UNUSED = 0.7
+"""A transfer that twice running sends less than this share of its grant is limited elsewhere."""
+
+HEADROOM = 1.25
+"""It is then offered this much more than it used, so that it can show when it wants more."""
+
+
+def memory_s(period_s: float) -> float:
+    return max(MIN_MEMORY_S, MEMORY_PERIODS * period_s)
+
+
+@dataclass(slots=True, eq=False)
+class TransferState:
+    key: Transfer
+    links: tuple[Link, ...]
+    progress: Progress = field(default_factory=lambda: Progress(active=False))
+    """As the agent last told it."""
+    started_at: float = 0.0
+    """When its current or latest iteration began."""
+    stopped_at: float = 0.0
+    rate: float = 0.0
+    """What it has been allotted."""
+    full_rate: float = 0.0
+    """What it sends when its job runs at speed 1."""
+    limit: float = math.inf
+    """What it has shown that it can use."""
+    ceiling: float = math.inf
+    """What its agent has been told."""
+    _sent: float = 0.0
+    _sent_at: float = 0.0
+    _least_rate: float = 0.0  # allotted since the agent last spoke
+    _fell_short: bool = False
+
+    def sent(self, now: float) -> float:
+        """Bytes of the current iteration, if it has used its rate since the agent last spoke."""
+        return self._sent + self.rate * (now - self._sent_at)
+
+    def allot(self, now: float, rate: float) -> None:
+        self._sent, self._sent_at = self.sent(now), now
+        self._least_rate = min(self._least_rate, rate)
+        self.rate = rate
+
+    def hear(self, now: float, progress: Progress) -> bool:
+        """Returns whether its job's load may have changed."""
+        before, limit = self.progress, self.limit
+        if progress.active and not before.active and not before.sent:
+            self.started_at = now
+        elif before.active and not progress.active:
+            self.stopped_at = now
+        if progress.rate:
+            self._judge_use(progress.rate)
+        self.progress = progress
+        self.rate = self._least_rate = self.rate if progress.active else 0.0
+        self._sent, self._sent_at = progress.sent, now
+        return (before.active, before.volume, limit) != (progress.active, progress.volume, self.limit)
+
+    def _judge_use(self, measured: float) -> None:
+        short = measured < UNUSED * self._least_rate
+        if short and self._fell_short:
+            self.limit = measured * HEADROOM
+        elif measured > 0.9 * self.limit:
+            self.limit = measured * 2
+        self._fell_short = short
+
+
+@dataclass(slots=True, eq=False)
+class JobState:
+    name: str
+    weight: float = 1.0
+    transfers: dict[Transfer, TransferState] = field(default_factory=dict)
+    active: list[TransferState] = field(default_factory=list)
+    load: Load = ()
+    """Of the active transfers."""
+    burst_s: float = 0.0
+    """How long the active transfers take at speed 1; 0 unless all of their volumes are known."""
+    gap_s: float = 0.0
+    """From their end to their next start."""
+    _speed: float = 1.0
+    _lost_s: float = 0.0
+    _lost_at: float = 0.0
+
+    def hear(self, now: float, demand: Demand) -> bool:
+        self.weight = demand.weight
+        return self.transfers[demand.transfer].hear(now, demand.progress)
+
+    def refresh(self, capacity: Mapping[Link, float]) -> None:
+        self.active = [transfer for transfer in self.transfers.values() if transfer.progress.active]
+        rates, self.load, self.burst_s = at_full_speed(self.active, capacity)
+        for transfer, rate in zip(self.active, rates, strict=True):
+            transfer.full_rate = rate
+        if self.burst_s:
+            self.gap_s = min(transfer.progress.gap_s for transfer in self.active)
+
+    def remaining_s(self, now: float) -> float:
+        """Of the burst, at speed 1."""
+        return max(0.0, *((t.progress.volume - t.sent(now)) / t.full_rate for t in self.active))
+
+    def slowdown(self, now: float) -> float:
+        """Lately, judged by the speeds that it was allotted. It grows without end while it waits."""
+        memory, elapsed = memory_s(self.burst_s + self.gap_s), now - self._lost_at
+        lost = self._lost_s * math.exp(-self._speed * elapsed / memory)
+        return 1 + (lost + (1 - self._speed) * elapsed) / memory
+
+    def account(self, now: float) -> None:
+        """Call this after allotting rates."""
+        speed = min((t.rate / t.full_rate for t in self.active), default=1.0)
+        if speed != self._speed:
+            self._lost_s = (self.slowdown(now) - 1) * memory_s(self.burst_s + self.gap_s)
+            self._lost_at, self._speed = now, min(speed, 1.0)
+
+
+def at_full_speed(
+    transfers: Iterable[TransferState], capacity: Mapping[Link, float]
+) -> tuple[list[float], Load, float]:
+    """The rates that end `transfers` together and soonest, their load, and how long they take.
+
+    Unless all volumes are known the rates are equal, and the time is given as 0.
+    """
+    transfers = list(transfers)
+    known = all(transfer.progress.volume for transfer in transfers)
+    sizes = [transfer.progress.volume if known else 1 for transfer in transfers]
+    seconds: dict[Link, float] = {}
+    for transfer, size in zip(transfers, sizes, strict=True):
+        for link in transfer.links:
+            seconds[link] = seconds.get(link, 0.0) + size / capacity[link]
+    if not seconds:
+        return [], (), 0.0
+    longest = max(seconds.values())
+    rates = [min(size / longest, t.limit) for t, size in zip(transfers, sizes, strict=True)]
+    shares: dict[Link, float] = {}
+    for transfer, rate in zip(transfers, rates, strict=True):
+        for link in transfer.links:
+            shares[link] = shares.get(link, 0.0) + rate / capacity[link]
+    burst_s = max(size / rate for size, rate in zip(sizes, rates, strict=True))
+    return rates, tuple(shares.items()), burst_s if known else 0.0
