@@ -1,0 +1,1 @@
+"""The testbed, the bench and the simulator."""

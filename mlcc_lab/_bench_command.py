@@ -1,0 +1,69 @@
+"""Compare algorithms on real TCP: replay a scenario's jobs on the testbed under each in turn."""
+
+import argparse
+import os
+import sys
+from collections.abc import Hashable
+from pathlib import Path
+
+from mlcc._errors import UserError
+from mlcc_lab import _results, _testbed, _timeline
+from mlcc_lab._progress import stage
+from mlcc_lab._replay import replay
+from mlcc_workloads._scenario import JobSpec, Network, Scenario, find_scenario, load_scenario
+
+ALONE_ITERATIONS = 15
+"""Alone, iterations differ by little more than their jitter. With much of it, all are run."""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    _results.add_run_arguments(parser, "cubic,bbr,mlcc")
+    parser.add_argument(
+        "--picture", type=Path, metavar="FILE.png", help="draw who used the most shared link when"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    path = find_scenario(args.scenario)
+    scenario = load_scenario(path)
+    names = [name.strip() for name in args.algorithms.split(",")]
+    algorithms = [_testbed.check_algorithm(name) for name in names]
+    if args.picture and not os.access(args.picture.parent, os.W_OK):
+        raise UserError(f"{args.picture}: cannot write to its folder")
+    _testbed.check_host(scenario.network)
+
+    alone_s = _measure_alone(scenario, args.iterations)
+    runs = []
+    for name, algorithm in zip(names, algorithms, strict=True):
+        with stage(f"{path.stem} under {name}") as show, _testbed.owned() as testbed:
+            testbed.build(scenario.network, algorithm)
+            times, arrivals = replay(testbed, scenario.jobs, args.iterations, show)
+        summary = _results.summarise_run(name, times, alone_s)
+        runs.append({**summary, "timeline": _timeline.timeline(scenario, times, arrivals)})
+
+    result = _results.make_result(path.stem, runs, simulated=False)
+    _results.print_result(result, as_json=args.json)
+    if args.picture:
+        _timeline.draw(result, args.picture)
+        print(f"saved {args.picture}", file=sys.stderr)
+    return 0
+
+
+def _measure_alone(scenario: Scenario, iterations: int) -> dict[str, float]:
+    by_shape: dict[Hashable, float] = {}
+    with _testbed.owned() as testbed:
+        testbed.build(scenario.network, "cubic")
+        for job in scenario.jobs:
+            if (shape := _shape(job, scenario.network)) not in by_shape:
+                count = iterations if job.jitter > 0.02 else min(iterations, ALONE_ITERATIONS)
+                lone = job.model_copy(update={"start": 0.0, "iterations": None})
+                with stage(f"job {job.name!r} alone under cubic") as show:
+                    by_shape[shape] = replay(testbed, [lone], count, show)[0][0].steady_mean_s
+    return {job.name: by_shape[_shape(job, scenario.network)] for job in scenario.jobs}
+
+
+def _shape(job: JobSpec, network: Network) -> Hashable:
+    """Equal for jobs that differ only in name, and in which hosts and racks they have."""
+    rack_of = {host: rack for rack, hosts in network.hosts_by_rack().items() for host in hosts}
+    racks = [rack_of[host] for host in job.all_hosts]
+    return job.pattern, *job.schedule(), job.sockets, job.jitter, *map(racks.index, racks)

@@ -1,0 +1,198 @@
+"""A scenario's network, with the switch and the agents that an algorithm needs."""
+
+import fcntl
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from ccp_agent import _host, _support
+from mlcc._errors import UserError, suggest
+from mlcc_lab import _cleanup, _network
+from mlcc_workloads._scenario import Network
+from switch_emulator._policies import NAMES as POLICIES
+
+STANDING = "up"
+"""The testbed of `mlcc testbed`. Others are named after the process that owns them."""
+
+SWITCH = f"{_network.SWITCH_ADDRESS}:7411"
+LIVE_POLICIES = ("mlcc", "slots")
+READY_S = 60.0
+READY_PER_HOST_S = 2.0
+
+
+def check_algorithm(name: str) -> str:
+    """Returns it as the testbed takes it: a policy, a kernel's algorithm, or an absolute path."""
+    if name.endswith(".py"):
+        if not Path(name).is_file():
+            raise UserError(f"{name}: no such file")
+        return str(Path(name).resolve())
+    kernel = _host.AVAILABLE_CONTROLS.read_text().split()
+    # The kernel loads a module of these on demand.
+    known = [*LIVE_POLICIES, *sorted({"cubic", "bbr", *(n for n in kernel if "_" not in n)} - {"mlcc"})]
+    if name.lower() in known:
+        return name.lower()
+    if name.lower() in POLICIES:
+        raise UserError(f"{name!r} runs in mlcc simulate; here, use one of {', '.join(known)}")
+    raise UserError(f"unknown algorithm {name!r}; {suggest(name, [*known, 'FILE.py'])}")
+
+
+def check_host(network: Network) -> None:
+    if network.hosts > _network.MAX_HOSTS:
+        raise UserError(f"the testbed has at most {_network.MAX_HOSTS} hosts; use mlcc simulate")
+    if problem := _support.testbed_problem():
+        raise UserError(problem)
+
+
+class Testbed:
+    __test__ = False  # not a pytest class
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.folder = _cleanup.TESTBEDS / name
+        self.daemons: dict[str, subprocess.Popen[bytes]] = {}
+
+    @property
+    def hosts(self) -> list[str]:
+        try:
+            return list(json.loads((self.folder / "hosts.json").read_text()))
+        except FileNotFoundError:
+            raise UserError("no testbed is up; start one with mlcc testbed up") from None
+
+    def namespace(self, node: str) -> str:
+        return _cleanup.namespace_prefix(self.name) + node
+
+    def popen(self, node: str, command: Sequence[str], **options: Any) -> "subprocess.Popen[Any]":
+        """In a session of its own, so that Ctrl-C reaches only the testbed's owner."""
+        inside = ["ip", "netns", "exec", self.namespace(node), *command]
+        return subprocess.Popen(inside, start_new_session=True, **options)
+
+    def log(self, daemon: str) -> str:
+        """A daemon is "switch", or the host of an agent."""
+        return (self.folder / f"{daemon}.log").read_text(errors="replace")
+
+    def start_switch(self, *flags: str) -> None:
+        topology = ["--topology", str(self.folder / "topology.toml")]
+        self._start({"switch": ["switch", "--listen", SWITCH, *topology, *flags]})
+
+    def start_agents(self, hosts: Sequence[str], *flags: str) -> None:
+        def command(host: str) -> list[str]:
+            name = _cleanup.agent_name(self.name, host)
+            return ["agent", "--switch", SWITCH, "--host", host, "--name", name, *flags]
+
+        self._start({host: command(host) for host in hosts})
+
+    def await_switch(self, hosts: Sequence[str]) -> None:
+        deadline = time.monotonic() + READY_S
+        for host in hosts:
+            while "connected to the switch" not in self.log(host):
+                self.check_daemons(host, "switch")
+                if time.monotonic() > deadline:
+                    raise UserError(f"the agent of {host} cannot reach the switch")
+                time.sleep(0.02)
+
+    def check_daemons(self, *names: str) -> None:
+        for name in names or self.daemons:
+            if self.daemons[name].poll() is not None:
+                log = self.log(name).rstrip()
+                why = log.rpartition("mlcc agent: ")[2] if "mlcc agent: " in log else log[-2000:]
+                who = "the switch" if name == "switch" else f"the agent of {name}"
+                raise UserError(f"{who} has stopped: {why or 'it was killed'}")
+
+    def build(self, network: Network, algorithm: str | None, *, shaped: bool = True) -> None:
+        """With no algorithm, the caller starts what it wants."""
+        hosts, is_file = network.host_names, algorithm is not None and algorithm.endswith(".py")
+        in_kernel = None if is_file or algorithm in LIVE_POLICIES else algorithm
+        _network.build(network, self.namespace(""), in_kernel, shaped=shaped)
+        (self.folder / "topology.toml").write_text(_topology_text(network))
+        names = "".join(f"{_network.address(host)} {host}\n" for host in hosts)
+        (self.folder / "hosts").write_text(f"127.0.0.1 localhost\n::1 ip6-localhost\n{names}")
+        if algorithm in LIVE_POLICIES:
+            self.start_switch("--policy", algorithm)
+            self.start_agents(hosts)
+            self.await_switch(hosts)
+        elif algorithm is not None and is_file:
+            self.start_agents(hosts, "--algorithm", algorithm)
+        (self.folder / "hosts.json").write_text(json.dumps(hosts))
+
+    def _start(self, commands: dict[str, list[str]]) -> None:
+        """Returns once all have said that they are ready."""
+        path = self.folder / "ready.socket"
+        path.unlink(missing_ok=True)
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notices:
+            notices.bind(str(path))
+            notices.settimeout(0.1)
+            for name, arguments in commands.items():
+                with (self.folder / f"{name}.log").open("w") as log:
+                    self.daemons[name] = self.popen(
+                        _network.CORE if name == "switch" else name,
+                        [sys.executable, "-P", "-u", "-m", "mlcc", *arguments],
+                        stdin=subprocess.DEVNULL,
+                        stdout=log,
+                        stderr=log,
+                        env={**os.environ, "NOTIFY_SOCKET": str(path)},
+                    )
+            waiting = len(commands)
+            deadline = time.monotonic() + READY_S + READY_PER_HOST_S * waiting
+            while waiting:
+                self.check_daemons(*commands)
+                if time.monotonic() > deadline:
+                    raise UserError(f"{waiting} of {', '.join(commands)} did not get ready")
+                with suppress(TimeoutError):
+                    notices.recv(64)
+                    waiting -= 1
+
+
+@contextmanager
+def owned(name: str | None = None, *, keep: bool = False) -> Iterator[Testbed]:
+    """An empty testbed. A janitor removes it however this process ends, unless it is to be kept
+    and the block ends well."""
+    testbed = Testbed(name or f"{os.getpid():x}")
+    if name is None:
+        _cleanup.remove(testbed.name)  # of a dead process that had this id
+    try:
+        testbed.folder.mkdir(parents=True)
+    except FileExistsError:
+        raise UserError("a testbed is up already; remove it with mlcc testbed down") from None
+    with (testbed.folder / "owner").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        janitor = subprocess.Popen(
+            [sys.executable, "-P", "-m", _cleanup.__name__, testbed.name],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        word = b""
+        try:
+            yield testbed
+            word = b"dismissed" if keep else b""
+        finally:
+            janitor.communicate(word)
+            for daemon in testbed.daemons.values():
+                daemon.poll()
+
+
+def remove_unowned() -> None:
+    """Removes the standing testbed, and any whose owner died together with its janitor."""
+    names = {folder.name for folder in _cleanup.TESTBEDS.glob("*")} | {STANDING}
+    for name in sorted(names):
+        with suppress(FileNotFoundError), (_cleanup.TESTBEDS / name / "owner").open() as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                continue
+        _cleanup.remove(name)
+
+
+def _topology_text(network: Network) -> str:
+    text = f'link = "{network.link * 8:f}bit"\n'
+    for rack, hosts in network.hosts_by_rack().items():
+        uplink = (network.uplink or network.link) * 8
+        text += f'[[rack]]\nname = "{rack}"\nuplink = "{uplink:f}bit"\nhosts = {json.dumps(hosts)}\n'
+    return text

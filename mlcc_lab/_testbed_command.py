@@ -1,0 +1,81 @@
+"""Build a scenario's network from namespaces on this machine, and run commands on its hosts."""
+
+import argparse
+import os
+import sys
+
+from ccp_agent._support import privilege_problem
+from mlcc._errors import UserError, suggest
+from mlcc._run import become
+from mlcc_lab import _cleanup, _network, _testbed
+from mlcc_lab._enter import enter
+from mlcc_lab._testbed import STANDING, Testbed
+from mlcc_workloads._scenario import find_scenario, load_scenario
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(required=True, metavar="ACTION")
+    up = actions.add_parser("up", help="build the network, with switch and agents where needed")
+    up.add_argument("scenario", metavar="SCENARIO", help="a file, or a built-in name like pair")
+    up.add_argument(
+        "--algorithm",
+        default="mlcc",
+        metavar="A",
+        help="mlcc (the default), slots, one of the kernel's like cubic, or a FILE.py",
+    )
+    up.add_argument("--unshaped", action="store_true", help="limit no link's rate")
+    up.set_defaults(action=_up)
+    execute = actions.add_parser("exec", help="run a command on a host")
+    execute.add_argument("host", metavar="HOST")
+    execute.add_argument("command", nargs=argparse.REMAINDER, metavar="-- CMD")
+    execute.set_defaults(action=_exec)
+    address = actions.add_parser("address", help="print a host's address; its device is eth0")
+    address.add_argument("host", metavar="HOST")
+    address.add_argument("-6", dest="ipv6", action="store_true", help="the IPv6 one")
+    address.set_defaults(action=_address)
+    actions.add_parser("down", help="remove it all, also after a crash").set_defaults(action=_down)
+
+
+def run(args: argparse.Namespace) -> int:
+    return int(args.action(args))
+
+
+def _up(args: argparse.Namespace) -> int:
+    network = load_scenario(find_scenario(args.scenario), need_jobs=False).network
+    algorithm = _testbed.check_algorithm(args.algorithm)
+    _testbed.check_host(network)
+    with _testbed.owned(STANDING, keep=True) as testbed:
+        testbed.build(network, algorithm, shaped=not args.unshaped)
+    logs = f"; logs are in {testbed.folder}" if testbed.daemons else ""
+    print(f"hosts h1 to h{network.hosts} are up under {args.algorithm}{logs}", file=sys.stderr)
+    return 0
+
+
+def _exec(args: argparse.Namespace) -> int:
+    host, testbed = _host(args), Testbed(STANDING)
+    _need_root()
+    enter(_cleanup.NAMESPACES / testbed.namespace(host), host, testbed.folder / "hosts")
+    return become(args.command, os.environ)
+
+
+def _address(args: argparse.Namespace) -> int:
+    print((_network.address6 if args.ipv6 else _network.address)(_host(args)))
+    return 0
+
+
+def _down(args: argparse.Namespace) -> int:
+    _need_root()
+    _testbed.remove_unowned()
+    return 0
+
+
+def _host(args: argparse.Namespace) -> str:
+    hosts = Testbed(STANDING).hosts
+    if args.host not in hosts:
+        raise UserError(f"unknown host {args.host!r}; {suggest(args.host, hosts)}")
+    return str(args.host)
+
+
+def _need_root() -> None:
+    if problem := privilege_problem():
+        raise UserError(problem)

@@ -1,0 +1,142 @@
+"""One rank of a replayed job: an ordinary TCP program that waits where a GPU would compute.
+
+Standard input gives a `Rank` as one line of JSON. Once connected, it prints "ready" and reads the
+time to start at, on the monotonic clock that all namespaces share. It then prints one line of JSON
+per iteration, and ends when standard input does.
+"""
+
+import json
+import os
+import random
+import select
+import socket
+import sys
+import threading
+import time
+from typing import TypedDict
+
+CHUNK = 1 << 20
+SAMPLE_S = 0.004
+CONNECT_S = 30.0
+
+Step = tuple[dict[str, int], dict[str, int]]
+"""Bytes to send to each peer, and to receive from each."""
+
+
+class Rank(TypedDict):
+    host: str
+    port: int
+    sockets: int
+    receivers: dict[str, str]
+    """The address of each peer that it sends to."""
+    senders: int
+    buckets: list[tuple[float, list[Step]]]
+    """When in the compute each is ready, and its exchange."""
+    jitter: float
+    seed: str
+    iterations: int | None
+
+
+class Replayer:
+    def __init__(self, rank: Rank) -> None:
+        self._rank = rank
+        self._out: dict[str, list[socket.socket]] = {}
+        self._in: dict[str, list[socket.socket]] = {}
+        self._buffer = memoryview(bytearray(CHUNK))
+        self._arrivals: dict[tuple[int, str], int] = {}
+
+    def connect(self) -> None:
+        rank = self._rank
+        with socket.create_server(("", rank["port"]), backlog=65535) as server:
+            for peer, address in rank["receivers"].items():
+                self._out[peer] = [_dial(address, rank["port"]) for _ in range(rank["sockets"])]
+                for connection in self._out[peer]:
+                    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    connection.sendall(rank["host"].encode().ljust(16))
+            for _ in range(rank["senders"] * rank["sockets"]):
+                connection, _ = server.accept()
+                peer = connection.recv(16, socket.MSG_WAITALL).decode().strip()
+                self._in.setdefault(peer, []).append(connection)
+
+    def run(self, start: float) -> None:
+        dice, done = random.Random(self._rank["seed"]), 0
+        while done != self._rank["iterations"]:
+            pace = max(0.0, dice.gauss(1, self._rank["jitter"]))
+            for ready_s, steps in self._rank["buckets"]:
+                time.sleep(max(0.0, start + ready_s * pace - time.monotonic()))
+                for step in steps:
+                    self._exchange(step)
+            start, done = time.monotonic(), done + 1
+            arrivals = [(at * SAMPLE_S, peer, size) for (at, peer), size in self._arrivals.items()]
+            self._arrivals.clear()
+            print(json.dumps({"end": start, "arrivals": arrivals}), flush=True)
+
+    def _exchange(self, step: Step) -> None:
+        poller = select.poll()
+        work: dict[int, tuple[socket.socket, str | None]] = {}
+        left: dict[int, int] = {}
+        for sizes, pool, event in zip(
+            step, (self._out, self._in), (select.POLLOUT, select.POLLIN), strict=True
+        ):
+            for peer, size in sizes.items():
+                for i, connection in enumerate(pool[peer]):
+                    if part := (size + i) // len(pool[peer]):
+                        fd = connection.fileno()
+                        work[fd] = (connection, peer if pool is self._in else None)
+                        left[fd] = part
+                        poller.register(fd, event)
+        while left:
+            for fd, _ in poller.poll():
+                left[fd] -= self._move(*work[fd], min(left[fd], CHUNK))
+                if not left[fd]:
+                    del left[fd]
+                    poller.unregister(fd)
+
+    def _move(self, connection: socket.socket, sender: str | None, size: int) -> int:
+        try:
+            if sender is None:
+                return connection.send(self._buffer[:size], socket.MSG_DONTWAIT)
+            # MSG_TRUNC discards the bytes without a copy.
+            size = connection.recv_into(self._buffer, size, socket.MSG_DONTWAIT | socket.MSG_TRUNC)
+        except BlockingIOError:
+            return 0
+        if not size:
+            raise ConnectionResetError(f"{sender} has closed its connection")
+        key = (int(time.monotonic() / SAMPLE_S), sender)
+        self._arrivals[key] = self._arrivals.get(key, 0) + size
+        return size
+
+
+def _dial(address: str, port: int) -> socket.socket:
+    deadline = time.monotonic() + CONNECT_S
+    while True:
+        try:
+            return socket.create_connection((address, port))
+        except ConnectionRefusedError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+
+
+def _exit_with_input() -> None:
+    while os.read(0, 4096):
+        pass
+    os._exit(0)
+
+
+def main() -> None:
+    replayer = Replayer(json.loads(input()))
+    replayer.connect()
+    print(json.dumps("ready"), flush=True)
+    start = float(input())
+    watcher = threading.Thread(target=_exit_with_input, daemon=True)
+    watcher.start()
+    replayer.run(start)
+    watcher.join()
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (OSError, EOFError) as error:
+        sys.exit(str(error))

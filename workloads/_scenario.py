@@ -1,0 +1,162 @@
+"""Scenario files: a network, and the jobs that run on it."""
+
+from importlib import resources
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from mlcc._errors import UserError, suggest
+from mlcc._files import Delay, Duration, KeyProblem, Rate, Size, Table, read_toml
+from mlcc._job import parse_name, parse_weight
+from mlcc._topology import Topology
+
+BACKWARD = 2 / 3
+"""The share of compute that is the backward pass, in which the buckets come ready."""
+
+_FOLD_CASE = BeforeValidator(lambda text: text.strip().lower() if isinstance(text, str) else text)
+_Host = Annotated[str, _FOLD_CASE]
+
+
+class Network(Table):
+    hosts: int = Field(ge=2, le=100_000)
+    link: Rate
+    racks: int = Field(default=1, ge=1)
+    uplink: Rate | None = None
+
+    @model_validator(mode="after")
+    def _check_racks(self) -> Self:
+        if self.racks > self.hosts:
+            raise KeyProblem("racks", problem=f"exceeds the hosts; use at most {self.hosts}")
+        if self.racks > 1 and self.uplink is None:
+            raise KeyProblem("uplink", problem='is missing; racks need one, like "1Gbit"')
+        if self.racks == 1 and self.uplink is not None:
+            raise KeyProblem("uplink", problem="has no racks to join; add racks = 2 or remove it")
+        return self
+
+    @property
+    def host_names(self) -> list[str]:
+        return [f"h{number}" for number in range(1, self.hosts + 1)]
+
+    def hosts_by_rack(self) -> dict[str, list[str]]:
+        racks: dict[str, list[str]] = {}
+        for i, host in enumerate(self.host_names):
+            racks.setdefault(f"r{i * self.racks // self.hosts + 1}", []).append(host)
+        return racks
+
+    def topology(self) -> Topology:
+        topology = Topology()
+        for rack, hosts in self.hosts_by_rack().items():
+            if self.uplink is not None:
+                topology.add_rack(rack, self.uplink)
+            for host in hosts:
+                topology.add_host(host, self.link, rack)
+        return topology
+
+
+class Send(NamedTuple):
+    src: str
+    dst: str
+    size: int
+
+
+class Bucket(NamedTuple):
+    ready_s: float
+    """Into the iteration's compute."""
+    size: int
+
+
+class JobSpec(Table):
+    name: Annotated[str, AfterValidator(parse_name)]
+    pattern: Annotated[Literal["ring", "ps"], _FOLD_CASE]
+    hosts: list[_Host]
+    server: _Host | None = None
+    compute: Duration
+    size: Size
+    sockets: int = Field(default=1, ge=1, le=256)
+    jitter: float = Field(default=0.0, ge=0, le=1)
+    start: Delay = 0.0
+    weight: Annotated[float, AfterValidator(parse_weight)] = 1.0
+    iterations: int | None = Field(default=None, ge=4)
+    """It leaves after this many."""
+    buckets: int = Field(default=1, ge=1, le=1000)
+
+    @model_validator(mode="after")
+    def _check_pattern(self) -> Self:
+        if len(set(self.hosts)) != len(self.hosts):
+            raise KeyProblem("hosts", problem="names a host twice; list each once")
+        if self.pattern == "ring":
+            if len(self.hosts) < 2:
+                raise KeyProblem("hosts", problem='a ring needs two or more, like ["h1", "h2"]')
+            if self.server is not None:
+                raise KeyProblem("server", problem='a ring has none; remove it or use pattern "ps"')
+        elif not self.hosts:
+            raise KeyProblem("hosts", problem='is empty; name the workers, like ["h2", "h3"]')
+        elif self.server is None:
+            raise KeyProblem("server", problem='is missing; a ps job needs one, like "h1"')
+        elif self.server in self.hosts:
+            raise KeyProblem("server", problem=f"{self.server!r} is a worker too; use another host")
+        return self
+
+    @property
+    def all_hosts(self) -> list[str]:
+        return self.hosts if self.server is None else [*self.hosts, self.server]
+
+    def schedule(self) -> list[Bucket]:
+        """The exchanges of an iteration. Each starts once it is ready and the one before is done."""
+        each_s = self.compute * BACKWARD / self.buckets
+        return [
+            Bucket(self.compute - later * each_s, max(1, self.size // self.buckets))
+            for later in reversed(range(self.buckets))
+        ]
+
+    def steps(self, size: int) -> list[list[Send]]:
+        """One exchange. A host starts a step when it has received all of the step before."""
+        if self.server is not None:
+            return [
+                [Send(host, self.server, size) for host in self.hosts],
+                [Send(self.server, host, size) for host in self.hosts],
+            ]
+        count = len(self.hosts)
+        chunk = max(1, size // count)
+        step = [Send(src, self.hosts[(i + 1) % count], chunk) for i, src in enumerate(self.hosts)]
+        return [step] * (2 * (count - 1))
+
+
+class Scenario(Table):
+    version: Literal[1] = 1
+    network: Network
+    jobs: list[JobSpec] = Field(default=[], alias="job")
+
+    @model_validator(mode="after")
+    def _check_jobs(self) -> Self:
+        hosts, names = set(self.network.host_names), set()
+        for i, job in enumerate(self.jobs):
+            if job.name in names:
+                raise KeyProblem("job", i, "name", problem=f"{job.name!r} is taken; rename one")
+            names.add(job.name)
+            for host in job.all_hosts:
+                if host not in hosts:
+                    key = "server" if host == job.server else "hosts"
+                    fix = f"use h1 to h{len(hosts)}, or raise network.hosts"
+                    raise KeyProblem("job", i, key, problem=f"unknown host {host!r}; {fix}")
+        return self
+
+
+def find_scenario(name: str) -> Path:
+    """The file at `name`, or else the built-in scenario of that name."""
+    folder = Path(str(resources.files("mlcc_workloads"))) / "scenarios"
+    built_in = {path.stem: path for path in sorted(folder.glob("*.toml"))}
+    path = Path(name)
+    if name in built_in and not path.is_file():
+        return built_in[name]
+    if not path.exists():
+        raise UserError(f"{name}: no such file or built-in scenario; {suggest(name, built_in)}")
+    return path
+
+
+def load_scenario(path: Path, *, need_jobs: bool = True) -> Scenario:
+    scenario = read_toml(path, Scenario)
+    if need_jobs and not scenario.jobs:
+        raise UserError(f"{path}: job: is missing; add a [[job]]")
+    return scenario
