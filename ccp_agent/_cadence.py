@@ -1,34 +1,38 @@
 """Learns a job's bytes per iteration and its period from the bursts that it sends.
 
-    bytes    ## ## ####        ## ## ####        ## ## ####                  ## ## ####
-    silence    .  .    ........  .  .    ........  .  .    ..................
+    bytes    ## ## ####        ####  ####        ## ## ####                  ## ## ####
+    silence    .  .    ........    ..    ........  .  .    ..................
              | iteration       |                 |           a checkpoint    |
 
-Silences come in classes: between buckets, between iterations, and rare pauses. Contention stretches
-all of them, but it never changes how many bytes an iteration has. So each step between classes is
-tried as the boundary, longest first, and the first that cuts the latest bursts into equal volumes
-wins. Traffic that no boundary cuts evenly has no cadence.
+Contention moves the silences within an iteration and stretches all of them, but it never changes
+how many bytes an iteration has. So a volume is a candidate if, counting bytes back from a long
+silence, every multiple of it falls on a silence. Equal buckets and a ring's steps pass that test
+too, and so does a pair of iterations. The iteration is the smallest candidate whose silences are
+nearly as long as any other's.
 """
 
-from collections import deque
+from bisect import bisect_left
 from dataclasses import dataclass
-from itertools import pairwise
 from statistics import median, median_low
-
-CLASS_STEP = 1.5
-"""Silences that differ by less than this factor are of one class."""
 
 TOLERANCE = 0.03
 """Volumes within this share of each other are equal."""
 
-WINDOW = 8
-"""Iterations that are remembered."""
+LONGER = 1.4
+"""Silences that differ by less than this factor are nearly as long."""
 
 RECENT = 5
-"""Iterations that vote. A changed volume has the majority after three."""
+"""Iterations that a candidate is judged on."""
+
+PROOF = 3
+"""Iterations that prove a candidate. A changed volume takes this many to be believed."""
+
+COMPUTE_S = 0.1
+"""Regular silences this long are never taken for the gaps between buckets."""
 
 MAX_BURSTS = 512
-"""Bounds the memory and the work, and with them an iteration: about 170 bursts."""
+MAX_CANDIDATES = 12
+"""These bound the memory and the work, and with them an iteration: about 170 bursts."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,97 +40,128 @@ class Cadence:
     volume: int
     period_s: float
     gap_s: float
-    boundary_s: float
-    """A silence this long or longer ends an iteration."""
 
 
-@dataclass(slots=True)
-class _Span:
-    """A burst, or a run of them, and the silence that followed."""
-
+@dataclass(frozen=True, slots=True)
+class _Silence:
+    position: int
+    """Bytes sent before it."""
     start: float
-    end: float
-    size: int
-    silence_s: float = 0.0
+    length_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class _Candidate:
+    cadence: Cadence
+    iterations: int
+    shortest_gap_s: float
+    anchor: int
+    """The position at which its latest iteration ended."""
 
 
 class CadenceLearner:
     def __init__(self) -> None:
         self.cadence: Cadence | None = None
-        self._bursts: deque[_Span] = deque(maxlen=MAX_BURSTS)
-        self._sent = 0
+        self._silences: list[_Silence] = []
+        self._position = 0
+        self._last_end: float | None = None
+        self._iteration_start = 0
         self._unexamined = 0
 
-    def end_burst(self, start: float, end: float, size: int) -> None:
-        self._bursts.append(_Span(start, end, size))
-        self._sent += size
+    def end_burst(self, end: float, size: int) -> None:
+        self._position += size
+        self._last_end = end
 
-    def start_burst(self, now: float) -> None:
-        """A silence has ended, and its length is known."""
-        if not self._bursts:
-            return
-        last = self._bursts[-1]
-        last.silence_s = now - last.end
+    def start_burst(self, now: float) -> int:
+        """Returns the bytes that earlier bursts of this iteration carried."""
+        start = now if self._last_end is None else self._last_end
+        self._silences.append(_Silence(self._position, start, now - start))
+        del self._silences[:-MAX_BURSTS]
         self._unexamined += 1
-        if self._ends_iteration(last) and self._worth_examining():
-            self._examine()
-        if self._ends_iteration(last):
-            self._sent = 0
-
-    def sent_in_iteration(self) -> int:
-        """Bytes that earlier bursts of the current iteration carried."""
-        return self._sent
-
-    def _ends_iteration(self, burst: _Span) -> bool:
-        cadence = self.cadence
-        if cadence is None or self._sent >= cadence.volume * (1 - TOLERANCE):
-            return True
+        cadence, sent = self.cadence, self._position - self._iteration_start
         # Short of the volume, only a silence much like the usual one is not a straggler's.
-        return burst.silence_s >= max(cadence.boundary_s, cadence.gap_s / CLASS_STEP)
-
-    def _worth_examining(self) -> bool:
-        """Keeps the work per burst constant for traffic that never shows a cadence."""
-        return self.cadence is not None or self._unexamined * 16 >= len(self._bursts)
+        if cadence and sent < cadence.volume * (1 - TOLERANCE) and now - start < cadence.gap_s / LONGER:
+            return sent
+        self._iteration_start = self._position
+        # Traffic of many bursts is examined less often, which keeps the work per burst small.
+        usual = cadence is not None and cadence.gap_s * LONGER >= now - start
+        if sent and (self._unexamined * 32 >= len(self._silences) or (cadence and not usual)):
+            self._examine()
+        return self._position - self._iteration_start
 
     def _examine(self) -> None:
         self._unexamined = 0
-        self.cadence = None
-        silences = sorted((burst.silence_s for burst in self._bursts), reverse=True)
-        boundaries = [
-            (longer * shorter) ** 0.5
-            for longer, shorter in pairwise(silences)
-            if longer > shorter * CLASS_STEP > 0
-        ]
-        for boundary_s in [*boundaries, silences[-1] / CLASS_STEP]:
-            iterations = self._cut(boundary_s)
-            # A long boundary can only be believed once it has shown itself three times.
-            needed = 1 if len(iterations) == len(self._bursts) else 2 if not boundaries[1:] else 3
-            if len(iterations) >= needed and (cadence := _vote(iterations, boundary_s)):
-                self.cadence = cadence
-                while len(iterations) > WINDOW and self._bursts[0].start < iterations[-WINDOW].start:
-                    self._bursts.popleft()
-                return
+        best: _Candidate | None = None
+        for candidate in sorted(self._candidates(), key=lambda c: c.cadence.volume):
+            if best is None or _displaces(candidate, best):
+                best = candidate
+        if best is not None:
+            self.cadence = best.cadence
+            sent = (self._position - best.anchor) % best.cadence.volume
+            if TOLERANCE < sent / best.cadence.volume < 1 - TOLERANCE:
+                self._iteration_start = self._position - sent
+        elif self.cadence is not None and not self._still_fits(self.cadence):
+            self.cadence = None
 
-    def _cut(self, boundary_s: float) -> list[_Span]:
-        """The complete iterations, if silences of `boundary_s` separate them."""
-        iterations = []
-        start, size = None, 0
-        for burst in self._bursts:
-            start = burst.start if start is None else start
-            size += burst.size
-            if burst.silence_s >= boundary_s:
-                iterations.append(_Span(start, burst.end, size, burst.silence_s))
-                start, size = None, 0
-        return iterations
+    def _candidates(self) -> list[_Candidate]:
+        """Iterations that end at the latest silence, or at a longer one shortly before."""
+        positions = [silence.position for silence in self._silences]
+        found = []
+        for end in self._rising(len(positions) - 1, LONGER)[:4]:
+            for start in self._rising(end - 1, 1.1)[:MAX_CANDIDATES]:
+                volume = positions[end] - positions[start]
+                current = 0 <= self._position - positions[end] < volume * (1 - TOLERANCE)
+                if current and (candidate := self._trace(positions, end, volume)):
+                    found.append(candidate)
+        return found
+
+    def _rising(self, last: int, factor: float) -> list[int]:
+        """Going back from `last`: each silence longer by `factor` than those found, and the start."""
+        found: list[int] = []
+        to_beat_s = -1.0
+        for i in range(last, -1, -1):
+            silence = self._silences[i]
+            if silence.length_s > to_beat_s or not silence.position:
+                found.append(i)
+                to_beat_s = silence.length_s * factor
+        return found
+
+    def _trace(self, positions: list[int], end: int, volume: int) -> _Candidate | None:
+        """Follows `volume` back from silence `end` for as long as it falls on silences."""
+        chain = [self._silences[end]]
+        while len(chain) <= RECENT:
+            target = chain[-1].position - volume
+            first = bisect_left(positions, target - volume * TOLERANCE)
+            near = self._silences[first : bisect_left(positions, target + volume * TOLERANCE)]
+            if not near:
+                break
+            chain.append(max(near, key=lambda silence: silence.length_s))
+        iterations = len(chain) - 1
+        # A job's first iterations are believed at once: there is nothing yet to say otherwise.
+        if iterations < PROOF and chain[-1].position:
+            return None
+        spans = list(zip(chain[1:], chain, strict=False))
+        gaps = [after.length_s for _, after in spans]
+        gap_s = median_low(gaps)
+        sending_s = median(after.start - before.start - before.length_s for before, after in spans)
+        size = median_low(after.position - before.position for before, after in spans)
+        return _Candidate(Cadence(size, sending_s + gap_s, gap_s), iterations, min(gaps), positions[end])
+
+    def _still_fits(self, cadence: Cadence) -> bool:
+        """Whether most recent iterations had the volume, as around one odd one."""
+        ends = [s.position for s in self._silences if s.length_s * LONGER >= cadence.gap_s]
+        sizes = [b - a for a, b in zip(ends, ends[1:], strict=False)][-RECENT:]
+        equal = [size for size in sizes if abs(size - cadence.volume) <= cadence.volume * TOLERANCE]
+        overdue = bool(ends) and self._position - ends[-1] > PROOF * cadence.volume
+        return len(equal) * 2 > len(sizes) and not overdue
 
 
-def _vote(iterations: list[_Span], boundary_s: float) -> Cadence | None:
-    """The cadence of a majority of the latest iterations."""
-    recent = iterations[-RECENT:]
-    volume = median_low(span.size for span in recent)
-    equal = [span for span in recent if abs(span.size - volume) <= volume * TOLERANCE]
-    if volume == 0 or len(equal) * 2 <= len(recent):
-        return None
-    gap_s = median_low(span.silence_s for span in equal)
-    sending_s = median(span.end - span.start for span in equal)
-    return Cadence(volume, sending_s + gap_s, gap_s, boundary_s)
+def _displaces(larger: _Candidate, smaller: _Candidate) -> bool:
+    if larger.shortest_gap_s < smaller.shortest_gap_s * LONGER:
+        return False
+    if smaller.iterations < PROOF:
+        return True
+    regular = smaller.shortest_gap_s * LONGER >= smaller.cadence.gap_s
+    if regular and smaller.shortest_gap_s >= COMPUTE_S:
+        return False
+    return larger.iterations >= 2  # one long silence may be a pause

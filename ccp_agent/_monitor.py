@@ -27,6 +27,9 @@ UPDATE_S = 0.05
 COMPLETE = 0.98
 """The share of the volume that counts as all of it: small messages make it vary a little."""
 
+OVERRUN = 1.25
+"""This far past the volume, what was learned says nothing about the burst."""
+
 
 class Monitor:
     """Each method returns the progress to tell the switch, or None if there is nothing to tell."""
@@ -37,7 +40,6 @@ class Monitor:
         """When to call `expire`."""
         self._learner = CadenceLearner()
         self._sent = 0  # in this iteration
-        self._burst_start = 0.0
         self._burst_bytes = 0
         self._drains = 0  # in this burst
         self._last_ack = 0.0
@@ -66,39 +68,28 @@ class Monitor:
 
         if not backlogged and self._iteration_complete():
             return self._end_burst(now)
-        if started:
-            return self._tell(now, rate=0.0)
-        if now - self._told_at >= UPDATE_S:
-            return self._tell(now, rate=self._untold_bytes / (now - self._told_at))
-        return None
+        return self._tell(now, rate=0.0) if started else None
+
+    def update(self, now: float) -> Progress | None:
+        """Call this every UPDATE_S."""
+        if not self.active or now - self._told_at < UPDATE_S / 2:
+            return None
+        return self._tell(now, rate=self._untold_bytes / (now - self._told_at))
 
     def expire(self, now: float) -> Progress | None:
         if self.deadline is None or now < self.deadline:
             return None
         return self._end_burst(now)
 
-    def progress(self, rate: float = 0.0) -> Progress:
-        cadence = self.cadence
-        if cadence is None:
-            return Progress(self.active, self._sent, rate)
-        if self._sent * COMPLETE > cadence.volume * 1.25:
-            # Far past the expected end: what was learned says nothing about this burst.
-            return Progress(self.active, self._sent, rate)
-        return Progress(
-            self.active, self._sent, rate, cadence.volume, cadence.period_s, cadence.gap_s
-        )
-
     def _start_burst(self, now: float) -> None:
         self.active = True
-        self._burst_start = now
         self._burst_bytes = self._drains = 0
-        self._learner.start_burst(now)
-        self._sent = self._learner.sent_in_iteration()
+        self._sent = self._learner.start_burst(now)
 
     def _end_burst(self, now: float) -> Progress:
         self.active = False
         self.deadline = None
-        self._learner.end_burst(self._burst_start, self._last_ack, self._burst_bytes)
+        self._learner.end_burst(self._last_ack, self._burst_bytes)
         if self.cadence is None or self._sent >= self.cadence.volume * COMPLETE:
             self._sent = 0
         return self._tell(now, rate=0.0)
@@ -110,4 +101,9 @@ class Monitor:
     def _tell(self, now: float, rate: float) -> Progress:
         self._told_at = now
         self._untold_bytes = 0
-        return self.progress(rate)
+        cadence = self.cadence
+        if cadence is None or self._sent > cadence.volume * OVERRUN:
+            return Progress(self.active, self._sent, rate)
+        return Progress(
+            self.active, self._sent, rate, cadence.volume, cadence.period_s, cadence.gap_s
+        )

@@ -10,6 +10,7 @@ from ccp_agent._switch_client import SwitchClient
 from mlcc._demand import Progress
 from mlcc._job import Job
 from mlcc._proto import switch_pb2
+from mlcc._topology import HEADERS
 
 PROGRAMS = {
     "turns": """
@@ -47,7 +48,8 @@ STALL_S = 0.15
 
 
 class JobSocket:
-    def __init__(self, datapath: Datapath) -> None:
+    def __init__(self, datapath: Datapath, mss: int) -> None:
+        self.payload_share = mss / (mss + HEADERS)
         self._datapath = datapath
         self._fields: dict[str, int] = {"Rate": 0}
         datapath.set_program("turns")
@@ -103,11 +105,16 @@ class Sender:
         if self._monitor.deadline is not None and self._timer is None:
             self._wake_at(self._monitor.deadline)
 
-    def drop_stalled(self, now: float) -> None:
-        """Gives up the turn of sockets that cannot use it. Their next report takes it back."""
+    @property
+    def active(self) -> bool:
+        return self._monitor.active
+
+    def update(self, now: float) -> None:
+        # A stalled socket gives up the turn that it cannot use. Its next report takes it back.
         late = now - self._interval_s - STALL_S
         for socket in [socket for socket, heard in self._busy.items() if heard < late]:
             self.on_report(socket, 0, busy=False)
+        self._tell(self._monitor.update(now))
 
     @property
     def _interval_s(self) -> float:
@@ -119,7 +126,6 @@ class Sender:
     def _expire(self) -> None:
         self._timer = None
         self._tell(self._monitor.expire(time.monotonic()))
-        self._pace()
         if self._monitor.deadline is not None:
             self._wake_at(self._monitor.deadline)
 
@@ -129,13 +135,14 @@ class Sender:
 
     def _pace(self) -> None:
         """Busy sockets split the grant. The others hold an even share, to start their next step."""
-        unpaced = self._grant == math.inf or not self._monitor.active
+        unpaced = self._grant == math.inf
         if unpaced and self._unpaced:
             return
         self._unpaced = unpaced
         for socket in self._sockets:
             among = self._busy if socket in self._busy else self._sockets
-            socket.set("Rate", 0 if unpaced else math.ceil(self._grant / len(among)))
+            rate = 0 if unpaced else math.ceil(self._grant * socket.payload_share / len(among))
+            socket.set("Rate", rate)
 
     def _tell(self, progress: Progress | None) -> None:
         if progress is None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import grpc
 
-from mlcc._control import GRANT_LEASE_S, HEARTBEAT_S
+from mlcc._control import GRANT_LEASE_S
 from mlcc._proto import switch_pb2, switch_pb2_grpc
 
 RETRY_S = 0.5
@@ -37,7 +37,8 @@ class SwitchClient:
         self._demands: dict[int, switch_pb2.Demand] = {}  # the latest of each transfer
         self._untold: set[int] = set()
         self._news = asyncio.Event()
-        self._heard_at = self._told_at = 0.0
+        self._asked_at = 0.0
+        self._unanswered_since: float | None = None
         self._connected = self._silent = False
 
     def open(self, number: int, on_grant: Callable[[float], None]) -> None:
@@ -48,6 +49,7 @@ class SwitchClient:
         self._demands[demand.id] = demand
         self._untold.add(demand.id)
         self._news.set()
+        self._check_lease()
 
     def close(self, number: int) -> None:
         del self._listeners[number]
@@ -74,7 +76,7 @@ class SwitchClient:
 
     async def _converse(self, call: "_Call[switch_pb2.AgentMessage, switch_pb2.SwitchMessage]") -> str:
         """Returns why the conversation ended."""
-        helpers = [asyncio.create_task(self._speak(call)), asyncio.create_task(self._keep_time())]
+        speaker = asyncio.create_task(self._speak(call))
         try:
             async for message in call:
                 self._hear(message)
@@ -83,8 +85,7 @@ class SwitchClient:
             return error.details() or error.code().name
         finally:
             call.cancel()
-            for helper in helpers:
-                helper.cancel()
+            speaker.cancel()
 
     async def _speak(self, call: "_Call[switch_pb2.AgentMessage, switch_pb2.SwitchMessage]") -> None:
         self._untold = set(self._demands)
@@ -97,7 +98,6 @@ class SwitchClient:
                     message.closed.append(number)
             self._untold.clear()
             self._news.clear()
-            self._told_at = time.monotonic()
             try:
                 await call.write(message)
             except (grpc.aio.AioRpcError, asyncio.InvalidStateError):
@@ -106,7 +106,7 @@ class SwitchClient:
             message = switch_pb2.AgentMessage()
 
     def _hear(self, message: switch_pb2.SwitchMessage) -> None:
-        self._heard_at = time.monotonic()
+        self._unanswered_since = None
         if not self._connected:
             self._connected = True
             log.info("connected to the switch at %s", self._address)
@@ -119,19 +119,16 @@ class SwitchClient:
         self._apply(self._grants if self._silent else changed)
         self._silent = False
 
-    async def _keep_time(self) -> None:
-        while True:
-            await asyncio.sleep(HEARTBEAT_S / 2)
-            now = time.monotonic()
-            if not any(demand.active for demand in self._demands.values()):
-                continue
-            if now - self._told_at >= HEARTBEAT_S / 2:
-                self._news.set()
-            held = any(rate < math.inf for rate in self._grants.values())
-            if held and not self._silent and now - self._heard_at > GRANT_LEASE_S:
-                log.warning("the switch is silent; its grants are void until it speaks")
-                self._silent = True
-                self._apply(dict.fromkeys(self._grants, math.inf))
+    def _check_lease(self) -> None:
+        now = time.monotonic()
+        # After a pause, the switch is given time to answer again.
+        if self._unanswered_since is None or now - self._asked_at > GRANT_LEASE_S:
+            self._unanswered_since = now
+        self._asked_at = now
+        if self._grants and not self._silent and now - self._unanswered_since > GRANT_LEASE_S:
+            log.warning("the switch is silent; its grants are void until it speaks")
+            self._silent = True
+            self._apply(dict.fromkeys(self._grants, math.inf))
 
     def _apply(self, grants: dict[int, float]) -> None:
         for number, rate in grants.items():

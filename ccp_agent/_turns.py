@@ -14,9 +14,9 @@ from collections.abc import Mapping
 
 from ccp_agent._algorithm import Algorithm, Datapath, FlowInfo, Report
 from ccp_agent._discovery import Discovery
+from ccp_agent._monitor import UPDATE_S
 from ccp_agent._sender import PROGRAMS, JobSocket, Sender
 from ccp_agent._switch_client import SwitchClient
-from mlcc._control import HEARTBEAT_S
 from mlcc._job import Job
 
 KEEP_S = 30.0
@@ -45,7 +45,7 @@ class TakeTurns(Algorithm):
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.discovery.serve())
             tasks.create_task(self._client.serve())
-            tasks.create_task(self._sweep())
+            tasks.create_task(self._update())
 
     def sender(self, job: Job, destination: str) -> Sender:
         if (job, destination) not in self._senders:
@@ -54,13 +54,15 @@ class TakeTurns(Algorithm):
             self._senders[job, destination] = sender
         return self._senders[job, destination]
 
-    async def _sweep(self) -> None:
+    async def _update(self) -> None:
+        """All transfers' progress leaves in one message, which is also the heartbeat."""
         while True:
-            await asyncio.sleep(HEARTBEAT_S / 2)
+            await asyncio.sleep(UPDATE_S)
             now = time.monotonic()
             for key, sender in list(self._senders.items()):
-                sender.drop_stalled(now)
-                if sender.unused_for(now) > KEEP_S:
+                if sender.active:
+                    sender.update(now)
+                elif sender.unused_for(now) > KEEP_S:
                     self._senders.pop(key).close()
 
 
@@ -72,7 +74,7 @@ class _Flow:
         self._algorithm = algorithm
         self._datapath = datapath
         self._connection = (info.local, info.remote)
-        self._socket = JobSocket(datapath)
+        self._socket = JobSocket(datapath, info.mss)
         self._job: Job | None = None
         self._sender: Sender | None = None
         self._unjoined_bytes = 0

@@ -5,7 +5,7 @@ import re
 DEFAULT_ADDRESS = "127.0.0.1:7411"
 
 HEARTBEAT_S = 0.2
-"""While a host has an active transfer, each side speaks at least this often."""
+"""The switch answers any message if it has been silent to that agent for this long."""
 
 GRANT_LEASE_S = 0.6
 """A side that has been silent for this long is taken for dead: three heartbeats."""

@@ -9,7 +9,10 @@ from dataclasses import dataclass, field
 Link = str
 """Such as "host/h1/up" or "rack/r2/down"."""
 
-PAYLOAD = 1448 / 1514
+HEADERS = 66
+"""Bytes of Ethernet, IPv4 and TCP, with timestamps, on each packet."""
+
+PAYLOAD = 1448 / (1448 + HEADERS)
 """The share of a link's rate that is left for TCP payload, at an MTU of 1,500."""
 
 

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from mlcc._errors import UserError
 from mlcc_lab import _results, _testbed, _timeline
+from mlcc_lab._machine import watch_steal
 from mlcc_lab._progress import stage
 from mlcc_lab._replay import replay
+from mlcc_lab._results import Json
 from mlcc_workloads._scenario import JobSpec, Network, Scenario, find_scenario, load_scenario
 
 ALONE_ITERATIONS = 15
@@ -37,9 +39,11 @@ def run(args: argparse.Namespace) -> int:
     for name, algorithm in zip(names, algorithms, strict=True):
         with stage(f"{path.stem} under {name}") as show, _testbed.owned() as testbed:
             testbed.build(scenario.network, algorithm)
+            stolen = watch_steal()
             times, arrivals = replay(testbed, scenario.jobs, args.iterations, show)
-        summary = _results.summarise_run(name, times, alone_s)
-        runs.append({**summary, "timeline": _timeline.timeline(scenario, times, arrivals)})
+            extras: Json = {"cpu_stolen": stolen(name)}
+        extras["timeline"] = _timeline.timeline(scenario, times, arrivals)
+        runs.append(_results.summarise_run(name, times, alone_s) | extras)
 
     result = _results.make_result(path.stem, runs, simulated=False)
     _results.print_result(result, as_json=args.json)

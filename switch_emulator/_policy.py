@@ -21,12 +21,15 @@ ALL_TRICKLES = 0.10
 class Policy(ABC):
     """A rule for sharing links. It does no I/O, and equal calls give equal answers."""
 
+    paces = True
+    """Otherwise no transfer ever has a ceiling."""
+
     holds_idle_links = False
     """It may hold a job back on an idle link, so it is asked about jobs that do not contend too."""
 
     @abstractmethod
     def allocate(self, now: float, jobs: Sequence[JobState], links: Capacity) -> Rates:
-        """Rates for the active transfers of `jobs`. One that is left out has no ceiling.
+        """Rates for the active transfers of `jobs`. One that is left out may send at line rate.
 
         `links` are those that the jobs contend for. No other job uses them.
         """

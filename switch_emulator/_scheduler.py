@@ -1,12 +1,17 @@
 """The scheduler: demands in, changed ceilings out. It does no I/O, and time is an argument.
 
 An event concerns only the jobs that it can reach over crowded links: those on which the sending
-jobs want more than there is. A job on no crowded link has no ceiling.
+jobs want more than there is.
+
+A job that shares no link has no ceiling. One that does is held to the line rate even while it has
+the link to itself, and between bursts. Unpaced, it would fill the NIC's queue, where no later grant
+can reach its bytes, and where they delay the next job's ACKs.
 """
 
 import heapq
 import math
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 
 from mlcc._demand import Demand, Transfer
 from mlcc._topology import PAYLOAD, Link, Topology
@@ -18,9 +23,10 @@ from switch_emulator._state import JobState, TransferState
 Ceilings = dict[Transfer, float]
 """Bytes of payload per second, or infinity for none."""
 
+PLAN_EVERY_S = 0.5
+
 NEARLY_ALL = 1 - ALL_TRICKLES - EPSILON
-"""A transfer that is allotted this much of its full rate gets no ceiling. Its own link holds it,
-and TCP fills a link better than a pacer that must guess the link's exact rate."""
+"""A job that is allotted this speed leads. It is paced by its links, not by what was learned."""
 
 
 class Scheduler:
@@ -29,6 +35,7 @@ class Scheduler:
         self._topology = topology
         self._policy = policy
         self._capacity: dict[Link, float] = {}
+        self._tenants: dict[Link, Counter[str]] = {}  # each job's transfers, active or not
         self._senders: dict[Link, dict[JobState, float]] = {}
         self._crowded: set[Link] = set()
         self._alarms: list[tuple[float, str]] = []
@@ -41,14 +48,16 @@ class Scheduler:
         ceilings: Ceilings = {}
         reshaped: dict[JobState, bool] = {}
         for key in closed:
-            if (job := self.jobs.get(key.job)) and job.transfers.pop(key, None):
+            if (job := self.jobs.get(key.job)) and (transfer := job.transfers.pop(key, None)):
                 reshaped[job] = True
+                for link in transfer.links:
+                    self._tenants[link] -= Counter([key.job])
         for demand in demands:
             if transfer := self._find(demand.transfer):
                 job = self.jobs[demand.transfer.job]
                 reshaped[job] = job.hear(now, demand) or reshaped.get(job, False)
                 if not demand.progress.active:
-                    _set_ceiling(transfer, math.inf, ceilings)
+                    _set_ceiling(transfer, self._line_rate(transfer, {}), ceilings)
         touched = list(reshaped)
         for job, changed in reshaped.items():
             if changed:
@@ -114,6 +123,7 @@ class Scheduler:
                 return None
             for link in links:
                 self._capacity[link] = self._topology.capacity[link] * PAYLOAD
+                self._tenants.setdefault(link, Counter())[key.job] += 1
             job = self.jobs.setdefault(key.job, JobState(key.job))
             job.transfers[key] = TransferState(key, links)
         return job.transfers[key]
@@ -158,18 +168,24 @@ class Scheduler:
     ) -> None:
         rates = self._policy.allocate(now, jobs, links) if links else {}
         for job in jobs:
-            for transfer in job.active:
-                rate = rates.get(transfer, transfer.full_rate)
-                if rate != transfer.rate:
-                    transfer.allot(now, rate)
-                held = rate < transfer.full_rate * NEARLY_ALL
-                _set_ceiling(transfer, rate if held else math.inf, ceilings)
-            job.account(now)
+            own = [rates.get(transfer, transfer.full_rate) for transfer in job.active]
+            job.allot(now, own)
+            for transfer, rate in zip(job.active, own, strict=True):
+                if (speed := rate / transfer.full_rate) >= NEARLY_ALL:
+                    rate = max(rate, min(speed, 1.0) * self._line_rate(transfer, job.crossings))
+                _set_ceiling(transfer, rate, ceilings)
         if links and (time := self._policy.next_decision(now, jobs)) is not None:
             for job in jobs:
                 if self._alarm_of.get(job.name) != time:
                     self._alarm_of[job.name] = time
                     heapq.heappush(self._alarms, (time, job.name))
+
+    def _line_rate(self, transfer: TransferState, crossings: Mapping[Link, int]) -> float:
+        """Its even part of the links that its job's transfers cross; infinity if none is shared."""
+        links = transfer.links
+        if not (self._policy.paces and any([len(self._tenants[link]) > 1 for link in links])):
+            return math.inf
+        return min([self._capacity[link] / crossings.get(link, 1) for link in links])
 
 
 def _set_ceiling(transfer: TransferState, ceiling: float, ceilings: Ceilings) -> None:

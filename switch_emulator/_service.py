@@ -12,12 +12,11 @@ import grpc
 from mlcc._control import GRANT_LEASE_S, HEARTBEAT_S
 from mlcc._demand import Demand, Transfer
 from mlcc._proto import switch_pb2
-from mlcc._topology import Topology
+from mlcc._topology import PAYLOAD, Topology
 from switch_emulator._messages import MAX_TRANSFERS, check_hello, read_demand
 from switch_emulator._policy import Policy
-from switch_emulator._scheduler import Ceilings, Scheduler
+from switch_emulator._scheduler import PLAN_EVERY_S, Ceilings, Scheduler
 
-PLAN_EVERY_S = 0.5
 PLAN_SLICE_S = 0.0005
 """Planning works this long at a time, then rests as long, so that events need not wait for it."""
 
@@ -79,7 +78,7 @@ class SwitchService:
 
     async def keep_time(self) -> None:
         while True:
-            await asyncio.sleep(HEARTBEAT_S / 4)
+            await asyncio.sleep(HEARTBEAT_S / 2)
             now = time.monotonic()
             for agent in list(self._agents.values()):
                 if agent.silent or not any(d.progress.active for d in agent.demands.values()):
@@ -91,8 +90,6 @@ class SwitchService:
                         replace(demand, progress=replace(demand.progress, active=False, rate=0.0))
                         for demand in agent.demands.values()
                     )
-                elif now - agent.told_at >= HEARTBEAT_S * 3 / 4:
-                    agent.news.set()
 
     async def keep_planning(self) -> None:
         while True:
@@ -166,6 +163,8 @@ class SwitchService:
         if agent.silent:
             told = list(agent.demands.values())
         agent.heard_at, agent.silent = time.monotonic(), False
+        if agent.heard_at - agent.told_at >= HEARTBEAT_S:
+            agent.news.set()
         gone = set(closed)
         if told or closed:
             self._tell([demand for demand in told if demand.transfer not in gone], closed)
@@ -197,7 +196,7 @@ class SwitchService:
         untold, agent.untold, agent.told_at = agent.untold, {}, time.monotonic()
         return switch_pb2.SwitchMessage(
             grants=[
-                switch_pb2.Grant(id=transfer.serial, rate=None if rate == math.inf else rate)
+                switch_pb2.Grant(id=transfer.serial, rate=None if rate == math.inf else rate / PAYLOAD)
                 for transfer, rate in untold.items()
                 if transfer.serial in agent.demands
                 and agent.demands[transfer.serial].transfer == transfer

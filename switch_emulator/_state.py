@@ -5,7 +5,8 @@ full. Its *load* is the share of each link that it then takes. Rates are bytes o
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from mlcc._demand import Demand, Progress, Transfer
@@ -17,11 +18,15 @@ MIN_MEMORY_S = 10.0
 MEMORY_PERIODS = 8
 """Slowdown is averaged over this long. Less makes jobs trade places in the middle of a burst."""
 
-UNUSED = 0.7
-"""A transfer that twice running sends less than this share of its grant is limited elsewhere."""
+JUDGED_S = 0.3
+UNUSED = 0.6
+"""A transfer that for this long sends less than this share of its grant is limited elsewhere."""
 
 HEADROOM = 1.25
 """It is then offered this much more than it used, so that it can show when it wants more."""
+
+LIMIT_S = 3.0
+"""After this long it gets its whole turn again, in case the cause has passed."""
 
 
 def memory_s(period_s: float) -> float:
@@ -47,17 +52,21 @@ class TransferState:
     """What its agent has been told."""
     _sent: float = 0.0
     _sent_at: float = 0.0
-    _least_rate: float = 0.0  # allotted since the agent last spoke
-    _fell_short: bool = False
+    _told_at: float = 0.0
+    _usable_rate: float = 0.0  # its rate, less what the rest of its job cannot keep up with
+    _usable: float = 0.0  # bytes at that rate since the agent last spoke
+    _limited_at: float = 0.0
+    _short_s: float = 0.0  # for how long it has sent far less than allotted,
+    _short_peak: float = 0.0  # and at what rate at most
 
     def sent(self, now: float) -> float:
         """Bytes of the current iteration, if it has used its rate since the agent last spoke."""
         return self._sent + self.rate * (now - self._sent_at)
 
-    def allot(self, now: float, rate: float) -> None:
+    def allot(self, now: float, rate: float, job_speed: float) -> None:
+        self._usable += self._usable_rate * (now - self._sent_at)
         self._sent, self._sent_at = self.sent(now), now
-        self._least_rate = min(self._least_rate, rate)
-        self.rate = rate
+        self.rate, self._usable_rate = rate, job_speed * self.full_rate
 
     def hear(self, now: float, progress: Progress) -> bool:
         """Returns whether its job's load may have changed."""
@@ -67,19 +76,30 @@ class TransferState:
         elif before.active and not progress.active:
             self.stopped_at = now
         if progress.rate:
-            self._judge_use(progress.rate)
+            self._judge_use(now, progress.rate)
         self.progress = progress
-        self.rate = self._least_rate = self.rate if progress.active else 0.0
-        self._sent, self._sent_at = progress.sent, now
+        if not progress.active:
+            self.rate = self._usable_rate = 0.0
+        self._sent, self._usable = progress.sent, 0.0
+        self._sent_at = self._told_at = now
         return (before.active, before.volume, limit) != (progress.active, progress.volume, self.limit)
 
-    def _judge_use(self, measured: float) -> None:
-        short = measured < UNUSED * self._least_rate
-        if short and self._fell_short:
-            self.limit = measured * HEADROOM
-        elif measured > 0.9 * self.limit:
-            self.limit = measured * 2
-        self._fell_short = short
+    def _judge_use(self, now: float, measured: float) -> None:
+        span_s = now - self._told_at
+        usable = self._usable + self._usable_rate * (now - self._sent_at)
+        allotted = usable / span_s if span_s > 0 else 0.0
+        if measured > self.limit or now - self._limited_at > LIMIT_S:
+            self.limit = math.inf
+        if allotted < self.full_rate / 4:
+            return  # a trickle's few segments say nothing
+        if measured >= UNUSED * allotted:
+            self._short_s = self._short_peak = 0.0
+            return
+        self._short_s += span_s
+        self._short_peak = max(self._short_peak, measured)
+        if self._short_s >= JUDGED_S:
+            self.limit, self._limited_at = self._short_peak * HEADROOM, now
+            self._short_s = self._short_peak = 0.0
 
 
 @dataclass(slots=True, eq=False)
@@ -90,6 +110,8 @@ class JobState:
     active: list[TransferState] = field(default_factory=list)
     load: Load = ()
     """Of the active transfers."""
+    crossings: Mapping[Link, int] = field(default_factory=dict)
+    """How many of the active transfers cross each link."""
     burst_s: float = 0.0
     """How long the active transfers take at speed 1; 0 unless all of their volumes are known."""
     gap_s: float = 0.0
@@ -104,6 +126,7 @@ class JobState:
 
     def refresh(self, capacity: Mapping[Link, float]) -> None:
         self.active = [transfer for transfer in self.transfers.values() if transfer.progress.active]
+        self.crossings = Counter([link for transfer in self.active for link in transfer.links])
         rates, self.load, self.burst_s = at_full_speed(self.active, capacity)
         for transfer, rate in zip(self.active, rates, strict=True):
             transfer.full_rate = rate
@@ -120,12 +143,15 @@ class JobState:
         lost = self._lost_s * math.exp(-self._speed * elapsed / memory)
         return 1 + (lost + (1 - self._speed) * elapsed) / memory
 
-    def account(self, now: float) -> None:
-        """Call this after allotting rates."""
-        speed = min((t.rate / t.full_rate for t in self.active), default=1.0)
+    def allot(self, now: float, rates: Sequence[float]) -> None:
+        """One rate for each active transfer."""
+        pairs = list(zip(self.active, rates, strict=True))
+        speed = min([1.0, *[rate / transfer.full_rate for transfer, rate in pairs]])
+        for transfer, rate in pairs:
+            transfer.allot(now, rate, speed)
         if speed != self._speed:
             self._lost_s = (self.slowdown(now) - 1) * memory_s(self.burst_s + self.gap_s)
-            self._lost_at, self._speed = now, min(speed, 1.0)
+            self._lost_at, self._speed = now, speed
 
 
 def at_full_speed(

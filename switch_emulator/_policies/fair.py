@@ -7,5 +7,7 @@ from switch_emulator._state import JobState
 
 
 class Fair(Policy):
+    paces = False
+
     def allocate(self, now: float, jobs: Sequence[JobState], links: Capacity) -> Rates:
         return {}

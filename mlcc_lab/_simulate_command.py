@@ -1,0 +1,49 @@
+"""Compare policies on a scenario in a flow-level simulation. It needs no privileges."""
+
+import argparse
+from functools import partial
+
+from mlcc._cli import argument
+from mlcc._units import parse_duration
+from mlcc_lab import _results
+from mlcc_lab._progress import stage
+from mlcc_lab._simulator import CONTROL_DELAY_S, Simulation, alone_s
+from mlcc_workloads._scenario import find_scenario, load_scenario
+from switch_emulator._policies import NAMES, add_policy_arguments, make_policy
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    _results.add_run_arguments(parser, "fair,mlcc")
+    parser.add_argument("--seed", type=int, default=0, help="of the jitter (default: %(default)s)")
+    parser.add_argument(
+        "--control-delay",
+        type=argument(partial(parse_duration, allow_zero=True)),
+        default=CONTROL_DELAY_S,
+        metavar="TIME",
+        help="from a change at a socket to its new rate (default: 1ms)",
+    )
+    add_policy_arguments(parser)
+    parser.epilog = f"The algorithms are {', '.join(NAMES)}."
+
+
+def run(args: argparse.Namespace) -> int:
+    path = find_scenario(args.scenario)
+    scenario = load_scenario(path)
+    names = _results.parse_algorithms(args.algorithms, NAMES)
+    topology, jobs = scenario.network.topology(), scenario.jobs
+    runs = []
+    for name in names:
+        policy = make_policy(name, args)
+        with stage(f"{path.stem} under {name}, simulated") as show:
+            simulation = Simulation(
+                topology, jobs, policy, seed=args.seed, control_delay_s=args.control_delay
+            )
+            times = simulation.run(args.iterations, show)
+        # Over as many iterations, so that the job meets the same jitter alone.
+        alone = {
+            job.name: alone_s(topology, job, len(own.iterations_s), args.seed)
+            for job, own in zip(jobs, times, strict=True)
+        }
+        runs.append(_results.summarise_run(name, times, alone))
+    _results.print_result(_results.make_result(path.stem, runs, simulated=True), as_json=args.json)
+    return 0
