@@ -8,6 +8,7 @@ from ipaddress import IPv4Address, IPv6Address
 from types import SimpleNamespace
 from typing import Protocol
 
+from ccp_agent import _reference
 from ccp_agent._native import Program, ProgramError, Transport
 
 Endpoint = tuple[IPv4Address | IPv6Address, int]
@@ -55,6 +56,7 @@ class Datapath:
 
     def __init__(self, transport: Transport, programs: Mapping[str, Program], sid: int) -> None:
         self._transport = transport
+        self._extended = transport.extended
         self._programs = programs
         self._sid = sid
         self._program: Program | None = None
@@ -66,7 +68,7 @@ class Datapath:
             raise ProgramError(f"no program {program_name!r}; datapath_programs() has {known}")
         if not self._released:
             program = self._programs[program_name]
-            self._transport.set_program(self._sid, program, _whole(fields or ()))
+            self._transport.set_program(self._sid, program, self._checked(fields or ()))
             self._program = program
 
     def update_field(self, reg_name: str, val: float) -> None:
@@ -77,14 +79,26 @@ class Datapath:
             return
         if self._program is None:
             raise ProgramError("the flow has no program to update; call set_program first")
-        self._transport.update(self._sid, self._program, _whole(fields))
+        self._transport.update(self._sid, self._program, self._checked(fields))
 
     def release(self) -> None:
         """Hands the flow back, for good, to the datapath's own controller."""
-        if not self._released and self._program is not None:
+        if not self._extended:
+            self.set_program(_reference.FALLBACK, [("Rate", 0)])
+        elif not self._released and self._program is not None:
             self._transport.release(self._sid)
         self._released = True
         self._program = None
+
+    def _checked(self, fields: Fields) -> list[tuple[str, int]]:
+        checked = []
+        for name, value in fields:
+            if not 0 <= value <= _MAX_VALUE:
+                raise ProgramError(f"cannot set {name} to {value}: it must be from 0 to 2^64 - 1")
+            if name == "Rate" and not self._extended:
+                value = min(value or _reference.MAX_RATE, _reference.MAX_RATE)
+            checked.append((name, int(value)))
+        return checked
 
 
 class Flow(Protocol):
@@ -101,12 +115,3 @@ class Algorithm:
     def new_flow(self, datapath: Datapath, datapath_info: FlowInfo) -> Flow | None:
         """Returns what receives the flow's reports, or None if it wants none."""
         raise NotImplementedError(f"{type(self).__name__} must define new_flow()")
-
-
-def _whole(fields: Fields) -> list[tuple[str, int]]:
-    checked = []
-    for name, value in fields:
-        if not 0 <= value <= _MAX_VALUE:
-            raise ProgramError(f"cannot set {name} to {value}: it must be from 0 to 2^64 - 1")
-        checked.append((name, int(value)))
-    return checked

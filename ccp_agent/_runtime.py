@@ -5,6 +5,7 @@ import logging
 from collections import Counter
 from dataclasses import dataclass
 
+from ccp_agent import _reference
 from ccp_agent._algorithm import Algorithm, Datapath, Flow, FlowInfo, Report
 from ccp_agent._native import Created, Measured, Program, ProgramError, Transport
 
@@ -26,7 +27,11 @@ class Runtime:
     def __init__(self, transport: Transport, algorithm: Algorithm) -> None:
         self._transport = transport
         self._algorithm = algorithm
-        self._programs = compile_programs(algorithm)
+        sources = dict(algorithm.datapath_programs())
+        if not transport.extended:
+            log.warning("this is the reference kernel module, which lacks %s", _reference.LACKS)
+            sources[_reference.FALLBACK] = _reference.FALLBACK_SOURCE
+        self._programs = {name: _compile(name, source) for name, source in sources.items()}
         self._report_fields = {p.uid: p.report_fields for p in self._programs.values()}
         self._flows: dict[int, _Entry] = {}
         self._troubles: Counter[str] = Counter()
@@ -62,10 +67,12 @@ class Runtime:
     def _create(self, event: Created) -> None:
         local, remote = (event.src_address, event.src_port), (event.dst_address, event.dst_port)
         info = FlowInfo(event.sid, event.init_cwnd, event.mss, local, remote)
-        self._close(event.sid)  # a flow is announced again when reports were lost
+        self._close(event.sid)  # the reference module reuses ids, and may have lost the close
         entry = _Entry(Datapath(self._transport, self._programs, event.sid))
         self._flows[event.sid] = entry
         entry.flow = self._algorithm.new_flow(entry.datapath, info)
+        if entry.flow is None and entry.datapath._program is None:
+            entry.datapath.release()
 
     def _report(self, event: Measured) -> None:
         entry = self._flows.get(event.sid)
@@ -106,11 +113,8 @@ class Runtime:
         return count if count.bit_count() == 1 else 0
 
 
-def compile_programs(algorithm: Algorithm) -> dict[str, Program]:
-    programs = {}
-    for name, source in algorithm.datapath_programs().items():
-        try:
-            programs[name] = Program(source)
-        except ProgramError as error:
-            raise ProgramError(f"program {name!r}: {error}") from None
-    return programs
+def _compile(name: str, source: str) -> Program:
+    try:
+        return Program(source)
+    except ProgramError as error:
+        raise ProgramError(f"program {name!r}: {error}") from None

@@ -12,9 +12,9 @@ from mlcc._job import Job
 from mlcc._proto import switch_pb2
 from mlcc._topology import HEADERS
 
-PROGRAMS = {
-    "turns": """
-    (def (Report (volatile acked 0) (busy 0)) (interval_us 20000) (holdoff_us 2000))
+PROGRAM = """
+    (def (Report (volatile acked 0) (busy 0)) (interval_us 20000) (holdoff_us 2000) {more_defs})
+    {more_events}
     (when true
         (:= Report.acked (+ Report.acked Ack.bytes_acked))
         (fallthrough))
@@ -36,8 +36,7 @@ PROGRAMS = {
         (:= Report.busy 0)
         (:= Micros 0)
         (report))
-    """
-}
+"""
 
 MIN_INTERVAL_S = 0.02
 INTERVAL_PER_SOCKET_S = 0.002

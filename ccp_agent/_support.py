@@ -26,6 +26,7 @@ def check_host() -> list[Finding]:
     return [
         Finding("privileges", privilege_problem()),
         Finding("eBPF datapath", bpf_problem(), is_datapath=True),
+        Finding("kernel module", _module_problem(), is_datapath=True),
         Finding("the NIC's speed", _speed_problem()),
         Finding("testbed", testbed_problem()),
     ]
@@ -83,6 +84,14 @@ def testbed_problem() -> str | None:
     if done.returncode:
         return f"{done.stderr.strip()}; it needs CONFIG_NET_NS, CONFIG_VETH and CONFIG_NET_SCH_TBF"
     return None
+
+
+def _module_problem() -> str | None:
+    if module_is_loaded():
+        return None
+    if not Path("/proc/modules").exists():
+        return "this kernel has no module support; the eBPF datapath needs none"
+    return f"it is not loaded; use the eBPF datapath, {_USE_MODULE}"
 
 
 def _speed_problem() -> str | None:

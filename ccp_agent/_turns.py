@@ -15,7 +15,8 @@ from collections.abc import Mapping
 from ccp_agent._algorithm import Algorithm, Datapath, FlowInfo, Report
 from ccp_agent._discovery import Discovery
 from ccp_agent._monitor import UPDATE_S
-from ccp_agent._sender import PROGRAMS, JobSocket, Sender
+from ccp_agent._reference import RENO_DEFS, RENO_EVENTS
+from ccp_agent._sender import PROGRAM, JobSocket, Sender
 from ccp_agent._switch_client import SwitchClient
 from mlcc._job import Job
 
@@ -26,14 +27,17 @@ log = logging.getLogger(__name__)
 
 
 class TakeTurns(Algorithm):
-    def __init__(self, client: SwitchClient) -> None:
+    def __init__(self, client: SwitchClient, *, runs_window: bool = False) -> None:
+        """`runs_window` is for a datapath that has no controller of its own."""
+        self._runs_window = runs_window
         self.discovery = Discovery()
         self._client = client
         self._senders: dict[tuple[Job, str], Sender] = {}
         self._ids = itertools.count(1)
 
     def datapath_programs(self) -> Mapping[str, str]:
-        return PROGRAMS
+        defs, events = (RENO_DEFS, RENO_EVENTS) if self._runs_window else ("", "")
+        return {"turns": PROGRAM.format(more_defs=defs, more_events=events)}
 
     def new_flow(self, datapath: Datapath, datapath_info: FlowInfo) -> "_Flow | None":
         local, remote = datapath_info.local[0], datapath_info.remote[0]

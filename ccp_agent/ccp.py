@@ -15,12 +15,12 @@ from ccp_agent import _host, _support
 from ccp_agent._algorithm import Algorithm
 from ccp_agent._native import DatapathError, Transport
 from ccp_agent._pyportus import run_file
-from ccp_agent._runtime import Runtime, compile_programs
+from ccp_agent._runtime import Runtime
 from ccp_agent._switch_client import SwitchClient
 from ccp_agent._turns import TakeTurns
 from mlcc._cli import argument, run_command
 from mlcc._control import DEFAULT_ADDRESS, parse_address
-from mlcc._daemon import notify_ready, until_stopped
+from mlcc._daemon import until_stopped
 from mlcc._errors import UserError
 from mlcc._proto import switch_pb2
 from mlcc._units import parse_rate
@@ -81,25 +81,27 @@ def run(args: argparse.Namespace) -> int:
         elif own_flags:
             raise UserError(f"unknown argument {own_flags[0]!r}; see mlcc agent --help")
         else:
-            _serve(args, TakeTurns(SwitchClient(args.switch, partial(_hello, args))))
+            _serve(args, None)
     except DatapathError as error:
         raise UserError(str(error)) from None
     return 0
 
 
-def _serve(args: argparse.Namespace, algorithm: Algorithm) -> None:
-    compile_programs(algorithm)  # a bad one is refused before the host is touched
+def _serve(args: argparse.Namespace, algorithm: Algorithm | None) -> None:
+    """With no algorithm, jobs take turns."""
     sys.setswitchinterval(0.0005)  # so that no other thread keeps a grant waiting for long
     if problem := _support.privilege_problem():
         raise UserError(problem)
 
     async def main() -> None:
         with _host.sole_agent(args.name), _datapath(args) as (transport, control):
-            runtime = Runtime(transport, algorithm)
+            chosen = algorithm or TakeTurns(
+                SwitchClient(args.switch, partial(_hello, args)), runs_window=not transport.extended
+            )
+            runtime = Runtime(transport, chosen)
             with _host.default_control(control, args.name):
                 log.info("ready; new TCP connections use %s", control)
-                notify_ready()
-                own = [algorithm.serve()] if isinstance(algorithm, TakeTurns) else []
+                own = [chosen.serve()] if isinstance(chosen, TakeTurns) else []
                 await until_stopped(runtime.serve(), *own)
 
     asyncio.run(main())
@@ -108,8 +110,12 @@ def _serve(args: argparse.Namespace, algorithm: Algorithm) -> None:
 @contextmanager
 def _datapath(args: argparse.Namespace) -> Iterator[tuple[Transport, str]]:
     """The way to the datapath, and the name of its congestion control."""
-    with closing(_support.load_bpf(args.name)) as transport:
-        yield transport, args.name
+    if args.datapath == "netlink" or (args.datapath == "auto" and _support.module_is_loaded()):
+        transport, control = Transport.netlink(), _support.MODULE
+    else:
+        transport, control = _support.load_bpf(args.name), args.name
+    with closing(transport):
+        yield transport, control
 
 
 def _hello(args: argparse.Namespace) -> switch_pb2.Hello:

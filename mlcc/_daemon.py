@@ -17,14 +17,17 @@ async def until_stopped(*services: Coroutine[Any, Any, None]) -> None:
     for number in STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # nohup
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(service) for service in services]
-        await stop.wait()
-        for task in tasks:
-            task.cancel()
+    _notify_ready()
+    tasks = [asyncio.create_task(service) for service in (*services, stop.wait())]
+    done, running = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    for task in running:
+        task.cancel()
+    await asyncio.wait(running)
+    for task in done:
+        task.result()
 
 
-def notify_ready() -> None:
+def _notify_ready() -> None:
     """Tells whoever started this process that it is serving, by systemd's protocol."""
     if address := os.environ.pop("NOTIFY_SOCKET", None):
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notify, suppress(OSError):

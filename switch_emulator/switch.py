@@ -11,7 +11,7 @@ import grpc
 
 from mlcc._cli import argument, run_command
 from mlcc._control import DEFAULT_ADDRESS, parse_address
-from mlcc._daemon import notify_ready, until_stopped
+from mlcc._daemon import until_stopped
 from mlcc._errors import UserError
 from mlcc._proto import switch_pb2_grpc
 from mlcc._topology import Topology
@@ -71,7 +71,6 @@ async def _serve(args: argparse.Namespace, service: SwitchService) -> None:
     await server.start()
     gc.freeze()  # so that a full collection, which stalls every grant, has little to walk
     log.info("listening on %s:%d with policy %s", args.listen.rpartition(":")[0], port, args.policy)
-    notify_ready()
     try:
         await until_stopped(service.keep_time(), service.keep_planning())
     finally:

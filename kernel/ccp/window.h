@@ -112,6 +112,13 @@ CCP_INLINE void ccp_window_follow(struct ccp_window *w, const struct tcp_sock *t
 	w->cwnd = w->cubic.cwnd;
 }
 
+CCP_INLINE void ccp_window_stop_pacing(struct ccp_window *w, struct sock *sk)
+{
+	if (w->pacing && sk->sk_pacing_status == SK_PACING_NEEDED && sk->sk_max_pacing_rate == ~0UL)
+		sk->sk_pacing_status = SK_PACING_NONE;
+	w->pacing = false;
+}
+
 /* `rate` is in bytes of payload per second, or 0 for none. */
 CCP_INLINE void ccp_window_apply(struct ccp_window *w, struct sock *sk, u64 rate)
 {
@@ -134,10 +141,7 @@ CCP_INLINE void ccp_window_apply(struct ccp_window *w, struct sock *sk, u64 rate
 
 		rate = ccp_div(ccp_max(cwnd, tp->packets_out) * mss * percent * 80000,
 			       tp->srtt_us ?: 1);
-		if (w->pacing && sk->sk_pacing_status == SK_PACING_NEEDED &&
-		    sk->sk_max_pacing_rate == ~0UL)
-			sk->sk_pacing_status = SK_PACING_NONE;
-		w->pacing = false;
+		ccp_window_stop_pacing(w, sk);
 	}
 	tp->snd_cwnd = cwnd;
 	WRITE_ONCE(sk->sk_pacing_rate, ccp_min(rate, sk->sk_max_pacing_rate));

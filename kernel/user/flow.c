@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* One flow and its board in user space, for tests: messages in, ACKs in, reports out. */
 #include <stdlib.h>
 #include <string.h>
 
+#include "flow.h"
 #include "../ccp/flow.h"
-#include "../ccp/messages.h"
 
 struct ccp_user {
 	struct ccp_board board;
@@ -31,7 +30,6 @@ enum ccp_verdict ccp_user_deliver(struct ccp_user *user, const u8 *message, size
 	return ccp_deliver(&user->board, &user->mailbox, message, size, 0);
 }
 
-/* `cwnd` and `rate` are the socket's, before and after. `report` is filled if one is due. */
 enum ccp_outcome ccp_user_ack(struct ccp_user *user, const u64 *primitives, u64 now_us, u64 *cwnd,
 			      u64 *rate, struct ccp_measure *report)
 {
@@ -45,7 +43,7 @@ enum ccp_outcome ccp_user_ack(struct ccp_user *user, const u64 *primitives, u64 
 	ccp_flow_read_mail(flow, &user->board, &user->mailbox, now_us);
 	if (!flow->program)
 		return CCP_RAN;
-	memcpy(&regs[CCP_REG_BYTES_ACKED], primitives, (CCP_REGS - CCP_REG_BYTES_ACKED) * sizeof(u64));
+	memcpy(&regs[CCP_REG_BYTES_ACKED], primitives, CCP_PRIMITIVES * sizeof(u64));
 	outcome = ccp_flow_run(flow, &user->board, now_us);
 	*cwnd = regs[CCP_REG_CWND];
 	*rate = regs[CCP_REG_RATE];

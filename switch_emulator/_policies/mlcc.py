@@ -28,7 +28,7 @@ HORIZON_PERIODS = 40
 MAX_EVENTS = 6000
 """A roll covers this many of the longest period, but not more events than this."""
 
-WORST_MARGIN = 1.07
+WORST_MARGIN = 1.08
 """How much slower than under equal shares the worst job may be expected to get."""
 
 MIN_GAIN = 0.003
@@ -46,7 +46,7 @@ class Setting(NamedTuple):
         return job.weight * urgency * progress_bought ** (1 - self.haste)  # type: ignore[no-any-return]
 
 
-SETTINGS = [Setting(5, 0.5), Setting(3, 0.5), Setting(4, 0.25), Setting(8, 0.25), Setting(3, 0.75)]
+SETTINGS = [Setting(*s) for s in [(5, 0.5), (3, 0.5), (3, 0.25), (3, 0), (8, 0.2), (3, 0.75)]]
 """The first holds until there is a plan."""
 
 

@@ -15,7 +15,7 @@ from switch_emulator._state import JobState, Load
 
 @dataclass
 class Sincronia(TurnPolicy):
-    period_power: float = 0.0
+    period_power: float = 0.5
     """A coflow's weight is its job's times the period to this power."""
 
     def speeds(

@@ -6,9 +6,21 @@ use crate::message::Event;
 
 pub type Result<T> = std::result::Result<T, String>;
 
+/// Messages per `receive`, so that a flood of reports cannot keep the lease from being renewed.
+pub const BATCH: usize = 256;
+
+pub const UNKNOWN_PROGRAM: &str = "that program is not installed";
+pub const NO_ROOM: &str = "the datapath holds at most 256 programs and 32,768 instructions";
+pub const MALFORMED: &str = "the datapath refused a malformed message";
+
 pub trait Channel: Send {
     /// Readable when `receive` has something.
     fn fd(&self) -> RawFd;
+
+    /// It has our additions to the protocol: leases, a fallback, and announcing flows again.
+    fn is_extended(&self) -> bool {
+        true
+    }
 
     /// Some of the waiting events, in order. Never blocks.
     fn receive(&mut self) -> Result<Vec<Event>>;

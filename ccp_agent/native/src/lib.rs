@@ -6,6 +6,7 @@
 mod bpf;
 mod channel;
 mod message;
+mod netlink;
 mod program;
 mod syntax;
 mod transport;

@@ -13,6 +13,7 @@ use crate::{
     DatapathError, bpf,
     channel::{self, Channel},
     message::{self, Event},
+    netlink,
     program::Program,
 };
 
@@ -31,7 +32,19 @@ impl Transport {
     #[staticmethod]
     fn bpf(py: Python, name: &str) -> PyResult<Self> {
         let channel = py.detach(|| bpf::Datapath::load(name));
-        Self::attach(Box::new(channel.map_err(DatapathError::new_err)?))
+        Self::over(channel)
+    }
+
+    /// Takes over the kernel module's flows in this thread's network namespace.
+    #[staticmethod]
+    fn netlink() -> PyResult<Self> {
+        Self::over(netlink::Module::open())
+    }
+
+    /// False for the reference module, which has no leases and no fallback.
+    #[getter]
+    fn extended(&self) -> PyResult<bool> {
+        self.with(|channel| Ok(channel.is_extended()))
     }
 
     fn fileno(&self) -> PyResult<RawFd> {
@@ -75,7 +88,10 @@ impl Transport {
     /// Keeps the agent in control for `seconds` from now. After that, every flow falls back.
     fn renew_lease(&self, seconds: f64) -> PyResult<()> {
         let micros = duration(seconds)?.as_micros().min(u32::MAX.into());
-        self.send(0, &message::lease(micros as u32))
+        match self.extended()? {
+            true => self.send(0, &message::lease(micros as u32)),
+            false => Ok(()),
+        }
     }
 
     fn counters(&self) -> PyResult<HashMap<&'static str, u64>> {
@@ -84,20 +100,18 @@ impl Transport {
 
     /// Ends the lease and lets go of the datapath. Open sockets carry on with the fallback.
     fn close(&self, py: Python) {
+        let _ = self.renew_lease(0.0); // failing that, it runs out by itself
         let channel = self.channel.lock().unwrap().take();
-        if let Some(mut channel) = channel {
-            let _ = channel.send(0, &message::lease(0)); // failing that, it runs out by itself
-            py.detach(|| drop(channel));
-        }
+        py.detach(|| drop(channel));
     }
 }
 
 impl Transport {
-    fn attach(channel: Box<dyn Channel>) -> PyResult<Self> {
-        let channel = Mutex::new(Some(channel));
-        let transport = Self { channel };
-        transport.send(0, &message::attach())?;
-        Ok(transport)
+    fn over(channel: channel::Result<impl Channel + 'static>) -> PyResult<Self> {
+        let channel = Box::new(channel.map_err(DatapathError::new_err)?);
+        Ok(Self {
+            channel: Mutex::new(Some(channel)),
+        })
     }
 
     fn send(&self, sid: u32, message: &[u8]) -> PyResult<()> {

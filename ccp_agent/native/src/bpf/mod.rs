@@ -12,14 +12,11 @@ use libbpf_rs::{MapCore, RingBuffer, RingBufferBuilder};
 use memmap2::{MmapOptions, MmapRaw};
 
 use crate::{
-    channel::{Channel, Result},
+    channel::{self, BATCH, Channel, Result},
     message::{self, Closed, Event},
 };
 pub use load::unregister;
 use load::{Loaded, SharedHead};
-
-/// Messages per `receive`, so that a flood of reports cannot keep the lease from being renewed.
-const BATCH: usize = 256;
 
 // `enum ccp_verdict` in kernel/ccp/messages.h.
 const OK: u32 = 0;
@@ -68,14 +65,16 @@ impl Datapath {
         ring.consume_raw_n(1 << 16);
         parsed.try_iter().for_each(drop);
 
-        Ok(Self {
+        let mut datapath = Self {
             ring,
             parsed,
             shared: mmap(&loaded.map("mlcc_shared"))?,
             mailboxes: mmap(&loaded.map("mlcc_mailboxes"))?,
             flows: HashMap::new(),
             _loaded: loaded,
-        })
+        };
+        datapath.send(0, &message::attach())?;
+        Ok(datapath)
     }
 }
 
@@ -124,9 +123,9 @@ impl Channel for Datapath {
         };
         match verdict {
             OK | UNKNOWN_FLOW => Ok(()),
-            UNKNOWN_PROGRAM => Err("that program is not installed".into()),
-            NO_ROOM => Err("the datapath holds at most 256 programs and 32,768 instructions".into()),
-            _ => Err("the datapath refused a malformed message".into()),
+            UNKNOWN_PROGRAM => Err(channel::UNKNOWN_PROGRAM.into()),
+            NO_ROOM => Err(channel::NO_ROOM.into()),
+            _ => Err(channel::MALFORMED.into()),
         }
     }
 

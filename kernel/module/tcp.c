@@ -1,0 +1,243 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* The congestion control "ccp". It owns the memory that ../ccp/datapath.h needs. */
+#include <linux/module.h>
+#include <linux/slab.h>
+#include <linux/version.h>
+
+#include "module.h"
+
+static inline bool ccp_is_cwnd_limited(const struct tcp_sock *tp)
+{
+	return tp->is_cwnd_limited;
+}
+
+static inline bool ccp_read_ipv6(const struct sock *sk, u32 *src, u32 *dst)
+{
+#if IS_ENABLED(CONFIG_IPV6)
+	if (sk->sk_family == AF_INET6) {
+		memcpy(src, &sk->sk_v6_rcv_saddr, sizeof(struct in6_addr));
+		memcpy(dst, &sk->sk_v6_daddr, sizeof(struct in6_addr));
+		return true;
+	}
+#endif
+	return false;
+}
+
+#include "../ccp/datapath.h"
+
+struct ccp_entry {
+	struct ccp_socket socket;
+	struct ccp_mailbox mailbox;
+	/* Compared, never followed. */
+	const struct sock *sk;
+	const struct net *net;
+	struct rcu_head rcu;
+};
+
+/* In icsk_ca_priv. An id, not a pointer: TCP copies that area into a listener's children. */
+struct ccp_private {
+	struct ccp_window window;
+	u32 sid;
+};
+
+static DEFINE_XARRAY_FLAGS(entries, XA_FLAGS_ALLOC1 | XA_FLAGS_LOCK_BH);
+static u32 next_sid;
+static atomic_long_t flows, faults;
+
+static int show_count(char *buffer, const struct kernel_param *param)
+{
+	return sprintf(buffer, "%ld\n", atomic_long_read(param->arg));
+}
+
+static int refuse_count(const char *text, const struct kernel_param *param)
+{
+	return -EPERM;
+}
+
+static const struct kernel_param_ops count_ops = {.get = show_count, .set = refuse_count};
+module_param_cb(flows, &count_ops, &flows, 0444);
+MODULE_PARM_DESC(flows, "how many flows have an id (read-only)");
+module_param_cb(faults, &count_ops, &faults, 0444);
+MODULE_PARM_DESC(faults, "how many program runs have ended early (read-only)");
+
+struct ccp_mailbox *ccp_find_mailbox(const struct net *net, u32 sid)
+{
+	struct ccp_entry *entry = xa_load(&entries, sid);
+
+	return entry && entry->net == net ? &entry->mailbox : NULL;
+}
+
+CCP_INLINE bool ccp_send_create(const struct ccp_parts *p)
+{
+	struct ccp_create msg;
+
+	ccp_fill_create(p, &msg);
+	return ccp_agent_send(ccp_agent_of(sock_net(p->sk)), &msg.header);
+}
+
+CCP_INLINE bool ccp_send_report(const struct ccp_parts *p, const struct ccp_program *program)
+{
+	struct ccp_measure msg;
+
+	ccp_machine_fill_report(&p->socket->flow.machine, program, p->socket->flow.sid, &msg);
+	return ccp_agent_send(ccp_agent_of(sock_net(p->sk)), &msg.header);
+}
+
+CCP_INLINE void ccp_count_fault(const struct ccp_parts *p)
+{
+	atomic_long_inc(&faults);
+}
+
+static struct ccp_private *private_of(const struct sock *sk)
+{
+	return inet_csk_ca(sk);
+}
+
+static struct ccp_entry *find_entry(const struct sock *sk)
+{
+	struct ccp_entry *entry = xa_load(&entries, private_of(sk)->sid);
+
+	return entry && entry->sk == sk ? entry : NULL;
+}
+
+/* Without memory the flow runs on the fallback, and the next ACK tries again. */
+static struct ccp_entry *add_entry(struct sock *sk)
+{
+	const gfp_t flags = GFP_ATOMIC | __GFP_NOWARN;
+	struct ccp_entry *entry = kzalloc(sizeof(*entry), flags);
+
+	if (!entry)
+		return NULL;
+	entry->sk = sk;
+	entry->net = sock_net(sk);
+	if (xa_alloc_cyclic_bh(&entries, &entry->socket.flow.sid, entry, xa_limit_32b, &next_sid,
+			       flags) < 0) {
+		kfree(entry);
+		return NULL;
+	}
+	private_of(sk)->sid = entry->socket.flow.sid;
+	atomic_long_inc(&flows);
+	return entry;
+}
+
+/* A socket gets its entry only once there is an agent to tell. */
+static void run(struct sock *sk, void (*hook)(const struct ccp_parts *p))
+{
+	struct ccp_parts p = {.sk = sk, .window = &private_of(sk)->window};
+	struct ccp_agent *agent = ccp_agent_of(sock_net(sk));
+	struct ccp_entry *entry;
+
+	rcu_read_lock();
+	p.board = rcu_dereference(agent->board);
+	entry = p.board ? find_entry(sk) : NULL;
+	if (!p.board || !ccp_lease_holds(p.board, tcp_sk(sk)->tcp_mstamp))
+		ccp_agent_look_for(agent);
+	else if (!entry && sk->sk_state != TCP_LISTEN)
+		entry = add_entry(sk);
+	if (entry) {
+		p.socket = &entry->socket;
+		p.mailbox = &entry->mailbox;
+	}
+	hook(&p);
+	rcu_read_unlock();
+}
+
+static void ccp_release(struct sock *sk)
+{
+	struct ccp_agent *agent;
+	struct ccp_board *board;
+	struct ccp_entry *entry;
+
+	rcu_read_lock();
+	entry = find_entry(sk);
+	if (entry) {
+		agent = ccp_agent_of(sock_net(sk));
+		board = rcu_dereference(agent->board);
+		xa_erase_bh(&entries, entry->socket.flow.sid);
+		if (board && entry->socket.flow.epoch == READ_ONCE(board->epoch))
+			ccp_agent_send_close(agent, entry->socket.flow.sid);
+		kfree_rcu(entry, rcu);
+		atomic_long_dec(&flows);
+	}
+	private_of(sk)->sid = 0;
+	rcu_read_unlock();
+	ccp_window_stop_pacing(&private_of(sk)->window, sk);
+}
+
+static void ccp_init(struct sock *sk)
+{
+	ccp_release(sk); /* older kernels reconnect a socket without releasing it */
+	run(sk, ccp_on_init);
+}
+
+#if LINUX_VERSION_CODE >= KERNEL_VERSION(6, 10, 0)
+static void ccp_ack(struct sock *sk, u32 ack, int flag, const struct rate_sample *rs)
+#else
+static void ccp_ack(struct sock *sk, const struct rate_sample *rs)
+#endif
+{
+	run(sk, ccp_on_ack);
+}
+
+/* The one hook that TCP calls before it sends. */
+static u32 ccp_transmit(struct sock *sk)
+{
+	if (private_of(sk)->window.cwnd) /* else this is Fast Open, ahead of init */
+		run(sk, ccp_on_transmit);
+	return CCP_MIN_TSO_SEGS;
+}
+
+static u32 ccp_ssthresh(struct sock *sk)
+{
+	return ccp_window_ssthresh(&private_of(sk)->window, tcp_sk(sk));
+}
+
+static u32 ccp_undo(struct sock *sk)
+{
+	return ccp_window_undo(&private_of(sk)->window, tcp_sk(sk));
+}
+
+static void ccp_set_state(struct sock *sk, u8 state)
+{
+	ccp_window_set_state(&private_of(sk)->window, tcp_sk(sk), state);
+}
+
+static struct tcp_congestion_ops ccp_ops __read_mostly = {
+	.flags = TCP_CONG_NON_RESTRICTED, /* so any user, and any namespace's default, may name it */
+	.name = "ccp",
+	.owner = THIS_MODULE,
+	.init = ccp_init,
+	.release = ccp_release,
+	.cong_control = ccp_ack,
+	.min_tso_segs = ccp_transmit,
+	.ssthresh = ccp_ssthresh,
+	.undo_cwnd = ccp_undo,
+	.set_state = ccp_set_state,
+};
+
+static int __init ccp_load(void)
+{
+	int error;
+
+	BUILD_BUG_ON(sizeof(struct ccp_private) > ICSK_CA_PRIV_SIZE);
+	error = ccp_agents_start();
+	if (error)
+		return error;
+	error = tcp_register_congestion_control(&ccp_ops);
+	if (error)
+		ccp_agents_stop();
+	return error;
+}
+
+static void __exit ccp_unload(void)
+{
+	tcp_unregister_congestion_control(&ccp_ops);
+	ccp_agents_stop();
+	WARN_ON(!xa_empty(&entries)); /* every socket holds the module */
+	xa_destroy(&entries);
+}
+
+module_init(ccp_load);
+module_exit(ccp_unload);
+MODULE_DESCRIPTION("CCP datapath: TCP congestion control run by an agent in user space");
+MODULE_LICENSE("Dual MIT/GPL");
