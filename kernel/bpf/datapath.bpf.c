@@ -125,7 +125,8 @@ CCP_INLINE void find_parts(struct sock *sk, struct ccp_parts *p)
 	if (!shared)
 		return;
 	leased = ccp_lease_holds(&shared->board, ((struct tcp_sock *)sk)->tcp_mstamp);
-	socket = bpf_sk_storage_get(&mlcc_sockets, sk, NULL, leased ? BPF_SK_STORAGE_GET_F_CREATE : 0);
+	socket = bpf_sk_storage_get(&mlcc_sockets, sk, NULL,
+				    leased ? BPF_SK_STORAGE_GET_F_CREATE : 0);
 	if (!socket)
 		return;
 	if (!socket->flow.sid && leased)
@@ -218,12 +219,14 @@ u32 mlcc_undo(u64 *args)
 SEC("struct_ops/mlcc_set_state")
 void mlcc_set_state(u64 *args)
 {
-	ccp_window_set_state(window_of((struct sock *)args[0]), (struct tcp_sock *)args[0], args[1]);
+	ccp_window_set_state(window_of((struct sock *)args[0]), (struct tcp_sock *)args[0],
+			     args[1]);
 }
 
 SEC(".struct_ops")
 struct tcp_congestion_ops mlcc_ops = {
-	.flags = TCP_CONG_NON_RESTRICTED, /* so any user, and any namespace's default, may name it */
+	.flags =
+		TCP_CONG_NON_RESTRICTED, /* so any user, and any namespace's default, may name it */
 	.name = "mlcc", /* the loader may change it */
 	.init = (void *)mlcc_init,
 	.release = (void *)mlcc_release,

@@ -5,8 +5,8 @@
 
 const u32 ccp_bpf_abi = CCP_BPF_ABI;
 
-enum ccp_verdict ccp_bpf_deliver(struct ccp_shared *shared, struct ccp_mailbox *mailboxes,
-				 u32 sid, const u8 *message, size_t size, u64 now_us)
+enum ccp_verdict ccp_bpf_deliver(struct ccp_shared *shared, struct ccp_mailbox *mailboxes, u32 sid,
+				 const u8 *message, size_t size, u64 now_us)
 {
 	return ccp_deliver(&shared->board, &mailboxes[sid % CCP_SLOTS], message, size, now_us);
 }

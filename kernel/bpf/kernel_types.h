@@ -15,8 +15,15 @@
 #define AF_INET6 10
 #define TCP_CONG_NON_RESTRICTED 0x1
 
-enum { SK_PACING_NONE, SK_PACING_NEEDED };
-enum { TCP_CA_CWR = 2, TCP_CA_Recovery, TCP_CA_Loss };
+enum {
+	SK_PACING_NONE,
+	SK_PACING_NEEDED
+};
+enum {
+	TCP_CA_CWR = 2,
+	TCP_CA_Recovery,
+	TCP_CA_Loss
+};
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 

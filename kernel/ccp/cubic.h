@@ -68,9 +68,11 @@ CCP_INLINE u32 ccp_cubic_on_loss(struct ccp_cubic *cubic, u32 in_use)
 CCP_INLINE u64 ccp_cubic_target(const struct ccp_cubic *cubic, u32 rtt_us)
 {
 	u64 t_ms = ccp_div(cubic->elapsed_us + rtt_us, 1000);
-	u64 d_ms = ccp_min(t_ms > cubic->k_ms ? t_ms - cubic->k_ms : cubic->k_ms - t_ms, CUBIC_MAX_MS);
+	u64 d_ms =
+		ccp_min(t_ms > cubic->k_ms ? t_ms - cubic->k_ms : cubic->k_ms - t_ms, CUBIC_MAX_MS);
 	u64 rise = ccp_div(d_ms * d_ms * d_ms, CUBIC_MS3_PER_SEGMENT);
-	u64 w = t_ms > cubic->k_ms ? cubic->w_max + rise : cubic->w_max - ccp_min(rise, cubic->w_max);
+	u64 w = t_ms > cubic->k_ms ? cubic->w_max + rise
+				   : cubic->w_max - ccp_min(rise, cubic->w_max);
 
 	return ccp_min(ccp_max(w, cubic->cwnd), cubic->cwnd * 3 / 2);
 }

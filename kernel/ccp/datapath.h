@@ -81,7 +81,8 @@ CCP_INLINE void ccp_obey(const struct ccp_parts *p)
 {
 	const struct ccp_flow *flow = &p->socket->flow;
 
-	/* After a timeout, TCP's collapsed window stands until an ACK shows that the path is back. */
+	/* After a timeout, TCP's collapsed window stands until an ACK shows that the path is back.
+	 */
 	if (flow->owns_cwnd && !p->window->timed_out)
 		ccp_window_follow(p->window, (struct tcp_sock *)p->sk,
 				  flow->machine.regs[CCP_REG_CWND]);

@@ -27,7 +27,8 @@ CCP_INLINE const struct ccp_program *ccp_flow_program(const struct ccp_flow *flo
 	return &board->programs[(flow->program - 1) % CCP_MAX_PROGRAMS];
 }
 
-/* Applies what the agent has written since the last call. A write in progress waits for the next. */
+/* Applies what the agent has written since the last call. A write in progress waits for the next.
+ */
 CCP_INLINE void ccp_flow_read_mail(struct ccp_flow *flow, const struct ccp_board *board,
 				   struct ccp_mailbox *mailbox, u64 now_us)
 {

@@ -12,6 +12,9 @@
 
 /* Rates are taken over a round trip, and over at least this long to span several ACKs. */
 #define CCP_MIN_RATE_WINDOW_US 2000
+/* A slow flow's window stays open for this many packets, or one late ACK would swing its rate. */
+#define CCP_MIN_RATE_WINDOW_PACKETS 16
+#define CCP_SLOW_RATE_WINDOW_US 100000
 
 struct ccp_sampler {
 	/* The socket's counters at the previous ACK. */
@@ -49,6 +52,10 @@ CCP_INLINE void ccp_sample_rates(struct ccp_sampler *s, const struct tcp_sock *t
 		if (span_us < ccp_max(ccp_srtt_us(tp), CCP_MIN_RATE_WINDOW_US))
 			return;
 		delivered = ccp_max(delivered, s->window_delivered_bytes);
+		if (span_us < CCP_SLOW_RATE_WINDOW_US &&
+		    delivered - s->window_delivered_bytes <
+			    CCP_MIN_RATE_WINDOW_PACKETS * tp->mss_cache)
+			return;
 		regs[CCP_REG_RATE_INCOMING] =
 			ccp_div((delivered - s->window_delivered_bytes) * 1000000, span_us);
 		regs[CCP_REG_RATE_OUTGOING] =

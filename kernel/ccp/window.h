@@ -6,8 +6,8 @@
  *	with a Rate: pace at Rate, and window <= Rate * (2 * srtt + 2 ms)
  *
  * That last bound is what lets a waiting flow resume at once. At short round trips TCP builds 64 KB
- * segments whatever the rate, and a segment books its whole wait when it is sent: 0.2 s at 0.3 MB/s.
- * But TCP never puts more than half the window into one segment.
+ * segments whatever the rate, and a segment books its whole wait when it is sent: 0.2 s at 0.3
+ *MB/s. But TCP never puts more than half the window into one segment.
  */
 #ifndef CCP_WINDOW_H
 #define CCP_WINDOW_H
@@ -48,8 +48,8 @@ CCP_INLINE void ccp_window_init(struct ccp_window *w, const struct tcp_sock *tp)
 CCP_INLINE u32 ccp_window_ssthresh(struct ccp_window *w, const struct tcp_sock *tp)
 {
 	w->prr_delivered = 0;
-	return ccp_cubic_on_loss(&w->cubic,
-				 ccp_min(w->cubic.cwnd, ccp_max(tp->snd_cwnd, CCP_MIN_CWND_AT_LOSS)));
+	return ccp_cubic_on_loss(
+		&w->cubic, ccp_min(w->cubic.cwnd, ccp_max(tp->snd_cwnd, CCP_MIN_CWND_AT_LOSS)));
 }
 
 CCP_INLINE void ccp_window_set_state(struct ccp_window *w, const struct tcp_sock *tp, u8 state)
@@ -129,8 +129,8 @@ CCP_INLINE void ccp_window_apply(struct ccp_window *w, struct sock *sk, u64 rate
 		u64 span_us = ccp_min(2 * ccp_srtt_us(tp) + CCP_PACED_SLACK_US, CCP_MAX_SPAN_US);
 
 		rate = ccp_min(ccp_max(rate, CCP_MIN_PACKET_RATE * mss), CCP_MAX_RATE);
-		cwnd = ccp_min(cwnd, ccp_max(ccp_div(rate * span_us, mss * 1000000),
-					     CCP_MIN_PACED_CWND));
+		cwnd = ccp_min(cwnd,
+			       ccp_max(ccp_div(rate * span_us, mss * 1000000), CCP_MIN_PACED_CWND));
 		if (sk->sk_pacing_status == SK_PACING_NONE) { /* else fq or the application paces */
 			sk->sk_pacing_status = SK_PACING_NEEDED;
 			w->pacing = true;

@@ -39,8 +39,8 @@ static int multicast(struct ccp_agent *agent, const struct ccp_header *message)
 
 	if (!skb)
 		return -ENOMEM;
-	memcpy(nlmsg_data(nlmsg_put(skb, 0, 0, NLMSG_DONE, message->length, 0)), (const u8 *)message,
-	       message->length);
+	memcpy(nlmsg_data(nlmsg_put(skb, 0, 0, NLMSG_DONE, message->length, 0)),
+	       (const u8 *)message, message->length);
 	return nlmsg_multicast(agent->netlink, skb, 0, CCP_GROUP, GFP_ATOMIC);
 }
 
@@ -74,7 +74,7 @@ static void flush_closes(struct ccp_agent *agent, bool send)
 	unsigned long sid;
 	void *unused;
 
-	xa_for_each(&agent->unsent_closes, sid, unused) {
+	xa_for_each (&agent->unsent_closes, sid, unused) {
 		if (send && !send_close(agent, sid))
 			return;
 		xa_erase_bh(&agent->unsent_closes, sid);
@@ -82,7 +82,8 @@ static void flush_closes(struct ccp_agent *agent, bool send)
 	}
 }
 
-/* Forgets the agent until now. Each flow falls back, and is announced again under the next lease. */
+/* Forgets the agent until now. Each flow falls back, and is announced again under the next lease.
+ */
 static int reset(struct ccp_agent *agent, u32 portid, bool leases, u64 lease_end_us)
 {
 	static const struct ccp_header attach = {CCP_MSG_ATTACH, sizeof(attach), 0};
@@ -118,7 +119,8 @@ static void greet(struct work_struct *work)
 	} ready = {{CCP_MSG_READY, sizeof(ready), 0}, 0};
 
 	mutex_lock(&agent->lock);
-	if (!agent->dying && !agent->leases && !is_obeyed(agent) && !multicast(agent, &ready.header))
+	if (!agent->dying && !agent->leases && !is_obeyed(agent) &&
+	    !multicast(agent, &ready.header))
 		reset(agent, 0, false, U64_MAX);
 	mutex_unlock(&agent->lock);
 }
@@ -138,7 +140,8 @@ static int admit(struct ccp_agent *agent, u32 portid, u16 type)
 {
 	if (agent->dying)
 		return -ESHUTDOWN;
-	if (agent->portid && agent->portid != portid && (type != CCP_MSG_ATTACH || is_obeyed(agent)))
+	if (agent->portid && agent->portid != portid &&
+	    (type != CCP_MSG_ATTACH || is_obeyed(agent)))
 		return -EBUSY;
 	if (type == CCP_MSG_ATTACH)
 		return reset(agent, portid, true, 0);
@@ -164,8 +167,8 @@ static int deliver(struct net *net, u32 portid, const u8 *message, size_t size)
 	if (!error && header.type != CCP_MSG_ATTACH) {
 		board = locked_board(agent);
 		rcu_read_lock();
-		error = verdict_errors[ccp_deliver(board, ccp_find_mailbox(net, header.sid), message,
-						   size, tcp_clock_us())];
+		error = verdict_errors[ccp_deliver(board, ccp_find_mailbox(net, header.sid),
+						   message, size, tcp_clock_us())];
 		rcu_read_unlock();
 		if (header.type == CCP_MSG_LEASE)
 			flush_closes(agent, true);
@@ -174,7 +177,8 @@ static int deliver(struct net *net, u32 portid, const u8 *message, size_t size)
 	return error;
 }
 
-/* Not netlink_rcv_skb(), which skips what lacks NLM_F_REQUEST, as a standard agent's messages do. */
+/* Not netlink_rcv_skb(), which skips what lacks NLM_F_REQUEST, as a standard agent's messages do.
+ */
 static void receive(struct sk_buff *skb)
 {
 	struct nlmsghdr *nlh = nlmsg_hdr(skb);
@@ -239,8 +243,9 @@ static void __net_exit close_namespace(struct net *net)
 	sock_hold(agent->netlink);
 	netlink_kernel_release(agent->netlink);
 	/*
-	 * If the namespace lives on, the module is being unloaded. A sender on this protocol holds no
-	 * reference to it, but does hold one to the socket for as long as it is inside receive().
+	 * If the namespace lives on, the module is being unloaded. A sender on this protocol holds
+	 * no reference to it, but does hold one to the socket for as long as it is inside
+	 * receive().
 	 */
 	while (check_net(net) && refcount_read(&agent->netlink->sk_refcnt) > 1) {
 		rcu_barrier();

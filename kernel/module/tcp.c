@@ -203,7 +203,8 @@ static void ccp_set_state(struct sock *sk, u8 state)
 }
 
 static struct tcp_congestion_ops ccp_ops __read_mostly = {
-	.flags = TCP_CONG_NON_RESTRICTED, /* so any user, and any namespace's default, may name it */
+	.flags =
+		TCP_CONG_NON_RESTRICTED, /* so any user, and any namespace's default, may name it */
 	.name = "ccp",
 	.owner = THIS_MODULE,
 	.init = ccp_init,

@@ -24,7 +24,8 @@ int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
 
 	while (size) {
 		size_t length = size < 4 ? size : ccp_min(ccp_max(data[2] | data[3] << 8, 4), size);
-		u8 *message = memcpy(malloc(length), data, length); /* so that any overrun is seen */
+		u8 *message =
+			memcpy(malloc(length), data, length); /* so that any overrun is seen */
 
 		ccp_user_deliver(user, message, length);
 		ack(user, message, length, now_us += length);

@@ -32,7 +32,10 @@ pub struct Module {
 impl Module {
     pub fn open() -> Result<Self> {
         let failed = |error| format!("cannot open a netlink socket: {error}");
-        let (commands, reports) = (Socket::new().map_err(failed)?, Socket::new().map_err(failed)?);
+        let (commands, reports) = (
+            Socket::new().map_err(failed)?,
+            Socket::new().map_err(failed)?,
+        );
         // Before listening, or our module would take this for a standard agent.
         let extended = commands.ask(&message::attach())?;
         reports.listen().map_err(failed)?;
@@ -115,11 +118,14 @@ impl Socket {
         packet[6..8].copy_from_slice(&(libc::NLM_F_ACK as u16).to_ne_bytes());
         packet.extend(message);
         // SAFETY: a live buffer and its length. With no address, a packet goes to the kernel.
-        let sent = unsafe { libc::send(self.0.as_raw_fd(), packet.as_ptr().cast(), packet.len(), 0) };
+        let sent =
+            unsafe { libc::send(self.0.as_raw_fd(), packet.as_ptr().cast(), packet.len(), 0) };
         let mut buffer = [0; 64];
         let answer = check(sent as c_int).and_then(|_| self.receive(&mut buffer));
         let error = match answer {
-            Ok(body) => body.first_chunk().map_or(libc::EINVAL, |code| -c_int::from_ne_bytes(*code)),
+            Ok(body) => body
+                .first_chunk()
+                .map_or(libc::EINVAL, |code| -c_int::from_ne_bytes(*code)),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(false),
             Err(error) => error.raw_os_error().unwrap_or(libc::EIO),
         };
@@ -133,7 +139,10 @@ impl Socket {
             libc::ECONNREFUSED => "the kernel module is not loaded; load it with: \
                                    cd kernel && make && sudo ./ccp_kernel_load ipc=0"
                 .into(),
-            _ => format!("cannot reach the kernel module: {}", io::Error::from_raw_os_error(error)),
+            _ => format!(
+                "cannot reach the kernel module: {}",
+                io::Error::from_raw_os_error(error)
+            ),
         })
     }
 

@@ -98,11 +98,20 @@ fn report_fields(source: &str, scope: &Scope) -> Vec<String> {
 
 fn reword(error: &str) -> String {
     const LIMITS: [(&str, &str); 5] = [
-        ("Control Register", "more than 16 variables outside `Report`"),
+        (
+            "Control Register",
+            "more than 16 variables outside `Report`",
+        ),
         ("Report Register", "more than 16 variables in `Report`"),
-        ("Local Register", "more than 6 variables that are not in `def`"),
+        (
+            "Local Register",
+            "more than 6 variables that are not in `def`",
+        ),
         ("Tmp Register", "more than 16 operations in one statement"),
-        ("ImmNum", "a number of 2^31 or more; set it from Python instead"),
+        (
+            "ImmNum",
+            "a number of 2^31 or more; set it from Python instead",
+        ),
     ];
     if let Some((_, limit)) = LIMITS.iter().find(|(sign, _)| error.contains(sign)) {
         return format!("the program has {limit}");

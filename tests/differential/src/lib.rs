@@ -66,13 +66,22 @@ impl Compiled {
     }
 
     pub fn start(&self) -> Vec<u8> {
-        let message = changeprog::Msg { sid: SID, program_uid: UID, num_fields: 0, fields: Vec::new() };
+        let message = changeprog::Msg {
+            sid: SID,
+            program_uid: UID,
+            num_fields: 0,
+            fields: Vec::new(),
+        };
         serialize(&message).unwrap()
     }
 
     pub fn update(&self, name: &str, value: u64) -> Vec<u8> {
         let register: Reg = self.scope.get(name).expect(name).clone();
-        let message = update_field::Msg { sid: SID, num_fields: 1, fields: vec![(register, value)] };
+        let message = update_field::Msg {
+            sid: SID,
+            num_fields: 1,
+            fields: vec![(register, value)],
+        };
         serialize(&message).unwrap()
     }
 }
@@ -123,7 +132,14 @@ impl Ours {
         let (mut cwnd, mut rate, mut report) = (ack.cwnd, ack.rate, Measure::default());
         // SAFETY: a live flow.
         let outcome = unsafe {
-            ccp_user_ack(self.0, &ack.primitives, now_us, &mut cwnd, &mut rate, &mut report)
+            ccp_user_ack(
+                self.0,
+                &ack.primitives,
+                now_us,
+                &mut cwnd,
+                &mut rate,
+                &mut report,
+            )
         };
         Effect {
             faulted: outcome == FAULTED,

@@ -44,11 +44,19 @@ impl CongestionOps for Seen {
 }
 
 fn word(words: &[&str]) -> BoxedStrategy<String> {
-    select(words.iter().map(|word| word.to_string()).collect::<Vec<_>>()).boxed()
+    select(
+        words
+            .iter()
+            .map(|word| word.to_string())
+            .collect::<Vec<_>>(),
+    )
+    .boxed()
 }
 
 fn constant() -> BoxedStrategy<String> {
-    prop_oneof![0..4u32, 0..3000u32, 0..1u32 << 31].prop_map(|n| n.to_string()).boxed()
+    prop_oneof![0..4u32, 0..3000u32, 0..1u32 << 31]
+        .prop_map(|n| n.to_string())
+        .boxed()
 }
 
 /// Below 2^32. libccp's clock cannot be set, so `Ack.now` and `Micros` are left out.
@@ -60,7 +68,12 @@ fn narrow() -> BoxedStrategy<String> {
 
 /// Takes at most 2^depth - 1 temporaries, of libccp's 8.
 fn number(depth: u32) -> BoxedStrategy<String> {
-    let leaf = prop_oneof![narrow(), word(&CONTROLS), word(&REPORTS), word(&["Cwnd", "Rate", "local"])];
+    let leaf = prop_oneof![
+        narrow(),
+        word(&CONTROLS),
+        word(&REPORTS),
+        word(&["Cwnd", "Rate", "local"])
+    ];
     if depth == 0 {
         return leaf.boxed();
     }
@@ -78,7 +91,9 @@ fn number(depth: u32) -> BoxedStrategy<String> {
 
 fn comparison() -> BoxedStrategy<String> {
     let parts = (word(&["<", ">", "=="]), number(1), number(1));
-    parts.prop_map(|(op, a, b)| format!("({op} {a} {b})")).boxed()
+    parts
+        .prop_map(|(op, a, b)| format!("({op} {a} {b})"))
+        .boxed()
 }
 
 fn condition() -> BoxedStrategy<String> {
@@ -110,8 +125,12 @@ fn program() -> impl Strategy<Value = String> {
     };
     let event = (condition(), vec(statement(), 1..5));
     let event = event.prop_map(|(test, body)| format!("(when {test} {})", body.join(" ")));
-    (REPORTS.map(declare), CONTROLS.map(declare), vec(event, 1..5)).prop_map(
-        |(reports, controls, events)| {
+    (
+        REPORTS.map(declare),
+        CONTROLS.map(declare),
+        vec(event, 1..5),
+    )
+        .prop_map(|(reports, controls, events)| {
             // libccp's locals outlast a program, so the first ACK clears this one.
             format!(
                 "(def (Report {}) {} (new 1))\n(when (== new 1) (:= new 0) (:= local 0))\n{}",
@@ -119,8 +138,7 @@ fn program() -> impl Strategy<Value = String> {
                 controls.join(" "),
                 events.join("\n"),
             )
-        },
-    )
+        })
 }
 
 fn ack() -> impl Strategy<Value = Ack> {
@@ -129,7 +147,11 @@ fn ack() -> impl Strategy<Value = Ack> {
         let mut primitives: [u64; 15] = values.try_into().unwrap();
         primitives[13] = primitives[13].max(1); // an RTT of 0 is the datapath's to replace
         primitives[14] %= 2;
-        Ack { primitives, cwnd, rate }
+        Ack {
+            primitives,
+            cwnd,
+            rate,
+        }
     })
 }
 
@@ -158,13 +180,19 @@ fn for_libccp(ack: &Ack) -> Primitives {
 fn both_machines_agree() {
     let seen = Seen::default();
     // One of each for all cases: libccp does not clear the memory of a second.
-    let datapath = DatapathBuilder::default().with_ops(seen.clone()).init().unwrap();
+    let datapath = DatapathBuilder::default()
+        .with_ops(seen.clone())
+        .init()
+        .unwrap();
     let theirs = Connection::start(&datapath, seen.clone(), FlowInfo::default());
     let theirs = RefCell::new(theirs.unwrap());
     let (runs, reports, faults) = (Cell::new(0), Cell::new(0), Cell::new(0));
 
     let update = (word(&["ca", "cb", "cc", "Cwnd", "Rate"]), 1..1u64 << 32);
-    let cases = (program(), vec((option::weighted(0.2, update), ack()), 1..30));
+    let cases = (
+        program(),
+        vec((option::weighted(0.2, update), ack()), 1..30),
+    );
     let config = Config {
         cases: CASES,
         rng_seed: RngSeed::Fixed(1),
@@ -181,12 +209,21 @@ fn both_machines_agree() {
         for (update, ack) in steps {
             if let Some((name, value)) = update {
                 ours.deliver(&program.update(&name, value));
-                datapath.recv_msg(&mut program.update(&name, value)).unwrap();
+                datapath
+                    .recv_msg(&mut program.update(&name, value))
+                    .unwrap();
             }
-            *seen.0.lock().unwrap() = Effect { cwnd: ack.cwnd, rate: ack.rate, ..Effect::default() };
+            *seen.0.lock().unwrap() = Effect {
+                cwnd: ack.cwnd,
+                rate: ack.rate,
+                ..Effect::default()
+            };
             theirs.load_primitives(for_libccp(&ack));
             let faulted = theirs.invoke().is_err();
-            let expected = Effect { faulted, ..seen.0.lock().unwrap().clone() };
+            let expected = Effect {
+                faulted,
+                ..seen.0.lock().unwrap().clone()
+            };
 
             let mut effect = ours.ack(&ack, 0);
             // libccp hands on only the low half.
@@ -204,5 +241,8 @@ fn both_machines_agree() {
     }
     // Agreement means little unless the programs do things.
     assert!(reports.get() > runs.get() / 20, "{reports:?} of {runs:?}");
-    assert!((runs.get() / 20..runs.get() / 2).contains(&faults.get()), "{faults:?} of {runs:?}");
+    assert!(
+        (runs.get() / 20..runs.get() / 2).contains(&faults.get()),
+        "{faults:?} of {runs:?}"
+    );
 }

@@ -3,7 +3,10 @@
 use mlcc_differential::{Ack, Compiled, Effect, Ours};
 
 fn ack() -> Ack {
-    Ack { cwnd: 14480, ..Ack::default() }
+    Ack {
+        cwnd: 14480,
+        ..Ack::default()
+    }
 }
 
 fn first_ack(source: &str, updates: &[(&str, u64)]) -> Effect {
@@ -21,7 +24,10 @@ fn micros_counts_from_the_start_and_from_when_it_is_set() {
         (when (> Micros 99) (:= Report.at Micros) (:= Micros 10) (report))";
     let mut machine = Ours::running(&Compiled::new(source));
     let reports = [5000, 5099, 5120, 5209, 5210].map(|now| machine.ack(&ack(), now).report);
-    assert_eq!(reports, [None, None, Some(vec![120]), None, Some(vec![100])]);
+    assert_eq!(
+        reports,
+        [None, None, Some(vec![120]), None, Some(vec![100])]
+    );
 }
 
 #[test]
@@ -57,12 +63,26 @@ fn an_update_of_rate_to_zero_removes_the_ceiling() {
     let program = Compiled::new("(def (Report (r 0))) (when true (report))");
     let mut machine = Ours::running(&program);
     machine.deliver(&program.update("Rate", 0));
-    assert_eq!(machine.ack(&Ack { rate: 1000, ..ack() }, 0).rate, 0);
+    assert_eq!(
+        machine
+            .ack(
+                &Ack {
+                    rate: 1000,
+                    ..ack()
+                },
+                0
+            )
+            .rate,
+        0
+    );
 }
 
 #[test]
 fn a_report_of_no_values_does_not_read_as_a_close() {
-    assert_eq!(first_ack("(def (a 0)) (when true (report))", &[]).report, Some(vec![0]));
+    assert_eq!(
+        first_ack("(def (a 0)) (when true (report))", &[]).report,
+        Some(vec![0])
+    );
 }
 
 #[test]

@@ -101,7 +101,8 @@ impl Loaded {
 /// Unregisters the congestion control `name` if it is one of ours. Returns whether it was.
 pub fn unregister(name: &str) -> Result<bool> {
     let padded = pad(name)?;
-    let ours = MapInfoIter::default().filter(|info| info.ty == MapType::StructOps && info.name == OPS);
+    let ours =
+        MapInfoIter::default().filter(|info| info.ty == MapType::StructOps && info.name == OPS);
     let mut found = false;
     for ops in ours.filter_map(|info| MapHandle::from_map_id(info.id).ok()) {
         // The value is the kernel's own struct, whose layout varies.
@@ -118,7 +119,10 @@ fn find_maps(name: &Name) -> Vec<MapHandle> {
     let options = ProgInfoQueryOptions::default().include_map_ids(true);
     let programs = ProgInfoIter::with_query_opts(options).filter(|info| info.name == "mlcc_ack");
     let mut map_sets = programs.filter_map(|info| {
-        let maps = info.map_ids.iter().map(|&id| MapHandle::from_map_id(id).ok());
+        let maps = info
+            .map_ids
+            .iter()
+            .map(|&id| MapHandle::from_map_id(id).ok());
         maps.collect::<Option<Vec<_>>>()
     });
     let is_ours =

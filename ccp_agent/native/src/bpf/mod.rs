@@ -4,7 +4,7 @@ mod load;
 
 use std::{
     collections::HashMap,
-    os::fd::{AsFd, AsRawFd, RawFd},
+    os::fd::{AsRawFd, RawFd},
     sync::mpsc,
 };
 
@@ -142,7 +142,9 @@ impl Channel for Datapath {
 
 fn mmap(map: &impl MapCore) -> Result<MmapRaw> {
     let size = map.value_size().next_multiple_of(8) as usize * map.max_entries() as usize;
-    let mapping = MmapOptions::new().len(size).map_raw(map.as_fd().as_raw_fd());
+    let mapping = MmapOptions::new()
+        .len(size)
+        .map_raw(map.as_fd().as_raw_fd());
     mapping.map_err(|error| format!("cannot map {:?}: {error}", map.name()))
 }
 
