@@ -59,7 +59,9 @@ def meeting_groups(jobs: Iterable[Forecast]) -> list[list[Forecast]]:
         for link, share in job.load:
             users.setdefault(link, []).append((i, share))
     # Of links that the same jobs load alike, such as the two directions of a ring, one will do.
-    distinct = {tuple(on): link for link, on in users.items() if sum(s for _, s in on) > 1 + EPSILON}
+    distinct = {
+        tuple(on): link for link, on in users.items() if sum(s for _, s in on) > 1 + EPSILON
+    }
     crowded = set(distinct.values())
     groups, seen = [], set()
     for first in range(len(jobs)):

@@ -1,7 +1,7 @@
 """The scheduler: demands in, changed ceilings out. It does no I/O, and time is an argument.
 
 An event concerns only the jobs that it can reach over crowded links: those on which the sending
-jobs want more than there is.
+jobs claim more than there is.
 
 A job that shares no link has no ceiling. One that does is held to the line rate even while it has
 the link to itself, and between bursts. Unpaced, it would fill the NIC's queue, where no later grant
@@ -11,7 +11,7 @@ can reach its bytes, and where they delay the next job's ACKs.
 import heapq
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 from mlcc._demand import Demand, Transfer
 from mlcc._topology import PAYLOAD, Link, Topology
@@ -26,7 +26,7 @@ Ceilings = dict[Transfer, float]
 PLAN_EVERY_S = 0.5
 
 NEARLY_ALL = 1 - ALL_TRICKLES - EPSILON
-"""A job that is allotted this speed leads. It is paced by its links, not by what was learned."""
+"""A transfer that is allotted this speed leads. It may also have what its links have to spare."""
 
 
 class Scheduler:
@@ -44,7 +44,9 @@ class Scheduler:
         self._planned: dict[str, tuple[Forecast, tuple[str, ...]]] = {}
         self._heard: set[str] = set()  # since the last plan
 
-    def tell(self, now: float, demands: Iterable[Demand], closed: Iterable[Transfer] = ()) -> Ceilings:
+    def tell(
+        self, now: float, demands: Iterable[Demand], closed: Iterable[Transfer] = ()
+    ) -> Ceilings:
         ceilings: Ceilings = {}
         reshaped: dict[JobState, bool] = {}
         for key in closed:
@@ -53,11 +55,11 @@ class Scheduler:
                 for link in transfer.links:
                     self._tenants[link] -= Counter([key.job])
         for demand in demands:
-            if transfer := self._find(demand.transfer):
+            if transfer := self._find(demand.transfer, reshaped):
                 job = self.jobs[demand.transfer.job]
                 reshaped[job] = job.hear(now, demand) or reshaped.get(job, False)
                 if not demand.progress.active:
-                    _set_ceiling(transfer, self._line_rate(transfer, {}), ceilings)
+                    _set_ceiling(transfer, self._idle_ceiling(transfer), ceilings)
         touched = list(reshaped)
         for job, changed in reshaped.items():
             if changed:
@@ -114,33 +116,39 @@ class Scheduler:
                 self._planned.update({job.name: (job, names) for job in group})
                 yield from self._policy.plan(now, group)
 
-    def _find(self, key: Transfer) -> TransferState | None:
-        """None for a transfer that crosses no link of known rate."""
+    def _find(self, key: Transfer, reshaped: dict[JobState, bool]) -> TransferState | None:
+        """None for a transfer that crosses no link of known rate.
+
+        A job that had one of a new transfer's links to itself is added to `reshaped`.
+        """
         job = self.jobs.get(key.job)
         if job is None or key not in job.transfers:
             links = self._topology.path(key.src, key.dst)
             if not links:
                 return None
+            job = self.jobs.setdefault(key.job, JobState(key.job))
             for link in links:
                 self._capacity[link] = self._topology.capacity[link] * PAYLOAD
-                self._tenants.setdefault(link, Counter())[key.job] += 1
-            job = self.jobs.setdefault(key.job, JobState(key.job))
+                tenants = self._tenants.setdefault(link, Counter())
+                if len(tenants) == 1:
+                    reshaped.setdefault(self.jobs[next(iter(tenants))], False)
+                tenants[key.job] += 1
             job.transfers[key] = TransferState(key, links)
         return job.transfers[key]
 
     def _reshape(self, job: JobState) -> list[JobState]:
         """Brings the links up to date with the job's load. Returns its rivals until now."""
-        before = job.load
+        before = job.claim
         job.refresh(self._capacity)
-        if job.load == before:
+        if job.claim == before:
             return []
         rivals = [j for link, _ in before if link in self._crowded for j in self._senders[link]]
         for link, _ in before:
             del self._senders[link][job]
-        for link, share in job.load:
+        for link, share in job.claim:
             self._senders.setdefault(link, {})[job] = share
         least = 0 if self._policy.holds_idle_links else 1 + EPSILON
-        for link, _ in (*before, *job.load):
+        for link, _ in (*before, *job.claim):
             if sum(self._senders[link].values()) > least:
                 self._crowded.add(link)
             else:
@@ -168,24 +176,47 @@ class Scheduler:
     ) -> None:
         rates = self._policy.allocate(now, jobs, links) if links else {}
         for job in jobs:
-            own = [rates.get(transfer, transfer.full_rate) for transfer in job.active]
-            job.allot(now, own)
-            for transfer, rate in zip(job.active, own, strict=True):
-                if (speed := rate / transfer.full_rate) >= NEARLY_ALL:
-                    rate = max(rate, min(speed, 1.0) * self._line_rate(transfer, job.crossings))
-                _set_ceiling(transfer, rate, ceilings)
+            job.allot(now, [rates.get(transfer, transfer.full_rate) for transfer in job.active])
+        self._set_ceilings([transfer for job in jobs for transfer in job.active], links, ceilings)
         if links and (time := self._policy.next_decision(now, jobs)) is not None:
             for job in jobs:
                 if self._alarm_of.get(job.name) != time:
                     self._alarm_of[job.name] = time
                     heapq.heappush(self._alarms, (time, job.name))
 
-    def _line_rate(self, transfer: TransferState, crossings: Mapping[Link, int]) -> float:
-        """Its even part of the links that its job's transfers cross; infinity if none is shared."""
-        links = transfer.links
-        if not (self._policy.paces and any([len(self._tenants[link]) > 1 for link in links])):
+    def _set_ceilings(
+        self, transfers: list[TransferState], links: dict[Link, float], ceilings: Ceilings
+    ) -> None:
+        spare: dict[Link, float] = {}  # worked out only if some transfer could use it
+        for transfer in transfers:
+            ceiling, speed = transfer.rate, min(transfer.rate / transfer.full_rate, 1.0)
+            if speed >= NEARLY_ALL and not self._is_paced(transfer):
+                ceiling = math.inf
+            elif speed >= NEARLY_ALL and (more := speed * transfer.line_rate - ceiling) > EPSILON:
+                spare = spare or _left_over(transfers, links)
+                crossed = [link for link in transfer.links if link in links]
+                more = max(0.0, min([more, *[spare[link] for link in crossed]]))
+                for link in crossed:
+                    spare[link] -= more
+                ceiling += more
+            _set_ceiling(transfer, ceiling, ceilings)
+
+    def _is_paced(self, transfer: TransferState) -> bool:
+        return self._policy.paces and any(len(self._tenants[link]) > 1 for link in transfer.links)
+
+    def _idle_ceiling(self, transfer: TransferState) -> float:
+        if not self._is_paced(transfer):
             return math.inf
-        return min([self._capacity[link] / crossings.get(link, 1) for link in links])
+        return min([self._capacity[link] for link in transfer.links])
+
+
+def _left_over(transfers: list[TransferState], links: dict[Link, float]) -> dict[Link, float]:
+    spare = dict(links)
+    for transfer in transfers:
+        for link in transfer.links:
+            if link in spare:
+                spare[link] -= transfer.rate
+    return spare
 
 
 def _set_ceiling(transfer: TransferState, ceiling: float, ceilings: Ceilings) -> None:

@@ -170,9 +170,13 @@ class SwitchService:
             self._tell([demand for demand in told if demand.transfer not in gone], closed)
 
     def _host_at(self, address: str) -> str:
-        """An address that no agent has, or several, stands for a host of its own."""
-        hosts = self._hosts_at.get(address, ())
-        return hosts[0] if len(hosts) == 1 else address
+        """An address that no agent has, or several, stands for a host of its own.
+
+        Unless the topology has it, its name is one that the agent cannot have when it connects.
+        """
+        if len(hosts := self._hosts_at.get(address, [])) == 1:
+            return hosts[0]
+        return address if self._topology.has_rack(address) else f"unknown host at {address}"
 
     def _tell(self, demands: Iterable[Demand], closed: Iterable[Transfer] = ()) -> None:
         self._pass_on(self.scheduler.tell(time.monotonic(), demands, closed))
@@ -196,7 +200,9 @@ class SwitchService:
         untold, agent.untold, agent.told_at = agent.untold, {}, time.monotonic()
         return switch_pb2.SwitchMessage(
             grants=[
-                switch_pb2.Grant(id=transfer.serial, rate=None if rate == math.inf else rate / PAYLOAD)
+                switch_pb2.Grant(
+                    id=transfer.serial, rate=None if rate == math.inf else rate / PAYLOAD
+                )
                 for transfer, rate in untold.items()
                 if transfer.serial in agent.demands
                 and agent.demands[transfer.serial].transfer == transfer

@@ -23,7 +23,8 @@ UNUSED = 0.6
 """A transfer that for this long sends less than this share of its grant is limited elsewhere."""
 
 HEADROOM = 1.25
-"""It is then offered this much more than it used, so that it can show when it wants more."""
+WANTS_MORE = 0.9
+"""It is then offered this much more than it used, and is let go once it takes this much of that."""
 
 LIMIT_S = 3.0
 """After this long it gets its whole turn again, in case the cause has passed."""
@@ -46,6 +47,8 @@ class TransferState:
     """What it has been allotted."""
     full_rate: float = 0.0
     """What it sends when its job runs at speed 1."""
+    line_rate: float = 0.0
+    """Its even part of the links that its job's active transfers cross."""
     limit: float = math.inf
     """What it has shown that it can use."""
     ceiling: float = math.inf
@@ -82,13 +85,17 @@ class TransferState:
             self.rate = self._usable_rate = 0.0
         self._sent, self._usable = progress.sent, 0.0
         self._sent_at = self._told_at = now
-        return (before.active, before.volume, limit) != (progress.active, progress.volume, self.limit)
+        return (before.active, before.volume, limit) != (
+            progress.active,
+            progress.volume,
+            self.limit,
+        )
 
     def _judge_use(self, now: float, measured: float) -> None:
         span_s = now - self._told_at
         usable = self._usable + self._usable_rate * (now - self._sent_at)
         allotted = usable / span_s if span_s > 0 else 0.0
-        if measured > self.limit or now - self._limited_at > LIMIT_S:
+        if measured > self.limit * WANTS_MORE or now - self._limited_at > LIMIT_S:
             self.limit = math.inf
         if allotted < self.full_rate / 4:
             return  # a trickle's few segments say nothing
@@ -110,8 +117,8 @@ class JobState:
     active: list[TransferState] = field(default_factory=list)
     load: Load = ()
     """Of the active transfers."""
-    crossings: Mapping[Link, int] = field(default_factory=dict)
-    """How many of the active transfers cross each link."""
+    claim: Load = ()
+    """The most that they may take, which is more than `load` where what was learned is wrong."""
     burst_s: float = 0.0
     """How long the active transfers take at speed 1; 0 unless all of their volumes are known."""
     gap_s: float = 0.0
@@ -126,10 +133,15 @@ class JobState:
 
     def refresh(self, capacity: Mapping[Link, float]) -> None:
         self.active = [transfer for transfer in self.transfers.values() if transfer.progress.active]
-        self.crossings = Counter([link for transfer in self.active for link in transfer.links])
+        crossings = Counter([link for transfer in self.active for link in transfer.links])
         rates, self.load, self.burst_s = at_full_speed(self.active, capacity)
+        claim = dict.fromkeys(crossings, 0.0)
         for transfer, rate in zip(self.active, rates, strict=True):
             transfer.full_rate = rate
+            transfer.line_rate = min([capacity[link] / crossings[link] for link in transfer.links])
+            for link in transfer.links:
+                claim[link] += max(rate, transfer.line_rate) / capacity[link]
+        self.claim = tuple([(link, min(share, 1.0)) for link, share in claim.items()])
         if self.burst_s:
             self.gap_s = min(transfer.progress.gap_s for transfer in self.active)
 
@@ -138,7 +150,7 @@ class JobState:
         return max(0.0, *((t.progress.volume - t.sent(now)) / t.full_rate for t in self.active))
 
     def slowdown(self, now: float) -> float:
-        """Lately, judged by the speeds that it was allotted. It grows without end while it waits."""
+        """Lately, by the speeds that it was allotted. It grows without end while it waits."""
         memory, elapsed = memory_s(self.burst_s + self.gap_s), now - self._lost_at
         lost = self._lost_s * math.exp(-self._speed * elapsed / memory)
         return 1 + (lost + (1 - self._speed) * elapsed) / memory

@@ -1,16 +1,14 @@
 """Cassini (Rajasekaran et al., NSDI 2024): fixed time shifts that minimise overlap.
 
-Each job's bursts are laid on a common circle, and turned in steps of 5 degrees to where they overlap
-least with those already placed. A job is held until its place comes round. Otherwise TCP shares.
+Each job's bursts are laid on a common circle, and turned in steps of 5 degrees to where they
+overlap least with those already placed. A job is held until its place comes round; then TCP shares.
 
-Where the shifts leave little overlap, a job that drifts by over 5% of its period is held again. Where
-they leave more, every burst would drift and holding would only add delay, so it is shifted once.
+Where the shifts leave little overlap, a job that drifts by over 5% of its period is held again.
+Where they leave more, every burst would drift and holding would only delay, so it is shifted once.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-
-import numpy as np
 
 from mlcc._topology import Link
 from switch_emulator._forecast import Forecast
@@ -51,6 +49,8 @@ class Cassini(Policy):
         return min((time for job in jobs if (time := self._release(job)) > now), default=None)
 
     def plan(self, now: float, jobs: Sequence[Forecast]) -> Iterator[None]:
+        import numpy as np  # here, so that a switch with another policy need not load it
+
         longest_s = max(job.period_s for job in jobs)
         times = np.linspace(0, CIRCLE_PERIODS * longest_s * SLACK, POINTS, endpoint=False)
         booked: dict[Link, np.ndarray] = {}

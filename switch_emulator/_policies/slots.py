@@ -56,7 +56,8 @@ class Slots(Policy):
         stale = {
             t
             for t, flow in flows.items()
-            if not flow.booking or (flow.booking.slot, flow.booking.iteration) != (slot, t.started_at)
+            if not flow.booking
+            or (flow.booking.slot, flow.booking.iteration) != (slot, t.started_at)
         }
         rates: Rates = {}
         for transfer in sorted(flows, key=lambda t: (t in stale, t.started_at, t.key)):
