@@ -13,6 +13,7 @@ nearly as long as any other's.
 
 from bisect import bisect_left
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import median, median_low
 
 TOLERANCE = 0.03
@@ -29,6 +30,9 @@ PROOF = 3
 
 COMPUTE_S = 0.1
 """Regular silences this long are never taken for the gaps between buckets."""
+
+MAX_LONG = 3
+"""Silences of an iteration that are nearly as long as its last. Among more, chance matches."""
 
 MAX_BURSTS = 512
 MAX_CANDIDATES = 12
@@ -80,7 +84,11 @@ class CadenceLearner:
         self._unexamined += 1
         cadence, sent = self.cadence, self._position - self._iteration_start
         # Short of the volume, only a silence much like the usual one is not a straggler's.
-        if cadence and sent < cadence.volume * (1 - TOLERANCE) and now - start < cadence.gap_s / LONGER:
+        if (
+            cadence
+            and sent < cadence.volume * (1 - TOLERANCE)
+            and now - start < cadence.gap_s / LONGER
+        ):
             return sent
         self._iteration_start = self._position
         # Traffic of many bursts is examined less often, which keeps the work per burst small.
@@ -95,6 +103,8 @@ class CadenceLearner:
         for candidate in sorted(self._candidates(), key=lambda c: c.cadence.volume):
             if best is None or _displaces(candidate, best):
                 best = candidate
+        if best is not None and self._is_cycle_of_iterations(best.cadence):
+            return
         if best is not None:
             self.cadence = best.cadence
             sent = (self._position - best.anchor) % best.cadence.volume
@@ -102,6 +112,13 @@ class CadenceLearner:
                 self._iteration_start = self._position - sent
         elif self.cadence is not None and not self._still_fits(self.cadence):
             self.cadence = None
+
+    def _is_cycle_of_iterations(self, found: Cadence) -> bool:
+        """As from one checkpoint to the next."""
+        known = self.cadence
+        if known is None or known.gap_s < COMPUTE_S or found.volume < known.volume * PROOF:
+            return False
+        return self._still_fits(known)
 
     def _candidates(self) -> list[_Candidate]:
         """Iterations that end at the latest silence, or at a longer one shortly before."""
@@ -116,7 +133,7 @@ class CadenceLearner:
         return found
 
     def _rising(self, last: int, factor: float) -> list[int]:
-        """Going back from `last`: each silence longer by `factor` than those found, and the start."""
+        """Back from `last`: each silence longer by `factor` than those found, and the start."""
         found: list[int] = []
         to_beat_s = -1.0
         for i in range(last, -1, -1):
@@ -140,17 +157,22 @@ class CadenceLearner:
         # A job's first iterations are believed at once: there is nothing yet to say otherwise.
         if iterations < PROOF and chain[-1].position:
             return None
-        spans = list(zip(chain[1:], chain, strict=False))
+        spans = list(pairwise(reversed(chain)))
         gaps = [after.length_s for _, after in spans]
         gap_s = median_low(gaps)
+        spanned = self._silences[bisect_left(positions, chain[-1].position) + 1 : end + 1]
+        if sum(silence.length_s * LONGER >= gap_s for silence in spanned) > MAX_LONG * iterations:
+            return None
         sending_s = median(after.start - before.start - before.length_s for before, after in spans)
         size = median_low(after.position - before.position for before, after in spans)
-        return _Candidate(Cadence(size, sending_s + gap_s, gap_s), iterations, min(gaps), positions[end])
+        return _Candidate(
+            Cadence(size, sending_s + gap_s, gap_s), iterations, min(gaps), positions[end]
+        )
 
     def _still_fits(self, cadence: Cadence) -> bool:
         """Whether most recent iterations had the volume, as around one odd one."""
         ends = [s.position for s in self._silences if s.length_s * LONGER >= cadence.gap_s]
-        sizes = [b - a for a, b in zip(ends, ends[1:], strict=False)][-RECENT:]
+        sizes = [b - a for a, b in pairwise(ends)][-RECENT:]
         equal = [size for size in sizes if abs(size - cadence.volume) <= cadence.volume * TOLERANCE]
         overdue = bool(ends) and self._position - ends[-1] > PROOF * cadence.volume
         return len(equal) * 2 > len(sizes) and not overdue

@@ -74,7 +74,9 @@ class SwitchClient:
                 self._grants.clear()
                 await asyncio.sleep(RETRY_S)
 
-    async def _converse(self, call: "_Call[switch_pb2.AgentMessage, switch_pb2.SwitchMessage]") -> str:
+    async def _converse(
+        self, call: "_Call[switch_pb2.AgentMessage, switch_pb2.SwitchMessage]"
+    ) -> str:
         """Returns why the conversation ended."""
         speaker = asyncio.create_task(self._speak(call))
         try:
@@ -87,7 +89,9 @@ class SwitchClient:
             call.cancel()
             speaker.cancel()
 
-    async def _speak(self, call: "_Call[switch_pb2.AgentMessage, switch_pb2.SwitchMessage]") -> None:
+    async def _speak(
+        self, call: "_Call[switch_pb2.AgentMessage, switch_pb2.SwitchMessage]"
+    ) -> None:
         self._untold = set(self._demands)
         message = switch_pb2.AgentMessage(hello=self._hello())
         while True:
