@@ -41,7 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def run_command(name: str, module: ModuleType, argv: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(prog=f"mlcc {name}", description=module.__doc__, allow_abbrev=False)
+    parser = argparse.ArgumentParser(
+        prog=f"mlcc {name}", description=module.__doc__, allow_abbrev=False
+    )
     _add_version(parser)
     module.add_arguments(parser)
     if parser.get_default("unknown") is None:
@@ -50,6 +52,7 @@ def run_command(name: str, module: ModuleType, argv: Sequence[str]) -> int:
         args, unknown = parser.parse_known_args(argv)
         args.unknown = unknown
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("matplotlib").setLevel(logging.WARNING)
     try:
         return int(module.run(args))
     except UserError as error:

@@ -44,7 +44,12 @@ class Table(BaseModel):
             if key.lower() in folded:
                 raise KeyProblem(key, problem="is given twice; remove one")
             folded[key.lower()] = value
-        return folded
+        return cls._with_defaults(folded)
+
+    @classmethod
+    def _with_defaults(cls, table: dict[str, Any]) -> dict[str, Any]:
+        """For defaults that depend on other keys."""
+        return table
 
 
 T = TypeVar("T", bound=Table)

@@ -40,7 +40,10 @@ def become(command: Sequence[str], environment: Mapping[str, str]) -> int:
     argv = list(command[1:] if command and command[0] == "--" else command)
     if not argv or not argv[0]:
         raise UserError("no command to run; put one after --")
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would keep that
+    for number in (
+        signal.SIGPIPE,
+        signal.SIGXFSZ,
+    ):  # Python ignores these, and exec would keep that
         signal.signal(number, signal.SIG_DFL)
     try:
         os.execvpe(argv[0], argv, environment)

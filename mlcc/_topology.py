@@ -47,7 +47,9 @@ class Topology:
         racks: dict[str, list[str]] = {}
         for node, parent in self._parent.items():
             if node.startswith("host/"):
-                racks.setdefault(parent.removeprefix("rack/"), []).append(node.removeprefix("host/"))
+                racks.setdefault(parent.removeprefix("rack/"), []).append(
+                    node.removeprefix("host/")
+                )
         return racks
 
     def path(self, src: str, dst: str) -> tuple[Link, ...]:

@@ -31,7 +31,9 @@ def address6(host: str) -> str:
     return f"fd77:{host[1:]}::2"
 
 
-def build(network: Network, prefix: str, kernel_control: str | None, *, shaped: bool = True) -> None:
+def build(
+    network: Network, prefix: str, kernel_control: str | None, *, shaped: bool = True
+) -> None:
     """Namespace names are `prefix` and a node's name. `kernel_control` is set on hosts' routes."""
     racks = network.hosts_by_rack()
     nodes = [CORE, *racks, *network.host_names]
@@ -43,7 +45,8 @@ def build(network: Network, prefix: str, kernel_control: str | None, *, shaped: 
         """The first end gets address 1 of each subnet, and the second address 2."""
         (a, a_device), (b, b_device) = ends
         links.append(
-            f"link add {a_device} netns {prefix}{a} type veth peer name {b_device} netns {prefix}{b}"
+            f"link add {a_device} netns {prefix}{a} type veth "
+            f"peer name {b_device} netns {prefix}{b}"
         )
         for number, (node, device) in enumerate(ends, start=1):
             ip[node] += [
@@ -57,7 +60,8 @@ def build(network: Network, prefix: str, kernel_control: str | None, *, shaped: 
                 burst = round(max(rate * BURST_S, MIN_BURST))
                 limit = min(round(rate * QUEUE_S) + burst, 2**31)
                 tc[node].append(
-                    f"qdisc add dev {device} root tbf rate {rate * 8:.0f} burst {burst} limit {limit}"
+                    f"qdisc add dev {device} root tbf rate {rate * 8:.0f} "
+                    f"burst {burst} limit {limit}"
                 )
 
     def route(node: str, to: tuple[str, str], via: tuple[str, str], options: str = "") -> None:

@@ -3,7 +3,7 @@
 import argparse
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
@@ -120,11 +120,24 @@ def print_result(result: Json, *, as_json: bool) -> None:
         print(json.dumps(result))
         return
     kind = "simulated slowdown" if result["simulated"] else "slowdown"
-    table = Table("algorithm", "mean", "worst job", "p99")
-    for run in result["runs"]:
-        figures = (run["mean_slowdown"], run["worst_slowdown"], run["p99_slowdown"])
-        table.add_row(Text(run["algorithm"]), *(f"{figure:.3f}" for figure in figures))
-    Console().print(Text(f"{result['scenario']}: {kind} (1.000 is as fast as alone)"), table)
+    title = f"{result['scenario']}: {kind} (1.000 is as fast as alone)"
+    print_table(
+        title, ["algorithm", "mean", "worst job", "p99"], map(slowdown_cells, result["runs"])
+    )
+
+
+def slowdown_cells(run: Json) -> list[str]:
+    return [
+        run["algorithm"],
+        *(f"{run[f'{kind}_slowdown']:.3f}" for kind in ("mean", "worst", "p99")),
+    ]
+
+
+def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(*columns)
+    for row in rows:
+        table.add_row(*map(Text, row))
+    Console().print(Text(title), table)
 
 
 def _parse_iterations(text: str) -> int:

@@ -250,7 +250,11 @@ class Simulation:
     def _send(self, ceilings: Ceilings) -> None:
         if ceilings:
             self._at(self.now + self._delay_s, partial(self._apply, ceilings))
-        if self._scheduler and (due := self._scheduler.next_alarm) is not None and due < self._alarm:
+        if (
+            self._scheduler
+            and (due := self._scheduler.next_alarm) is not None
+            and due < self._alarm
+        ):
             self._alarm = due
             self._at(due, partial(self._wake, self._scheduler))
 
@@ -320,6 +324,12 @@ def islands(links_of: Sequence[Sequence[Link]]) -> list[list[int]]:
                     group += [j for j in dict.fromkeys(users.pop(link, ())) if j not in seen]
                     seen.update(group)
     return [sorted(group) for group in groups]
+
+
+def ring_load(job: JobSpec, topology: Topology) -> tuple[dict[Link, float], float]:
+    """The share of each link that a ring takes when alone, and how long its exchange then lasts."""
+    [[stream]] = _steps(_Job(job, []), topology)
+    return dict(stream.load), job.size * stream.bytes_per_size / stream.full_rate
 
 
 def alone_s(topology: Topology, job: JobSpec, iterations: int, seed: int = 0) -> float:

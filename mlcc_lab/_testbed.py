@@ -35,7 +35,10 @@ def check_algorithm(name: str) -> str:
         return str(Path(name).resolve())
     kernel = _host.AVAILABLE_CONTROLS.read_text().split()
     # The kernel loads a module of these on demand.
-    known = [*LIVE_POLICIES, *sorted({"cubic", "bbr", *(n for n in kernel if "_" not in n)} - {"mlcc"})]
+    known = [
+        *LIVE_POLICIES,
+        *sorted({"cubic", "bbr", *(n for n in kernel if "_" not in n)} - {"mlcc"}),
+    ]
     if name.lower() in known:
         return name.lower()
     if name.lower() in POLICIES:
@@ -194,5 +197,7 @@ def _topology_text(network: Network) -> str:
     text = f'link = "{network.link * 8:f}bit"\n'
     for rack, hosts in network.hosts_by_rack().items():
         uplink = (network.uplink or network.link) * 8
-        text += f'[[rack]]\nname = "{rack}"\nuplink = "{uplink:f}bit"\nhosts = {json.dumps(hosts)}\n'
+        text += (
+            f'[[rack]]\nname = "{rack}"\nuplink = "{uplink:f}bit"\nhosts = {json.dumps(hosts)}\n'
+        )
     return text

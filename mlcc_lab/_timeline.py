@@ -48,9 +48,13 @@ def draw(result: Json, path: Path) -> None:
         axes.set_title(title, loc="left", fontsize=10, parse_math=False)
         axes.set(ylim=(0, 110), ylabel="% of link")
         axes.spines[["top", "right"]].set_visible(False)
-    shortest = min(len(next(iter(r["timeline"]["jobs"].values()))) * r["timeline"]["bin_s"] for r in runs)
+    shortest = min(
+        len(next(iter(r["timeline"]["jobs"].values()))) * r["timeline"]["bin_s"] for r in runs
+    )
     rows[-1].set(xlabel="seconds", xlim=(0, shortest or 1))
-    legend = figure.legend(areas, [f"job {name}" for name in line["jobs"]], loc="outside right upper")
+    legend = figure.legend(
+        areas, [f"job {name}" for name in line["jobs"]], loc="outside right upper"
+    )
     for text in legend.get_texts():
         text.set_parse_math(False)
     figure.suptitle(f"{result['scenario']}: who used {line['link']} when", parse_math=False)

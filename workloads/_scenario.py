@@ -2,7 +2,7 @@
 
 from importlib import resources
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -10,9 +10,12 @@ from mlcc._errors import UserError, suggest
 from mlcc._files import Delay, Duration, KeyProblem, Rate, Size, Table, read_toml
 from mlcc._job import parse_name, parse_weight
 from mlcc._topology import Topology
+from mlcc_workloads._models import catalogue, find_model
 
 BACKWARD = 2 / 3
 """The share of compute that is the backward pass, in which the buckets come ready."""
+
+MAX_BUCKETS = 1000
 
 _FOLD_CASE = BeforeValidator(lambda text: text.strip().lower() if isinstance(text, str) else text)
 _Host = Annotated[str, _FOLD_CASE]
@@ -66,6 +69,23 @@ class Bucket(NamedTuple):
     size: int
 
 
+def _parse_overlap(value: object) -> list[tuple[float, float]] | None:
+    def is_share(number: object) -> bool:
+        return type(number) in (int, float) and 0 < number <= 1  # type: ignore[operator]
+
+    if value is False:
+        return None
+    if value is True:
+        raise ValueError("true needs a model; name one, or write buckets = 4")
+    if not (
+        isinstance(value, list)
+        and 0 < len(value) <= MAX_BUCKETS
+        and all(isinstance(p, list) and len(p) == 2 and all(map(is_share, p)) for p in value)
+    ):
+        raise ValueError("must list [ready, share] from 0 to 1, like [[0.5, 0.4], [1, 0.6]]")
+    return sorted((float(ready), float(share)) for ready, share in value)
+
+
 class JobSpec(Table):
     name: Annotated[str, AfterValidator(parse_name)]
     pattern: Annotated[Literal["ring", "ps"], _FOLD_CASE]
@@ -79,10 +99,33 @@ class JobSpec(Table):
     weight: Annotated[float, AfterValidator(parse_weight)] = 1.0
     iterations: int | None = Field(default=None, ge=4)
     """It leaves after this many."""
-    buckets: int = Field(default=1, ge=1, le=1000)
+    buckets: int = Field(default=1, ge=1, le=MAX_BUCKETS)
+    overlap: Annotated[list[tuple[float, float]] | None, BeforeValidator(_parse_overlap)] = None
+    """Uneven buckets: the share of the compute that each waits for, and its share of `size`."""
+    model: str | None = None
+
+    @classmethod
+    def _with_defaults(cls, table: dict[str, Any]) -> dict[str, Any]:
+        if "model" not in table:
+            return table
+        try:
+            name = find_model(table["model"])
+        except ValueError as error:
+            raise KeyProblem("model", problem=str(error)) from None
+        model = catalogue()[name]
+        overlap = {"overlap": model["overlap"]} if table.get("overlap") is True else {}
+        return {
+            "compute": model["compute"],
+            "size": model["size"],
+            **table,
+            **overlap,
+            "model": name,
+        }
 
     @model_validator(mode="after")
     def _check_pattern(self) -> Self:
+        if self.overlap and self.buckets > 1:
+            raise KeyProblem("buckets", problem="overlap gives the buckets already; remove one")
         if len(set(self.hosts)) != len(self.hosts):
             raise KeyProblem("hosts", problem="names a host twice; list each once")
         if self.pattern == "ring":
@@ -103,7 +146,14 @@ class JobSpec(Table):
         return self.hosts if self.server is None else [*self.hosts, self.server]
 
     def schedule(self) -> list[Bucket]:
-        """The exchanges of an iteration. Each starts once it is ready and the one before is done."""
+        """An iteration's exchanges. Each starts once it is ready and the one before is done."""
+        if self.overlap:
+            total = sum(share for _, share in self.overlap)
+            buckets = [
+                Bucket(self.compute * ready, max(1, round(self.size * share / total)))
+                for ready, share in self.overlap
+            ]
+            return [*buckets[:-1], buckets[-1]._replace(ready_s=self.compute)]
         each_s = self.compute * BACKWARD / self.buckets
         return [
             Bucket(self.compute - later * each_s, max(1, self.size // self.buckets))

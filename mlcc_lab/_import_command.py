@@ -1,0 +1,83 @@
+"""Turn a list of hosts into a topology file, or a layer profile into a job's keys."""
+
+import argparse
+import json
+from pathlib import Path
+
+from mlcc._cli import argument
+from mlcc._errors import UserError
+from mlcc._units import parse_rate, parse_size
+from mlcc_lab._profiles import read_profile
+from mlcc_lab._tables import Table
+
+HOST, POD, RACK = "ip", "PSW", "ASW"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    kinds = parser.add_subparsers(required=True, metavar="KIND")
+    topology = kinds.add_parser(
+        "topology", help=f"from a CSV file with the columns {HOST}, {POD} (pod) and {RACK} (rack)"
+    )
+    topology.add_argument("file", type=Path, metavar="FILE")
+    for flag, whose in [("--link", "host"), ("--rack-uplink", "rack"), ("--pod-uplink", "pod")]:
+        topology.add_argument(
+            flag, type=argument(parse_rate), required=True, metavar="RATE", help=f"of each {whose}"
+        )
+    topology.set_defaults(convert=_topology)
+    profile = kinds.add_parser("profile", help="from a PipeDream layer profile")
+    profile.add_argument("file", type=Path, metavar="FILE")
+    profile.add_argument(
+        "--bucket",
+        type=argument(parse_size),
+        default="25MiB",
+        metavar="SIZE",
+        help="how many bytes of gradients are sent together (default: %(default)s, as in DDP)",
+    )
+    profile.set_defaults(convert=_profile)
+    parser.epilog = "It prints TOML."
+
+
+def run(args: argparse.Namespace) -> int:
+    print("\n".join(args.convert(args)))
+    return 0
+
+
+def _topology(args: argparse.Namespace) -> list[str]:
+    rows = Table(args.file).under_header([HOST, POD, RACK])
+    if not rows:
+        raise UserError(
+            f"{args.file}: needs a header with {HOST}, {POD} and {RACK}, and hosts below"
+        )
+    racks: dict[tuple[str, str], list[str]] = {}
+    lines_of: dict[str, int] = {}
+    for row in rows:
+        if (line := lines_of.setdefault(host := row.text(HOST), row.line)) != row.line:
+            raise row.error(HOST, f"{host!r} is on line {line} too; list it once")
+        # Rack names repeat across pods.
+        racks.setdefault((row.text(POD).upper(), row.text(RACK).upper()), []).append(host)
+
+    lines = ["version = 1", f"link = {_rate(args.link)}"]
+    for pod in sorted({pod for pod, _ in racks}):
+        lines += ["", "[[pod]]", f"name = {_toml(pod)}", f"uplink = {_rate(args.pod_uplink)}"]
+    for (pod, rack), hosts in sorted(racks.items()):
+        lines += ["", "[[rack]]", f"name = {_toml(f'{pod}/{rack}')}", f"pod = {_toml(pod)}"]
+        lines += [f"uplink = {_rate(args.rack_uplink)}", f"hosts = {_toml(hosts)}"]
+    return lines
+
+
+def _profile(args: argparse.Namespace) -> list[str]:
+    profile = read_profile(args.file, args.bucket)
+    overlap = [[round(ready, 3), float(f"{share:.3g}")] for ready, share in profile.overlap]
+    return [
+        f'compute = "{profile.compute_s * 1000:.6g}ms"',
+        f'size = "{profile.size}B"',
+        f"overlap = {overlap}",
+    ]
+
+
+def _rate(bytes_per_s: float) -> str:
+    return f'"{bytes_per_s * 8e-9:.12g}Gbit"'
+
+
+def _toml(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
