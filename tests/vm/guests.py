@@ -3,6 +3,7 @@
 As a program, it fetches the kernels and builds the module for them.
 """
 
+import compileall
 import lzma
 import os
 import re
@@ -32,7 +33,8 @@ mount -t devtmpfs dev /host/dev
 mount -t tmpfs run /host/run
 mkdir /host/run/tmp
 cp /script /bin/busybox /host/run/
-exec switch_root /host /bin/sh -c 'sh -e /run/script; echo "guest status $?"; /run/busybox poweroff -f'
+exec switch_root /host /bin/sh -c '
+    sh -e /run/script; echo "guest status $?"; /run/busybox poweroff -f'
 """
 
 
@@ -48,6 +50,7 @@ class Guest:
         self.folder = CACHE / series
         self.tree = self.folder / "tree"
         self.module_folder = self.folder / "kernel"
+        self.log = self.folder / "console.log"
 
     @property
     def release(self):
@@ -69,10 +72,12 @@ class Guest:
     def start(self, script, log, *, cpus=2):
         """Runs a shell script in the checkout. The log ends with "guest status N"."""
         initramfs = self._initramfs(script)
-        arguments = "console=ttyS0 quiet panic=-1 slub_debug=FZPU mitigations=off"
+        arguments = "console=ttyS0 quiet panic=-1 mitigations=off"
+        arguments += " slub_debug=FZP;FZPU,kmalloc-2k"  # tracing is slow; that cache has our flows
         share = "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"
         command = [
             *("qemu-system-x86_64", "-accel", "tcg", "-m", "2048", "-smp", str(cpus)),
+            *("-cpu", "Nehalem"),  # the least that NumPy's wheels run on
             *("-nographic", "-no-reboot", "-nic", "none", "-virtfs", share),
             *("-kernel", self.tree / f"boot/vmlinuz-{self.release}"),
             *("-initrd", initramfs, "-append", arguments),
@@ -146,3 +151,5 @@ def _private_apt():
 if __name__ == "__main__":
     for series in SERIES:
         Guest(series).prepare()
+    for package in ("ccp_agent", "mlcc", "mlcc_lab", "switch_emulator", "workloads"):
+        compileall.compile_dir(ROOT / package, quiet=1)  # a guest is slow, and cannot save them

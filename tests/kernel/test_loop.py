@@ -1,0 +1,120 @@
+"""The whole loop, with real agents and a real switch."""
+
+import hashlib
+import os
+import re
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter, defaultdict
+from contextlib import contextmanager
+
+import pytest
+from rig import MODULE_FOLDER, RATE, eventually, inside, run
+
+from mlcc._topology import PAYLOAD
+from mlcc_lab import _network, _testbed
+from mlcc_lab._replay import replay
+from mlcc_workloads._scenario import JobSpec, Network
+
+pytestmark = pytest.mark.kernel
+
+LINK = 3 * RATE
+TURN_S = 0.5 if MODULE_FOLDER else 0.2
+
+SENDER = """
+import hashlib, os, select, socket, sys
+digest = hashlib.md5()
+with socket.create_connection((sys.argv[1], int(sys.argv[2]))) as connection:
+    while not select.select([0], [], [], 0)[0]:
+        digest.update(chunk := os.urandom(1 << 16))
+        connection.sendall(chunk)
+print(digest.hexdigest())
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster(datapath):
+    with _testbed.owned() as testbed:
+        testbed.build(Network(hosts=2, link=f"{LINK * 8}bit"), None)
+        testbed.start_switch()
+        testbed.start_agents(["h1", "h2"], "--datapath", datapath)
+        testbed.await_switch(["h1", "h2"])
+        yield testbed
+
+
+@contextmanager
+def checked_transfer(testbed, **environment):
+    """Sends random bytes from h1 during the block. Yields a function that gives its pacing rate."""
+    with inside(testbed, "h2"):
+        server = socket.create_server((_network.address("h2"), 0))
+    address, port = server.getsockname()
+    command = [sys.executable, "-I", "-S", "-c", SENDER, address, str(port)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    sender = testbed.popen("h1", command, env=os.environ | environment, **pipes)
+    digest = hashlib.md5()
+
+    def receive():
+        while data := connection.recv(1 << 20):
+            digest.update(data)
+
+    def pacing_rate():
+        listing = run("ss", "-N", testbed.namespace("h1"), "-tinH", "dport", port).stdout
+        return float(re.search(r"pacing_rate (\d+)bps", listing)[1]) / 8
+
+    with sender, server, server.accept()[0] as connection:
+        receiver = threading.Thread(target=receive, daemon=True)
+        receiver.start()
+        yield pacing_rate
+        sent = sender.communicate()[0].strip()
+        receiver.join()
+    assert digest.hexdigest() == sent
+
+
+def kill(testbed, daemon):
+    testbed.daemons[daemon].kill()
+    testbed.daemons[daemon].wait()
+
+
+def test_two_jobs_take_turns(cluster):
+    shape = {"compute": f"{TURN_S * 1.3}s", "size": f"{LINK * TURN_S}B", "sockets": 2}
+    jobs = [JobSpec(name=name, pattern="ring", hosts=["h1", "h2"], **shape) for name in "ab"]
+    times, arrivals = replay(cluster, jobs, 10, lambda done: None)
+
+    moments = defaultdict(Counter)
+    for arrival in arrivals:
+        if arrival.dst == "h2" and arrival.time_s > times[0].marks_s[5]:
+            moments[arrival.time_s // (TURN_S / 8)][arrival.job] += arrival.size
+    in_turn = sum(max(moment.values()) for moment in moments.values())
+    # Even sharing gives 0.5.
+    assert in_turn / sum(moment.total() for moment in moments.values()) > 0.85
+    assert "job 'a' sends to 10.77.2.2" in cluster.log("h1")
+
+
+def test_transfers_outlive_the_agent_and_the_switch(cluster, datapath):
+    with (
+        checked_transfer(cluster, MLCC_JOB="heavy", MLCC_WEIGHT="9"),
+        checked_transfer(cluster, SLURM_JOB_ID="17") as pacing_rate,
+    ):
+
+        def scheduled():
+            return pacing_rate() == pytest.approx(LINK * PAYLOAD / 10, rel=0.01)
+
+        eventually(scheduled)
+        kill(cluster, "h1")
+        eventually(lambda: not scheduled(), within_s=2)
+        cluster.start_agents(["h1"], "--datapath", datapath)
+        ready = time.monotonic()
+        eventually(scheduled)
+        print(f"under control again after {time.monotonic() - ready:.2f} s")
+        assert time.monotonic() - ready < 2
+
+        kill(cluster, "switch")
+        eventually(lambda: not scheduled(), within_s=2)
+
+    cluster.daemons["h1"].terminate()
+    assert cluster.daemons["h1"].wait() == 0
+    assert "restored net.ipv4.tcp_congestion_control" in cluster.log("h1")
+    assert "Traceback" not in cluster.log("h1")

@@ -1,0 +1,110 @@
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from commands import MLCC, complaint, mlcc, output, result
+from rig import eventually
+from standing import standing, start_on
+
+pytestmark = pytest.mark.kernel
+
+QUICK = """
+network = {hosts = 2, link = "400Mbit"}
+job = [
+    {name = "<a>", pattern = "ring", hosts = ["h1", "h2"], compute = "60ms", size = "2MB"},
+    {name = "$b$", pattern = "ps", hosts = ["h2"], server = "h1", compute = "60ms", size = "2MB"},
+]
+"""
+
+CONTROL_OF_A_CONNECTION = """
+import socket, sys
+server = socket.create_server((sys.argv[1], 0))
+peer = socket.socket()
+peer.setblocking(False)
+peer.connect_ex(("10.77.2.2", 9))
+print(socket.gethostname(), peer.getsockopt(6, socket.TCP_CONGESTION, 16).strip(b"\\0").decode())
+sys.exit(3)
+"""
+
+
+def traces():
+    """All that a testbed could leave or change on this machine."""
+    ipv4 = Path("/proc/sys/net/ipv4")
+    daemons = [
+        p.pid for p in psutil.process_iter(["cmdline"]) if "mlcc" in (p.info["cmdline"] or ())
+    ]
+    return (
+        sorted(Path("/run/netns").glob("*")),
+        sorted(Path("/run/mlcc").rglob("*")),
+        daemons,
+        (ipv4 / "tcp_congestion_control").read_text(),
+        (ipv4 / "tcp_available_congestion_control").read_text(),
+        subprocess.check_output("ip -br link; ip route; tc qdisc", shell=True),
+    )
+
+
+@pytest.fixture(autouse=True)
+def leaves_nothing():
+    before = traces()
+    yield
+    eventually(lambda: traces() == before)
+
+
+def test_bench_gives_a_result_and_a_picture(tmp_path):
+    (scenario := tmp_path / "quick.toml").write_text(QUICK)
+    flags = [
+        "--algorithms",
+        "cubic,slots,mlcc",
+        "--iterations",
+        10,
+        "--picture",
+        tmp_path / "p.png",
+    ]
+    bench = result("bench", scenario, *flags)
+    assert (bench["version"], bench["scenario"], bench["simulated"]) == (1, "quick", False)
+    assert [run["algorithm"] for run in bench["runs"]] == ["cubic", "slots", "mlcc"]
+    for run in bench["runs"]:
+        assert min(len(job["iterations_s"]) for job in run["jobs"]) == 10
+        # No exchange can be quicker than its link, which passes a first burst of 140 KB at once.
+        assert run["jobs"][0]["alone_s"] > 0.06 + 1.8e6 / 50e6
+        assert run["jobs"][1]["alone_s"] > 0.06 + 3.6e6 / 50e6
+    assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "crash"])
+def test_an_interrupted_bench_leaves_nothing(number, tmp_path):
+    (scenario := tmp_path / "quick.toml").write_text(QUICK)
+    command = [*MLCC, "bench", scenario, "--algorithms", "mlcc", "--iterations", "9999"]
+
+    def as_on_a_terminal():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=as_on_a_terminal) as bench:
+        log = Path(f"/run/mlcc/testbeds/{bench.pid:x}/h1.log")
+        eventually(lambda: log.exists() and "sends to" in log.read_text(), within_s=60)
+        bench.send_signal(number)
+        assert b"Traceback" not in bench.communicate()[1]
+    assert bench.returncode == (130 if number == signal.SIGINT else -9)
+
+
+@pytest.mark.parametrize(("algorithm", "control"), [("cubic", "cubic"), ("mlcc", "ml_up_h1")])
+def test_commands_run_on_a_host_under_the_algorithm(algorithm, control):
+    with standing(algorithm):
+        address = output("testbed", "address", "h1").strip()
+        done = mlcc(
+            "testbed", "exec", "h1", "--", sys.executable, "-c", CONTROL_OF_A_CONNECTION, address
+        )
+        assert (done.stdout, done.returncode) == (f"h1 {control}\n", 3)
+        assert "up already" in complaint("testbed", "up", "pair")
+        assert "unknown host 'h9'" in complaint("testbed", "address", "h9")
+        straggler = start_on("h2", "sh", "-c", "echo; exec sleep 1000")
+        straggler.stdout.readline()
+    straggler.communicate(timeout=5)
+    assert "no testbed is up" in complaint("testbed", "address", "h1")
+
+
+def test_doctor_finds_a_datapath():
+    assert "yes  eBPF datapath" in output("doctor")

@@ -1,0 +1,139 @@
+import tomllib
+from pathlib import Path
+
+import pytest
+from commands import complaint, output, result
+
+from mlcc._errors import UserError
+from mlcc._topology_files import load_topology
+from mlcc_lab._placement import Gpus
+from mlcc_lab._profiles import read_profile
+from mlcc_lab._traces import TraceJob, read_trace
+from mlcc_workloads._models import catalogue
+from mlcc_workloads._scenario import Network
+
+DATA = Path(__file__).parents[3] / "shared" / "data"
+public_data = pytest.mark.skipif(not DATA.exists(), reason="the public data sets are absent")
+
+RATES = ["--link", "100Gbit", "--rack-uplink", "400 Gbps", "--pod-uplink", "1Tbit"]
+HOSTS = "ip,DSW,PSW,ASW\nA,G,P1,S1\nB,G,P1,S1\nC,G,P2,S1\nD,G,P2,S1\n"
+GAVEL = (
+    "LM (batch size 20)\ttrain a,b\t-n\t1\t80000\t0.000000\t8\n"
+    "Transformer (batch size 32)\ttrain\t-n\t1\t80000\t12.500000\t8\n"
+    "ResNet-50 (batch size 32)\ttrain\t-n\t1\t1000\t20.000000\t1\n"
+)
+PROFILE = "".join(
+    f"node{n} -- {kind} -- forward_compute_time={forward}, backward_compute_time={backward}, "
+    f"activation_size=[1.0; 2.0], parameter_size={size}\n"
+    for n, kind, forward, backward, size in [
+        (2, "Linear(4, 2)", 10, 20, 300),
+        (1, "Input", 900, 0, 0),
+        (3, "Conv2d(3, 4)", 30, 40, 100),
+    ]
+)
+PROFILE += "\tnode1 -- node3\n\tnode3 -- node2"
+
+
+def saved(tmp_path, text, name="input.txt"):
+    (tmp_path / name).write_text(text, newline="")
+    return tmp_path / name
+
+
+def imported_topology(tmp_path, source):
+    return saved(tmp_path, output("import", "topology", source, *RATES), "topology.toml")
+
+
+def as_from_a_spreadsheet(text, delimiter):
+    rows = [line.replace(delimiter, ";") for line in text.splitlines()]
+    return "\r\n".join(["\ufeffExport of May;;;", ";;;", *rows[:2], "", *rows[2:], ";;;", ""])
+
+
+def test_racks_of_one_name_in_two_pods_are_two(tmp_path):
+    topology = load_topology(imported_topology(tmp_path, saved(tmp_path, HOSTS)))
+    assert topology.hosts_by_rack() == {"P1/S1": ["A", "B"], "P2/S1": ["C", "D"]}
+    assert topology.capacity["pod/P1/up"] == 125e9
+    messy = saved(tmp_path, as_from_a_spreadsheet(HOSTS.replace("ip,", "IP,"), ","))
+    assert load_topology(imported_topology(tmp_path, messy)) == topology
+
+
+def test_a_host_listed_twice_is_refused(tmp_path):
+    path = saved(tmp_path, HOSTS + "A,G,P2,S1\n")
+    assert "line 6: ip: 'A' is on line 2 too" in complaint("import", "topology", path, *RATES)
+
+
+def test_both_forms_of_trace(tmp_path):
+    jobs = read_trace(saved(tmp_path, GAVEL))
+    assert jobs[:2] == [TraceJob("1", "gnmt", 8, 0, 10000), TraceJob("2", "bert", 8, 12.5, 10000)]
+    messy = as_from_a_spreadsheet(GAVEL.replace("12.500000", "12,5"), "\t")
+    assert read_trace(saved(tmp_path, messy)) == jobs
+    elastic = "job_id,submit_time,model_name,num_gpu,iteration\n7,60,inception3,4,900\n"
+    assert read_trace(saved(tmp_path, elastic)) == [TraceJob("1", "inceptionv3", 4, 60, 900)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("\t1000\t", "\t1,000\t", "line 3: steps: '1,000' is ambiguous"),
+        ("12.500000", "soon", "line 2: arrival: 'soon' must be a plain number"),
+        ("ResNet-50", "Llama", "line 3: job type: unknown model 'Llama'"),
+        ("20.000000\t1", "20.000000", "line 3: GPUs: is empty"),
+        (GAVEL, "", "no jobs found"),
+    ],
+    ids=range(5),
+)
+def test_a_wrong_trace_names_the_line(tmp_path, old, new, message):
+    with pytest.raises(UserError, match=message):
+        read_trace(saved(tmp_path, GAVEL.replace(old, new)))
+
+
+def test_buckets_fill_from_the_last_layer_back(tmp_path):
+    keys = output("import", "profile", saved(tmp_path, PROFILE), "--bucket", "200B")
+    assert tomllib.loads(keys) == {
+        "compute": "100ms",
+        "size": "400B",
+        "overlap": [[0.6, 0.75], [1.0, 0.25]],
+    }
+
+
+def test_placement():
+    topology = Network(hosts=4, link="1Gbit", racks=2, uplink="1Gbit").topology()
+    packed, fragmented = Gpus(topology, 8, "packed"), Gpus(topology, 8, "fragmented")
+    assert [packed.take(n) for n in (4, 16, 8, 8)] == [
+        {"h1": 4},
+        {"h3": 8, "h4": 8},
+        {"h2": 8},
+        None,
+    ]
+    assert [fragmented.take(n) for n in (5, 2)] == [{"h1": 2, "h2": 2, "h3": 1}, {"h1": 2}]
+
+
+def test_a_trace_replays(tmp_path):
+    topology = imported_topology(tmp_path, saved(tmp_path, HOSTS))
+    command = ["trace", saved(tmp_path, GAVEL), "--topology", topology, "--audit", "2"]
+    assert [run["mean_slowdown"] for run in result(*command)["runs"]] == [1, 1]
+    for run in result(*command, "--placement", "fragmented")["runs"]:
+        gnmt, bert, lone = run["jobs"]
+        assert 1.02 < gnmt["slowdown"] < 1.3
+        assert lone["end_s"] == pytest.approx(20 + 1000 * 0.443419)
+        assert bert["hosts"] == 4
+        assert run["sampling_error"] < 0.05
+    assert "needs 8 GPUs" in complaint(*command, "--gpus-per-host", "1")
+
+
+@public_data
+def test_the_public_data_sets(tmp_path):
+    racks = load_topology(
+        imported_topology(tmp_path, DATA / "lingjun-topology.csv")
+    ).hosts_by_rack()
+    assert (len(racks), sum(map(len, racks.values()))) == (119, 847)
+    assert len(read_trace(DATA / "gavel-2869ce.trace")) == 533
+    assert len(read_trace(DATA / "elasticflow-philly.csv")) == 876
+    for name in ("resnet18", "resnet50", "vgg16", "inception_v3", "gnmt"):
+        profile, model = (
+            read_profile(DATA / "pipedream" / f"{name}.txt"),
+            catalogue()[name.replace("_", "")],
+        )
+        assert (f"{profile.compute_s * 1000:.3f}ms", f"{profile.size}B") == (
+            model["compute"],
+            model["size"],
+        )

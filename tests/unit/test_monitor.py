@@ -1,0 +1,124 @@
+"""A job's traffic as its agent sees it. Sizes are MB, sent at 100 MB/s unless a test says so."""
+
+import random
+
+import pytest
+
+from ccp_agent._monitor import Monitor
+
+MB = 1_000_000
+
+
+class Job:
+    def __init__(self):
+        self.monitor = Monitor()
+        self.now = 0.0
+        self.told = []
+
+    def send(self, size, rate=100):
+        self._tell(self.monitor.observe(self.now, 0, backlogged=True))
+        self.now += size / rate
+        self._tell(self.monitor.observe(self.now, round(size * MB), backlogged=False))
+
+    def wait(self, seconds):
+        if (deadline := self.monitor.deadline) and deadline <= self.now + seconds:
+            self._tell(self.monitor.expire(deadline))
+        self.now += seconds
+
+    def iterate(self, count, *sizes, between=0.02, compute=0.3):
+        for _ in range(count):
+            for size in sizes[:-1]:
+                self.send(size)
+                self.wait(between)
+            self.send(sizes[-1])
+            self.wait(compute)
+
+    def assert_learned(self, size, period_s=None):
+        assert self.told[-1].volume == pytest.approx(size * MB, rel=0.01)
+        assert period_s is None or self.told[-1].period_s == pytest.approx(period_s, rel=0.05)
+
+    def _tell(self, progress):
+        self.told += [progress] if progress else []
+
+
+@pytest.fixture
+def job():
+    return Job()
+
+
+def test_a_plain_job_is_known_by_its_second_iteration(job):
+    job.iterate(2, 20)
+    job.assert_learned(20, 0.5)
+
+
+def test_the_steps_of_a_ring_are_one_burst(job):
+    job.iterate(5, 5, 5, 5, 5, between=0.001)
+    job.assert_learned(20, 0.503)
+    assert [progress.active for progress in job.told] == [True, False] * 5
+
+
+def test_warm_up_is_forgotten(job):
+    job.iterate(1, 100, compute=3)  # the initial weights
+    job.iterate(1, 20, compute=1.5)
+    job.iterate(5, 20)
+    job.assert_learned(20, 0.5)
+
+
+@pytest.mark.parametrize("sizes", [(5, 5, 5, 5), (1, 12, 4, 3)])
+def test_buckets_with_gaps_are_one_iteration(job, sizes):
+    job.iterate(6, *sizes)
+    job.assert_learned(20, 0.56)
+    job.send(sizes[0])
+    job.wait(0.02)
+    assert job.told[-1].sent == sizes[0] * MB
+
+
+def test_a_server_that_answers_each_push_is_learned(job):
+    job.iterate(6, 6, 6, 6, between=0.06, compute=0.25)
+    job.assert_learned(18, 0.55)
+
+
+@pytest.mark.parametrize("checkpoint", [0, 70])
+def test_a_pause_changes_nothing(job, checkpoint):
+    for _ in range(3):
+        job.iterate(10, 20)
+        if checkpoint:
+            job.send(checkpoint)
+        job.wait(5)
+        job.iterate(1, 20)
+        job.assert_learned(20, 0.5)
+
+
+def test_a_new_batch_size_changes_the_period(job):
+    job.iterate(10, 20)
+    job.iterate(5, 20, compute=0.6)
+    job.assert_learned(20, 0.8)
+
+
+@pytest.mark.parametrize("size", [8, 33])
+def test_a_new_volume_is_learned(job, size):
+    job.iterate(10, 20)
+    job.iterate(6, size)
+    job.assert_learned(size, 0.3 + size / 100)
+
+
+def test_stragglers_do_not_split_an_iteration(job):
+    dice = random.Random(1)
+    job.iterate(6, 10, 10, between=0.001)
+    for _ in range(60):
+        late = dice.random() < 0.2
+        job.iterate(1, 10, 10, between=0.1 if late else 0.001, compute=dice.uniform(0.28, 0.4))
+        job.assert_learned(20)
+
+
+def test_traffic_with_no_period_has_none(job):
+    dice = random.Random(1)
+    for _ in range(200):
+        job.iterate(1, dice.uniform(1, 40), compute=dice.uniform(0.02, 1))
+    assert sum(bool(progress.volume) for progress in job.told[20:]) < len(job.told) / 10
+
+
+def test_a_transfer_that_turns_endless_loses_its_period(job):
+    job.iterate(5, 20)
+    job.monitor.observe(job.now, 30 * MB, backlogged=True)
+    assert job.monitor.update(job.now + 0.3).volume == 0

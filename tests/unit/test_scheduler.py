@@ -1,0 +1,204 @@
+import math
+from argparse import ArgumentParser
+from collections import Counter
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mlcc._demand import Demand, Progress, Transfer
+from mlcc._topology import PAYLOAD, Topology
+from switch_emulator._policies import NAMES, add_policy_arguments, make_policy
+from switch_emulator._policies.sincronia import order
+from switch_emulator._scheduler import Scheduler
+
+LINK = 100.0
+"""Bytes of payload per second, so that rates read as percentages."""
+
+PACING = [name for name in NAMES if name not in ("fair", "cassini")]
+
+
+class Cluster:
+    """Hosts a to f, three to a rack."""
+
+    def __init__(self, policy="mlcc", *flags):
+        self.topology = Topology()
+        for rack, hosts in [("1", "abc"), ("2", "def")]:
+            self.topology.add_rack(rack, 1.5 * LINK / PAYLOAD)
+            for host in hosts:
+                self.topology.add_host(host, LINK / PAYLOAD, rack)
+        add_policy_arguments(parser := ArgumentParser())
+        self.scheduler = Scheduler(self.topology, make_policy(policy, parser.parse_args(flags)))
+        self.now = 0.0
+        self.ceilings = {}
+
+    def tell(
+        self, job, route="ab", *, active=True, volume=0, gap=1.0, weight=1.0, sockets=1, **more
+    ):
+        progress = Progress(active, volume=volume, gap_s=gap if volume else 0, **more)
+        demand = Demand(Transfer(job, *route), progress, weight, sockets)
+        self.ceilings |= self.scheduler.tell(self.now, [demand])
+
+    def leave(self, job, route="ab"):
+        self.ceilings |= self.scheduler.tell(self.now, [], [Transfer(job, *route)])
+        self.ceilings.pop(Transfer(job, *route), None)
+
+    def wait(self, seconds):
+        end = self.now + seconds
+        while (alarm := self.scheduler.next_alarm) is not None and alarm <= end:
+            self.now = alarm
+            self.ceilings |= self.scheduler.wake(alarm)
+        self.now = end
+        list(self.scheduler.plan(end))
+
+    def rate(self, job, route="ab"):
+        return round(self.ceilings.get(Transfer(job, *route), math.inf), 3)
+
+
+def test_a_job_that_shares_no_link_has_no_ceiling():
+    cluster = Cluster()
+    cluster.tell("x", "ab", volume=50)
+    cluster.tell("y", "de", volume=50)
+    assert cluster.ceilings == {}
+
+
+def test_the_job_that_is_nearly_done_goes_first_and_then_hands_over():
+    cluster = Cluster()
+    cluster.tell("x", volume=50, sent=40)
+    cluster.tell("y", volume=50)
+    assert (cluster.rate("x"), cluster.rate("y")) == (97, 3)
+    cluster.tell("x", volume=50, active=False)
+    assert (cluster.rate("x"), cluster.rate("y")) == (100, 100)
+
+
+def test_weight_decides_between_like_jobs():
+    cluster = Cluster()
+    cluster.tell("x", volume=50)
+    cluster.tell("y", volume=50, weight=2)
+    assert cluster.rate("y") == 97
+
+
+def test_jobs_with_no_period_share_by_weight_whatever_their_sockets():
+    cluster = Cluster()
+    cluster.tell("x", sockets=64)
+    cluster.tell("y", weight=2)
+    cluster.tell("z", volume=50)
+    assert [cluster.rate(job) for job in "xyz"] == [25, 50, 25]
+
+
+def test_what_the_leader_cannot_use_is_filled():
+    cluster = Cluster()
+    cluster.tell("x", "ad", volume=50, sent=40)
+    cluster.tell("y", "be", volume=50)
+    assert (cluster.rate("x", "ad"), cluster.rate("y", "be")) == (100, 50)
+
+
+def test_a_grant_that_goes_unused_is_passed_on():
+    cluster = Cluster()
+    cluster.tell("x", volume=500, sent=400)
+    cluster.tell("y", volume=500)
+    for step in range(1, 9):
+        cluster.now += 0.05
+        cluster.tell("x", volume=500, sent=400 + step, rate=20)
+    assert (cluster.rate("x"), cluster.rate("y")) == (25, 75)
+
+
+def test_a_job_that_leaves_is_forgotten():
+    cluster = Cluster()
+    cluster.tell("x", volume=50, sent=40)
+    cluster.tell("y", volume=50)
+    cluster.leave("x")
+    assert cluster.rate("y") == math.inf
+    assert list(cluster.scheduler.jobs) == ["y"]
+
+
+def test_mltcp_shares_by_the_fraction_sent():
+    cluster = Cluster("mltcp")
+    cluster.tell("x", volume=70, sent=20)  # 1.75 * 2/7 + 0.25 = 0.75
+    cluster.tell("y", volume=70)
+    assert (cluster.rate("x"), cluster.rate("y")) == (75, 25)
+
+
+def test_crux_puts_the_job_with_most_compute_per_byte_first():
+    cluster = Cluster("crux")
+    cluster.tell("x", volume=50, sent=49, gap=1)
+    cluster.tell("y", volume=50, gap=2)
+    assert cluster.rate("y") == 97
+
+
+def test_sincronia_orders_by_the_bottleneck():
+    # Link p has most work, and job 0 most of that. Then q has, and job 2.
+    work = [{"p": 5.0}, {"p": 2.0, "q": 1.0}, {"q": 3.0}]
+    assert order(work, [1.0, 1.0, 1.0]) == [1, 2, 0]
+
+
+def test_slots_books_the_cheapest_slots_earliest_first():
+    cluster = Cluster("slots", "--slot", "1s", "--headroom", "1.5")
+    cluster.tell("x", volume=100)  # 150 bytes: all of slot 0, and half of slot 1
+    cluster.tell("y", volume=100)
+    assert (cluster.rate("x"), cluster.rate("y")) == (97, 3)
+    cluster.wait(0.9)
+    cluster.tell("x", volume=100, active=False)
+    assert cluster.rate("y") == 3  # it keeps to its booking, though the link is free
+    cluster.wait(0.1)
+    assert cluster.rate("y") == 100
+
+
+def test_slots_keeps_a_flow_level_with_the_one_that_it_feeds():
+    cluster = Cluster("slots", "--slot", "1s")
+    cluster.tell("x", "ab", volume=100)
+    cluster.tell("y", "ab", volume=100)
+    cluster.tell("y", "bc", volume=100)
+    assert cluster.rate("y", "ab") == 50
+
+
+EVENTS = st.lists(
+    st.fixed_dictionaries(
+        {
+            "job": st.sampled_from("vwxyz"),
+            "route": st.permutations("abcdef").map(lambda hosts: "".join(hosts[:2])),
+            "active": st.sampled_from([True, True, False]),
+            "volume": st.sampled_from([0, 10, 50, 400]),
+            "sent": st.integers(0, 60),
+            "rate": st.sampled_from([0, 5, 90]),
+            "weight": st.sampled_from([0.001, 1, 1, 1000]),
+            "wait": st.sampled_from([0, 0.01, 0.4]),
+        }
+    ),
+    max_size=25,
+)
+
+
+def play(policy, events):
+    """Yields the ceilings of the active transfers after each event."""
+    cluster, active = Cluster(policy), {}
+    for event in map(dict, events):
+        cluster.now += event.pop("wait")
+        cluster.ceilings |= cluster.scheduler.wake(cluster.now)
+        cluster.tell(**event)
+        active[Transfer(event["job"], *event["route"])] = event["active"]
+        yield cluster, {key: cluster.ceilings.get(key, math.inf) for key in active if active[key]}
+
+
+@pytest.mark.parametrize("policy", PACING)
+@settings(derandomize=True, database=None, max_examples=60, deadline=None)
+@given(EVENTS)
+def test_no_shared_link_is_oversubscribed_and_no_transfer_is_stopped(policy, events):
+    for cluster, ceilings in play(policy, events):
+        allotted, jobs = Counter(), {}
+        for key, ceiling in ceilings.items():
+            assert ceiling > 0
+            for link in cluster.topology.path(key.src, key.dst):
+                allotted[link] += ceiling
+                jobs.setdefault(link, set()).add(key.job)
+        for link, total in allotted.items():
+            if len(jobs[link]) > 1:
+                assert total <= cluster.topology.capacity[link] * PAYLOAD * 1.0001
+
+
+@pytest.mark.parametrize("policy", NAMES)
+@settings(derandomize=True, database=None, max_examples=15, deadline=None)
+@given(EVENTS)
+def test_equal_input_gives_equal_output(policy, events):
+    first, second = ([ceilings for _, ceilings in play(policy, events)] for _ in range(2))
+    assert first == second
