@@ -14,6 +14,7 @@ from importlib import metadata
 from types import ModuleType
 from typing import TypeVar
 
+from mlcc import _config
 from mlcc._errors import UserError, suggest
 
 T = TypeVar("T")
@@ -46,14 +47,16 @@ def run_command(name: str, module: ModuleType, argv: Sequence[str]) -> int:
     )
     _add_version(parser)
     module.add_arguments(parser)
-    if parser.get_default("unknown") is None:
-        args = parser.parse_args(argv)
-    else:  # the command passes on what it does not know
-        args, unknown = parser.parse_known_args(argv)
-        args.unknown = unknown
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("matplotlib").setLevel(logging.WARNING)
     try:
+        if name in _config.COMMANDS:
+            _config.configure(parser, name, argv)
+        if parser.get_default("unknown") is None:
+            args = parser.parse_args(argv)
+        else:  # the command passes on what it does not know
+            args, unknown = parser.parse_known_args(argv)
+            args.unknown = unknown
         return int(module.run(args))
     except UserError as error:
         print(f"{parser.prog}: {error}", file=sys.stderr)

@@ -1,6 +1,7 @@
 """What the agent and the switch agree on beyond proto/switch.proto."""
 
 import re
+from ipaddress import ip_address
 
 DEFAULT_ADDRESS = "127.0.0.1:7411"
 
@@ -10,9 +11,32 @@ HEARTBEAT_S = 0.2
 GRANT_LEASE_S = 0.6
 """A side that has been silent for this long is taken for dead: three heartbeats."""
 
+IDLE_S = 2.0
+"""An agent with nothing to say speaks this often, so that each side finds out if the other dies."""
+
+MAX_TRANSFERS = 4096
+"""Of one host."""
+
 
 def parse_address(text: str) -> str:
     match = re.fullmatch(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+):([0-9]{1,5})", text)
     if not match or int(match[2]) > 65535:
         raise ValueError(f"{text!r} is not HOST:PORT; write it like {DEFAULT_ADDRESS}")
     return text
+
+
+def parse_addresses(text: str) -> list[str]:
+    return [parse_address(part.strip()) for part in text.split(",")]
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    return host.strip("[]"), int(port)
+
+
+def is_loopback(address: str) -> bool:
+    host, _ = split_address(address)
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -13,9 +13,10 @@ MIN_WEIGHT, MAX_WEIGHT = 0.001, 1000.0
 class Job(NamedTuple):
     name: str
     weight: float = 1.0
+    user: int = 0
 
 
-def job_of(environment: Mapping[str, str]) -> Job | None:
+def job_of(environment: Mapping[str, str], user: int = 0) -> Job | None:
     run_id = environment.get("TORCHELASTIC_RUN_ID")
     name = (
         environment.get(NAME_VARIABLE)
@@ -29,7 +30,7 @@ def job_of(environment: Mapping[str, str]) -> Job | None:
     except ValueError:
         weight = 1.0
     # An environment holds any bytes, and the switch takes only UTF-8.
-    return Job(name.encode(errors="backslashreplace").decode()[:MAX_NAME_LENGTH], weight)
+    return Job(name.encode(errors="backslashreplace").decode()[:MAX_NAME_LENGTH], weight, user)
 
 
 def parse_name(text: str) -> str:

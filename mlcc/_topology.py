@@ -43,6 +43,11 @@ class Topology:
     def has_rack(self, host: str) -> bool:
         return f"host/{host}" in self._parent
 
+    def place(self, host: str) -> tuple[str, str]:
+        """The names of its rack and its pod, or empty ones."""
+        rack, pod, *_ = [*(node.partition("/")[2] for node in self._lineage(host)[1:]), "", ""]
+        return rack, pod
+
     def hosts_by_rack(self) -> dict[str, list[str]]:
         racks: dict[str, list[str]] = {}
         for node, parent in self._parent.items():

@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from mlcc._errors import suggest
-from mlcc._files import KeyProblem, Rate, Table, read_toml
+from mlcc._schema import KeyProblem, Rate, Table, read_toml
 from mlcc._topology import Topology
 
 

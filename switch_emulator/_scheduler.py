@@ -32,9 +32,10 @@ NEARLY_ALL = 1 - ALL_TRICKLES - EPSILON
 class Scheduler:
     def __init__(self, topology: Topology, policy: Policy) -> None:
         self.jobs: dict[str, JobState] = {}
+        self.capacity: dict[Link, float] = {}
+        """In payload, of the links that jobs have crossed."""
         self._topology = topology
         self._policy = policy
-        self._capacity: dict[Link, float] = {}
         self._tenants: dict[Link, Counter[str]] = {}  # each job's transfers, active or not
         self._senders: dict[Link, dict[JobState, float]] = {}
         self._crowded: set[Link] = set()
@@ -92,7 +93,7 @@ class Scheduler:
         heard, self._heard = sorted(self._heard), set()
         changed = False
         for name in heard:
-            latest = forecast(self.jobs[name], self._capacity) if name in self.jobs else None
+            latest = forecast(self.jobs[name], self.capacity) if name in self.jobs else None
             known = self._forecasts.get(name)
             if latest is None:
                 changed |= self._forecasts.pop(name, None) is not None
@@ -101,7 +102,7 @@ class Scheduler:
             yield
         if not changed:
             return
-        current = [forecast(job, self._capacity) for job in self.jobs.values()]
+        current = [forecast(job, self.capacity) for job in self.jobs.values()]
         planned, self._planned = self._planned, {}
         for group in meeting_groups(filter(None, current)):
             names = tuple(job.name for job in group)
@@ -128,7 +129,7 @@ class Scheduler:
                 return None
             job = self.jobs.setdefault(key.job, JobState(key.job))
             for link in links:
-                self._capacity[link] = self._topology.capacity[link] * PAYLOAD
+                self.capacity[link] = self._topology.capacity[link] * PAYLOAD
                 tenants = self._tenants.setdefault(link, Counter())
                 if len(tenants) == 1:
                     reshaped.setdefault(self.jobs[next(iter(tenants))], False)
@@ -139,7 +140,7 @@ class Scheduler:
     def _reshape(self, job: JobState) -> list[JobState]:
         """Brings the links up to date with the job's load. Returns its rivals until now."""
         before = job.claim
-        job.refresh(self._capacity)
+        job.refresh(self.capacity)
         if job.claim == before:
             return []
         rivals = [j for link, _ in before if link in self._crowded for j in self._senders[link]]
@@ -165,7 +166,7 @@ class Scheduler:
             for job in jobs:  # it grows as the search goes
                 for link, _ in job.load:
                     if link in self._crowded and link not in links:
-                        links[link] = self._capacity[link]
+                        links[link] = self.capacity[link]
                         jobs += [rival for rival in self._senders[link] if rival not in seen]
                         seen.update(self._senders[link])
             jobs.sort(key=lambda job: job.name)
@@ -207,7 +208,7 @@ class Scheduler:
     def _idle_ceiling(self, transfer: TransferState) -> float:
         if not self._is_paced(transfer):
             return math.inf
-        return min([self._capacity[link] for link in transfer.links])
+        return min([self.capacity[link] for link in transfer.links])
 
 
 def _left_over(transfers: list[TransferState], links: dict[Link, float]) -> dict[Link, float]:

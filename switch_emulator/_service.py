@@ -4,66 +4,72 @@ import asyncio
 import logging
 import math
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from typing import Any
+from urllib.parse import unquote
 
 import grpc
+from grpc import StatusCode
 
-from mlcc._control import GRANT_LEASE_S, HEARTBEAT_S
+from mlcc._control import GRANT_LEASE_S, HEARTBEAT_S, IDLE_S, MAX_TRANSFERS
 from mlcc._demand import Demand, Transfer
+from mlcc._metrics import Metric
 from mlcc._proto import switch_pb2
+from mlcc._tls import host_uri
 from mlcc._topology import PAYLOAD, Topology
-from switch_emulator._messages import MAX_TRANSFERS, check_hello, read_demand
+from switch_emulator import _messages, _status
 from switch_emulator._policy import Policy
+from switch_emulator._roster import Agent, Roster
 from switch_emulator._scheduler import PLAN_EVERY_S, Ceilings, Scheduler
 
 PLAN_SLICE_S = 0.0005
 """Planning works this long at a time, then rests as long, so that events need not wait for it."""
 
+HELLO_S = 5.0
+
+STATUS_REST = 9
+"""A status is served again for this many times as long as it took, which caps it at 10% of CPU."""
+
 _Context = grpc.aio.ServicerContext
+_Messages = AsyncIterator[switch_pb2.AgentMessage]
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(eq=False)
-class _Agent:
-    host: str
-    addresses: list[str]
-    demands: dict[int, Demand] = field(default_factory=dict)
-    untold: Ceilings = field(default_factory=dict)
-    news: asyncio.Event = field(default_factory=asyncio.Event)
-    heard_at: float = 0.0
-    told_at: float = 0.0
-    silent: bool = False
-    ended: tuple[grpc.StatusCode, str] | None = None
+class _Refusal(Exception):
+    def __init__(self, code: StatusCode, reason: str) -> None:
+        super().__init__(reason)
+        self.code = code
 
-    def end(self, code: grpc.StatusCode, reason: str) -> None:
-        self.ended = self.ended or (code, reason)
-        self.news.set()
+
+@dataclass(frozen=True)
+class Rules:
+    policy_name: str
+    observing: bool
+    checks_identity: bool
+    max_weight: float
 
 
 class SwitchService:
-    def __init__(self, topology: Topology, policy: Policy) -> None:
-        self.scheduler = Scheduler(topology, policy)
+    def __init__(self, topology: Topology, policy: Policy, rules: Rules) -> None:
+        self._scheduler = Scheduler(topology, policy)
+        self._roster = Roster(topology)
         self._topology = topology
-        self._configured = set(topology.capacity)
-        self._agents: dict[str, _Agent] = {}
-        self._hosts_at: dict[str, list[str]] = {}  # by address
+        self._rules = rules
         self._alarm: asyncio.TimerHandle | None = None
+        self._events: Counter[str] = Counter()
+        self._status, self._status_until = switch_pb2.Status(), 0.0
+        self._describing = asyncio.Lock()
 
-    async def Schedule(
-        self,
-        requests: AsyncIterator[switch_pb2.AgentMessage],
-        context: "_Context[switch_pb2.AgentMessage, switch_pb2.SwitchMessage]",
-    ) -> None:
-        first = await anext(requests, None)
-        if first is None:
-            return
+    async def Schedule(self, requests: _Messages, context: "_Context[Any, Any]") -> None:
+        peer = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
         try:
-            check_hello(first.hello)
-        except ValueError as error:
-            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
-        agent = self._admit(first.hello)
+            first = await asyncio.wait_for(anext(requests, switch_pb2.AgentMessage()), HELLO_S)
+            agent = self._admit(first.hello, peer, context)
+        except (_Refusal, ValueError, TimeoutError) as error:
+            await context.abort(*self._refuse(peer, error))
         listener = asyncio.create_task(self._listen(agent, first, requests))
         try:
             while agent.ended is None:
@@ -76,14 +82,27 @@ class SwitchService:
             listener.cancel()
             self._dismiss(agent)
 
+    async def GetStatus(self, request: object = None, context: object = None) -> switch_pb2.Status:
+        async with self._describing:
+            if (start := time.monotonic()) > self._status_until:
+                status = await _status.describe(self._topology, self._roster, self._scheduler)
+                status.policy, status.observing = self._rules.policy_name, self._rules.observing
+                self._status = status
+                self._status_until = start + (time.monotonic() - start) * (1 + STATUS_REST)
+            return self._status
+
+    async def measure(self) -> list[Metric]:
+        return _status.as_metrics(await self.GetStatus(), self._events)
+
     async def keep_time(self) -> None:
         while True:
             await asyncio.sleep(HEARTBEAT_S / 2)
             now = time.monotonic()
-            for agent in list(self._agents.values()):
-                if agent.silent or not any(d.progress.active for d in agent.demands.values()):
+            for agent in list(self._roster.agents.values()):
+                if agent.silent or now - agent.heard_at <= GRANT_LEASE_S:
                     continue
-                if now - agent.heard_at > GRANT_LEASE_S:
+                sending = any(demand.progress.active for demand in agent.demands.values())
+                if sending or now - agent.heard_at > 3 * IDLE_S:
                     log.warning("host %r is silent; its share is freed", agent.host)
                     agent.silent = True
                     self._tell(
@@ -95,62 +114,58 @@ class SwitchService:
         while True:
             await asyncio.sleep(PLAN_EVERY_S)
             since = time.monotonic()
-            for _ in self.scheduler.plan(since):
-                if time.monotonic() - since > PLAN_SLICE_S:
-                    await asyncio.sleep(PLAN_SLICE_S)
-                    since = time.monotonic()
+            try:
+                for _ in self._scheduler.plan(since):
+                    if time.monotonic() - since > PLAN_SLICE_S:
+                        await asyncio.sleep(PLAN_SLICE_S)
+                        since = time.monotonic()
+            except ArithmeticError:
+                log.exception("planning failed; the last plan holds")
 
-    def _admit(self, hello: switch_pb2.Hello) -> _Agent:
-        if earlier := self._agents.get(hello.host):
-            earlier.end(grpc.StatusCode.ABORTED, f"another agent is now host {hello.host!r}")
+    def _admit(self, hello: switch_pb2.Hello, peer: str, context: "_Context[Any, Any]") -> Agent:
+        _messages.check_hello(hello)
+        identities = context.peer_identities() or ()
+        if self._rules.checks_identity and host_uri(hello.host).encode() not in identities:
+            reason = f"its certificate is not that of host {hello.host!r}"
+            raise _Refusal(StatusCode.PERMISSION_DENIED, reason)
+        if not self._roster.has_room_for(hello.host):
+            raise _Refusal(StatusCode.RESOURCE_EXHAUSTED, "the switch has too many hosts")
+        if earlier := self._roster.agents.get(hello.host):
+            earlier.end(StatusCode.ABORTED, f"another agent is now host {hello.host!r}")
             self._dismiss(earlier)
-        agent = self._agents[hello.host] = _Agent(hello.host, list(hello.addresses))
-        for address in agent.addresses:
-            self._hosts_at.setdefault(address, []).append(agent.host)
-        if hello.link_rate and f"host/{agent.host}/up" not in self._configured:
-            self._topology.add_host(agent.host, hello.link_rate)
-        log.info("host %r connected", agent.host)
-        if self._topology.host_rate(agent.host) is None:
-            log.warning("host %r has no known link rate; give its agent --link-rate", agent.host)
-        if self._configured and not self._topology.has_rack(agent.host):
-            log.warning("host %r is in no rack of the topology; see its agent's --host", agent.host)
-        return agent
+        return self._roster.add(hello, peer)
 
-    def _dismiss(self, agent: _Agent) -> None:
-        if self._agents.get(agent.host) is not agent:
-            return
-        del self._agents[agent.host]
-        for address in agent.addresses:
-            self._hosts_at[address].remove(agent.host)
-            if not self._hosts_at[address]:
-                del self._hosts_at[address]
-        self._tell((), [demand.transfer for demand in agent.demands.values()])
-        log.info("host %r left", agent.host)
+    def _refuse(self, who: str, error: Exception) -> tuple[StatusCode, str]:
+        reason = str(error) or "it sent no hello"
+        self._events["refusals"] += 1
+        if (count := self._events["refusals"]) < 100 or count % 100 == 0:
+            log.warning("refusal %d, of %r: %s", count, who, reason)
+        return error.code if isinstance(error, _Refusal) else StatusCode.INVALID_ARGUMENT, reason
 
-    async def _listen(
-        self,
-        agent: _Agent,
-        first: switch_pb2.AgentMessage,
-        requests: AsyncIterator[switch_pb2.AgentMessage],
-    ) -> None:
+    def _dismiss(self, agent: Agent) -> None:
+        if self._roster.agents.get(agent.host) is agent:
+            self._roster.remove(agent)
+            self._tell((), [demand.transfer for demand in agent.demands.values()])
+
+    async def _listen(self, agent: Agent, first: switch_pb2.AgentMessage, rest: _Messages) -> None:
         try:
             self._hear(agent, first)
-            async for message in requests:
+            async for message in rest:
                 self._hear(agent, message)
-            agent.end(grpc.StatusCode.OK, "")
-        except ValueError as error:
-            log.warning("host %r is refused: %s", agent.host, error)
-            agent.end(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+            agent.end(StatusCode.OK, "")
+        except (_Refusal, ValueError) as error:
+            agent.end(*self._refuse(agent.host, error))
         except Exception:
             log.exception("host %r is dropped", agent.host)
-            agent.end(grpc.StatusCode.INTERNAL, "the switch failed; see its log")
+            agent.end(StatusCode.INTERNAL, "the switch failed; see its log")
+        self._dismiss(agent)  # at once, even if a write to it is stuck
 
-    def _hear(self, agent: _Agent, message: switch_pb2.AgentMessage) -> None:
+    def _hear(self, agent: Agent, message: switch_pb2.AgentMessage) -> None:
         if agent.ended:
             return
-        if len(agent.demands) + len(message.demands) > 2 * MAX_TRANSFERS:
-            raise ValueError(f"a host may have at most {MAX_TRANSFERS} transfers")
-        told = [read_demand(d, agent.host, self._host_at(d.destination)) for d in message.demands]
+        told = self._read(agent, message, now := time.monotonic())
+        if message.HasField("health"):
+            agent.trouble = message.health.fallback
         closed = []
         for demand in told:
             earlier = agent.demands.get(demand.transfer.serial)
@@ -162,49 +177,55 @@ class SwitchService:
         closed += [agent.demands.pop(n).transfer for n in message.closed if n in agent.demands]
         if agent.silent:
             told = list(agent.demands.values())
-        agent.heard_at, agent.silent = time.monotonic(), False
-        if agent.heard_at - agent.told_at >= HEARTBEAT_S:
+        agent.heard_at, agent.silent = now, False
+        if now - agent.told_at >= HEARTBEAT_S:
             agent.news.set()
-        gone = set(closed)
+        for transfer in closed:
+            agent.untold.pop(transfer, None)
         if told or closed:
-            self._tell([demand for demand in told if demand.transfer not in gone], closed)
+            self._tell([d for d in told if agent.demands.get(d.transfer.serial) is d], closed)
 
-    def _host_at(self, address: str) -> str:
-        """An address that no agent has, or several, stands for a host of its own.
-
-        Unless the topology has it, its name is one that the agent cannot have when it connects.
-        """
-        if len(hosts := self._hosts_at.get(address, [])) == 1:
-            return hosts[0]
-        return address if self._topology.has_rack(address) else f"unknown host at {address}"
+    def _read(self, agent: Agent, message: switch_pb2.AgentMessage, now: float) -> list[Demand]:
+        _messages.check_message(message)
+        if not agent.allowance.spend(now, message):
+            reason = f"it sends more than {_messages.MESSAGES_PER_S} messages a second"
+            raise _Refusal(StatusCode.RESOURCE_EXHAUSTED, reason)
+        if len(agent.demands) + len(message.demands) > MAX_TRANSFERS:
+            ids = {*agent.demands, *(demand.id for demand in message.demands)} - {*message.closed}
+            if len(ids) > MAX_TRANSFERS:
+                reason = f"it has more than {MAX_TRANSFERS} transfers"
+                raise _Refusal(StatusCode.RESOURCE_EXHAUSTED, reason)
+        self._events["demands"] += len(message.demands)
+        host_at, max_weight = self._roster.host_at, self._rules.max_weight
+        return [
+            _messages.read_demand(demand, agent.host, host_at(demand.destination), max_weight)
+            for demand in message.demands
+        ]
 
     def _tell(self, demands: Iterable[Demand], closed: Iterable[Transfer] = ()) -> None:
-        self._pass_on(self.scheduler.tell(time.monotonic(), demands, closed))
+        self._pass_on(self._scheduler.tell(time.monotonic(), demands, closed))
 
     def _wake(self) -> None:
         self._alarm = None
-        self._pass_on(self.scheduler.wake(time.monotonic()))
+        self._pass_on(self._scheduler.wake(time.monotonic()))
 
     def _pass_on(self, ceilings: Ceilings) -> None:
         for transfer, ceiling in ceilings.items():
-            if agent := self._agents.get(transfer.src):
+            if agent := self._roster.agents.get(transfer.src):
                 agent.untold[transfer] = ceiling
                 agent.news.set()
-        due = self.scheduler.next_alarm
+        due = self._scheduler.next_alarm
         if due is not None and (self._alarm is None or due < self._alarm.when()):
             if self._alarm is not None:
                 self._alarm.cancel()
             self._alarm = asyncio.get_running_loop().call_at(due, self._wake)
 
-    def _take_grants(self, agent: _Agent) -> switch_pb2.SwitchMessage:
+    def _take_grants(self, agent: Agent) -> switch_pb2.SwitchMessage:
         untold, agent.untold, agent.told_at = agent.untold, {}, time.monotonic()
+        self._events["grants"] += len(untold)
         return switch_pb2.SwitchMessage(
             grants=[
-                switch_pb2.Grant(
-                    id=transfer.serial, rate=None if rate == math.inf else rate / PAYLOAD
-                )
-                for transfer, rate in untold.items()
-                if transfer.serial in agent.demands
-                and agent.demands[transfer.serial].transfer == transfer
+                switch_pb2.Grant(id=key.serial, rate=None if rate == math.inf else rate / PAYLOAD)
+                for key, rate in untold.items()
             ]
         )

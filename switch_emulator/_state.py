@@ -43,6 +43,8 @@ class TransferState:
     started_at: float = 0.0
     """When its current or latest iteration began."""
     stopped_at: float = 0.0
+    mean_period_s: float = 0.0
+    sockets: int = 1
     rate: float = 0.0
     """What it has been allotted."""
     full_rate: float = 0.0
@@ -76,8 +78,11 @@ class TransferState:
         before, limit = self.progress, self.limit
         if progress.active and not before.active and not before.sent:
             self.started_at = now
+            self.mean_period_s += (progress.period_s - self.mean_period_s) / MEMORY_PERIODS
         elif before.active and not progress.active:
             self.stopped_at = now
+        if not (before.volume and progress.volume):
+            self.mean_period_s = progress.period_s
         if progress.rate:
             self._judge_use(now, progress.rate)
         self.progress = progress
@@ -129,7 +134,9 @@ class JobState:
 
     def hear(self, now: float, demand: Demand) -> bool:
         self.weight = demand.weight
-        return self.transfers[demand.transfer].hear(now, demand.progress)
+        transfer = self.transfers[demand.transfer]
+        transfer.sockets = demand.sockets
+        return transfer.hear(now, demand.progress)
 
     def refresh(self, capacity: Mapping[Link, float]) -> None:
         self.active = [transfer for transfer in self.transfers.values() if transfer.progress.active]

@@ -8,21 +8,29 @@ import sys
 from pathlib import Path
 
 import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
 
+from mlcc import _metrics
 from mlcc._cli import argument, run_command
-from mlcc._control import DEFAULT_ADDRESS, parse_address
+from mlcc._control import DEFAULT_ADDRESS, is_loopback, parse_address
 from mlcc._daemon import until_stopped
 from mlcc._errors import UserError
-from mlcc._proto import switch_pb2_grpc
+from mlcc._job import MAX_WEIGHT, parse_weight
+from mlcc._proto import switch_pb2, switch_pb2_grpc
+from mlcc._tls import Credentials, add_tls_argument
 from mlcc._topology import Topology
 from mlcc._topology_files import load_topology
+from switch_emulator._messages import MAX_MESSAGE_SIZE
 from switch_emulator._policies import NAMES, add_policy_arguments, make_policy
-from switch_emulator._service import SwitchService
+from switch_emulator._service import Rules, SwitchService
 
 __all__: list[str] = []
 
 _SERVER_OPTIONS = [
     ("grpc.so_reuseport", 0),  # or a second switch would quietly take half of the agents
+    ("grpc.max_receive_message_length", MAX_MESSAGE_SIZE),
+    ("grpc.max_concurrent_streams", 8),  # of one connection
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
     # Finds an agent that vanished without closing the connection.
     ("grpc.keepalive_time_ms", 10_000),
@@ -39,7 +47,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=argument(parse_address),
         default=DEFAULT_ADDRESS,
         metavar="HOST:PORT",
-        help="where agents reach it; whoever can, can steer jobs (default: %(default)s)",
+        help="beyond loopback, it needs --tls or --insecure (default: %(default)s)",
+    )
+    add_tls_argument(parser)
+    parser.add_argument(
+        "--insecure", action="store_true", help="let anyone who can reach the port steer jobs"
     )
     parser.add_argument(
         "--topology",
@@ -50,31 +62,68 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--policy", choices=NAMES, default="mlcc", help="how to schedule (default: %(default)s)"
     )
+    parser.add_argument(
+        "--observe",
+        action="store_true",
+        help="control nothing; mlcc status then says what scheduling would save",
+    )
+    parser.add_argument(
+        "--max-weight",
+        type=argument(parse_weight),
+        default=MAX_WEIGHT,
+        metavar="W",
+        help="a job that asks for more gets this (default: %(default)g)",
+    )
+    _metrics.add_metrics_argument(parser)
     add_policy_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    if not (args.tls or args.insecure or is_loopback(args.listen)):
+        raise UserError(
+            f"anyone who can reach {args.listen} could steer jobs; "
+            "add --tls with a folder from mlcc certs, or --insecure"
+        )
+    tls = Credentials.read(args.tls) if args.tls else None
     topology = Topology() if args.topology is None else load_topology(args.topology)
-    asyncio.run(_serve(args, SwitchService(topology, make_policy(args.policy, args))))
+    policy = make_policy("fair" if args.observe else args.policy, args)
+    rules = Rules(args.policy, args.observe, bool(tls), args.max_weight)
+    asyncio.run(_serve(args, tls, SwitchService(topology, policy, rules)))
     return 0
 
 
-async def _serve(args: argparse.Namespace, service: SwitchService) -> None:
+async def _serve(args: argparse.Namespace, tls: Credentials | None, service: SwitchService) -> None:
     server = grpc.aio.server(options=_SERVER_OPTIONS)
     switch_pb2_grpc.add_SwitchServicer_to_server(service, server)  # type: ignore[no-untyped-call]
+    await _add_standard_services(server)
     try:
-        port = server.add_insecure_port(args.listen)
+        if tls:
+            port = server.add_secure_port(args.listen, tls.for_server())
+        else:
+            port = server.add_insecure_port(args.listen)
     except RuntimeError:
         raise UserError(
             f"cannot listen on {args.listen}; the port is taken, or the address is not this host's"
         ) from None
     await server.start()
     gc.freeze()  # so that a full collection, which stalls every grant, has little to walk
-    log.info("listening on %s:%d with policy %s", args.listen.rpartition(":")[0], port, args.policy)
+    manner = "observing only" if args.observe else f"with policy {args.policy}"
+    log.info("listening on %s:%d %s", args.listen.rpartition(":")[0], port, manner)
     try:
-        await until_stopped(service.keep_time(), service.keep_planning())
+        with _metrics.serving(args.metrics, service.measure):
+            await until_stopped(service.keep_time(), service.keep_planning())
     finally:
         await server.stop(None)
+
+
+async def _add_standard_services(server: grpc.aio.Server) -> None:
+    name = switch_pb2.DESCRIPTOR.services_by_name["Switch"].full_name
+    healthy = health.aio.HealthServicer()
+    await healthy.set(name, health_pb2.HealthCheckResponse.SERVING)
+    health_pb2_grpc.add_HealthServicer_to_server(healthy, server)
+    reflection.enable_server_reflection(
+        [name, health.SERVICE_NAME, reflection.SERVICE_NAME], server
+    )
 
 
 if __name__ == "__main__":
