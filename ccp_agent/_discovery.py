@@ -75,7 +75,8 @@ def _timed_scan(asked: list[Connection]) -> tuple[dict[Connection, Job | None], 
 
 def _job_of_process(pid: int) -> Job | None:
     try:
-        return job_of(psutil.Process(pid).environ())
+        process = psutil.Process(pid)
+        return job_of(process.environ(), process.uids().real)
     except (psutil.Error, OSError):
         return None
 

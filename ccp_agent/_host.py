@@ -1,15 +1,12 @@
-"""What the agent reads from its host, and the one setting that it changes."""
+"""The agent's lock on its host, and the one setting that it changes."""
 
 import fcntl
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
-from ipaddress import ip_address
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from socket import AF_INET, AF_INET6
-
-import psutil
+from typing import IO
 
 from mlcc._errors import UserError
 
@@ -20,49 +17,39 @@ AVAILABLE_CONTROLS = Path("/proc/sys/net/ipv4/tcp_available_congestion_control")
 log = logging.getLogger(__name__)
 
 
-def addresses() -> list[str]:
-    """Those by which another host could reach this one."""
-    found = (
-        ip_address(entry.address.partition("%")[0])
-        for entries in psutil.net_if_addrs().values()
-        for entry in entries
-        if entry.family in (AF_INET, AF_INET6)
-    )
-    return [str(address) for address in found if not (address.is_loopback or address.is_link_local)]
-
-
-def link_rate() -> float:
-    """Of the fastest NIC that is up, in bytes per second; 0 if none says.
-
-    Bridges and veth pairs claim 10 Gbit/s whatever they carry, so they count only where there is
-    nothing else, as in a container.
-    """
-    speeds = {name: stats.speed for name, stats in psutil.net_if_stats().items() if stats.isup}
-    real = [
-        speed
-        for name, speed in speeds.items()
-        if any(Path("/sys/class/net", name, part).exists() for part in ("device", "bonding"))
-    ]
-    return max(real or speeds.values(), default=0) * 1e6 / 8
-
-
 @contextmanager
 def sole_agent(name: str) -> Iterator[None]:
     """Holds the lock of the agent `name`. The kernel frees it however the process ends."""
+    namespace = str(Path("/proc/self/ns/net").readlink())
     try:
-        STATE.mkdir(exist_ok=True)
-        lock = (STATE / f"{name}.lock").open("a+")
+        STATE.mkdir(mode=0o755, exist_ok=True)
+        path = STATE / f"{name}.lock"
+        path.touch(0o600)  # whoever can open it can lock it
+        lock = path.open("r+")
     except OSError as error:
         raise UserError(f"{STATE}: {error.strerror}; the agent must run as root") from None
     with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            lock.seek(0)
-            raise UserError(f"an agent is running already, as process {lock.read()}") from None
+        if not _try_lock(lock, fcntl.LOCK_EX):
+            raise _running(lock.read())
         lock.truncate(0)
-        print(os.getpid(), end="", file=lock, flush=True)
+        print(os.getpid(), namespace, file=lock, flush=True)
+        for other in set(STATE.glob("*.lock")) - {path}:
+            with suppress(FileNotFoundError), other.open() as theirs:
+                if namespace in (holder := theirs.read()) and not _try_lock(theirs, fcntl.LOCK_SH):
+                    raise _running(holder)
         yield
+
+
+def _try_lock(file: IO[str], kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _running(holder: str) -> UserError:
+    return UserError(f"an agent is running already, as process {holder.partition(' ')[0]}")
 
 
 @contextmanager

@@ -34,11 +34,18 @@ class Runtime:
         self._programs = {name: _compile(name, source) for name, source in sources.items()}
         self._report_fields = {p.uid: p.report_fields for p in self._programs.values()}
         self._flows: dict[int, _Entry] = {}
-        self._troubles: Counter[str] = Counter()
-        self._counters = transport.counters()
+        self._failures: Counter[str] = Counter()
         for program in self._programs.values():
             transport.install(program)
         transport.renew_lease(LEASE_S)
+
+    @property
+    def flow_count(self) -> int:
+        return len(self._flows)
+
+    @property
+    def failures(self) -> int:
+        return self._failures.total()
 
     async def serve(self) -> None:
         """Runs until cancelled. The lease is renewed by the loop that it vouches for."""
@@ -47,7 +54,6 @@ class Runtime:
         try:
             while True:
                 self._transport.renew_lease(LEASE_S)
-                self._watch_counters()
                 await asyncio.sleep(LEASE_S / RENEWALS_PER_LEASE)
         finally:
             loop.remove_reader(fd)
@@ -90,7 +96,8 @@ class Runtime:
                 on_close()
 
     def _fail(self, sid: int, error: Exception) -> None:
-        if count := self._worth_logging(type(error).__name__):
+        self._failures[kind := type(error).__name__] += 1
+        if (count := self._failures[kind]).bit_count() == 1:  # 1, 2, 4, 8 and so on
             log.error("flow %d falls back (failure %d of its kind)", sid, count, exc_info=error)
         if entry := self._flows.get(sid):
             entry.datapath.release()
@@ -98,19 +105,6 @@ class Runtime:
                 self._close(sid)
             except Exception as second:
                 self._fail(sid, second)
-
-    def _watch_counters(self) -> None:
-        counters = self._transport.counters()
-        for name, total in counters.items():
-            if total > self._counters[name] and self._worth_logging(name):
-                log.warning("the datapath counts %d %s", total, name.replace("_", " "))
-        self._counters = counters
-
-    def _worth_logging(self, trouble: str) -> int:
-        """Counts a trouble. Returns the count if it is 1, 2, 4, 8 and so on, and else 0."""
-        self._troubles[trouble] += 1
-        count = self._troubles[trouble]
-        return count if count.bit_count() == 1 else 0
 
 
 def _compile(name: str, source: str) -> Program:

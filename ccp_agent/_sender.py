@@ -42,6 +42,10 @@ MIN_INTERVAL_S = 0.02
 INTERVAL_PER_SOCKET_S = 0.002
 """However many sockets a transfer has, they report their progress 500 times a second at most."""
 
+LONG_BURST_S = 0.5
+CALM_INTERVAL_S, CALM_UPDATE_S = 0.06, 0.25
+"""A long burst with no ceiling decides nothing, so it is followed less closely."""
+
 STALL_S = 0.15
 """A busy socket whose report is this late gets no ACKs: its peer is not reading, or is gone."""
 
@@ -71,6 +75,8 @@ class Sender:
         self._grant = math.inf
         self._unpaced = True
         self._last_used = time.monotonic()
+        self._burst_start = self._updated_at = 0.0
+        self._calm = False
         self._timer: asyncio.TimerHandle | None = None
         client.open(number, self._on_grant)
 
@@ -91,6 +97,9 @@ class Sender:
 
     def on_report(self, socket: JobSocket, acked: int, busy: bool) -> None:
         now = time.monotonic()
+        if not self.active:
+            self._burst_start = now
+        self._calm = self._unpaced and now - self._burst_start > LONG_BURST_S
         changed = busy != (socket in self._busy)
         if busy:
             self._busy[socket] = now
@@ -113,11 +122,14 @@ class Sender:
         late = now - self._interval_s - STALL_S
         for socket in [socket for socket, heard in self._busy.items() if heard < late]:
             self.on_report(socket, 0, busy=False)
-        self._tell(self._monitor.update(now))
+        if not self._calm or now - self._updated_at >= CALM_UPDATE_S:
+            self._updated_at = now
+            self._tell(self._monitor.update(now))
 
     @property
     def _interval_s(self) -> float:
-        return max(MIN_INTERVAL_S, INTERVAL_PER_SOCKET_S * len(self._sockets))
+        least_s = CALM_INTERVAL_S if self._calm else MIN_INTERVAL_S
+        return max(least_s, INTERVAL_PER_SOCKET_S * len(self._sockets))
 
     def _wake_at(self, deadline: float) -> None:
         self._timer = asyncio.get_running_loop().call_at(deadline, self._expire)
@@ -150,6 +162,7 @@ class Sender:
             switch_pb2.Demand(
                 id=self._number,
                 job=self._job.name,
+                user=self._job.user,
                 destination=self._destination,
                 weight=self._job.weight,
                 sockets=len(self._sockets),

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ccp_agent import _host
 from ccp_agent._native import DatapathError, Transport
+from ccp_agent._nics import Nics
 
 MODULE = "ccp"
 """The name of the kernel module's congestion control."""
@@ -95,6 +96,6 @@ def _module_problem() -> str | None:
 
 
 def _speed_problem() -> str | None:
-    if _host.link_rate():
+    if Nics().link_rate():
         return None
     return "no NIC reports one; give the agent --link-rate, or the switch a topology with `link`"

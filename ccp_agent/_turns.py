@@ -15,24 +15,30 @@ from collections.abc import Mapping
 from ccp_agent._algorithm import Algorithm, Datapath, FlowInfo, Report
 from ccp_agent._discovery import Discovery
 from ccp_agent._monitor import UPDATE_S
+from ccp_agent._nics import Nics
 from ccp_agent._reference import RENO_DEFS, RENO_EVENTS
 from ccp_agent._sender import PROGRAM, JobSocket, Sender
 from ccp_agent._switch_client import SwitchClient
+from mlcc._control import MAX_TRANSFERS
 from mlcc._job import Job
 
 KEEP_S = 30.0
 """A transfer outlives its sockets, so that a job that reconnects every iteration is learned too."""
 
+ADDRESSES_S = 5.0
+
 log = logging.getLogger(__name__)
 
 
 class TakeTurns(Algorithm):
-    def __init__(self, client: SwitchClient, *, runs_window: bool = False) -> None:
+    def __init__(self, client: SwitchClient, nics: Nics, *, runs_window: bool = False) -> None:
         """`runs_window` is for a datapath that has no controller of its own."""
         self._runs_window = runs_window
         self.discovery = Discovery()
         self._client = client
+        self._nics = nics
         self._senders: dict[tuple[Job, str], Sender] = {}
+        self._has_senders = asyncio.Event()
         self._ids = itertools.count(1)
 
     def datapath_programs(self) -> Mapping[str, str]:
@@ -40,27 +46,36 @@ class TakeTurns(Algorithm):
         return {"turns": PROGRAM.format(more_defs=defs, more_events=events)}
 
     def new_flow(self, datapath: Datapath, datapath_info: FlowInfo) -> "_Flow | None":
-        local, remote = datapath_info.local[0], datapath_info.remote[0]
-        if remote.is_loopback or remote == local:
-            return None
-        return _Flow(self, datapath, datapath_info)
+        return _Flow(self, datapath, datapath_info) if self._nics.manages(datapath_info) else None
 
     async def serve(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.discovery.serve())
-            tasks.create_task(self._client.serve())
+            tasks.create_task(self._follow_addresses())
             tasks.create_task(self._update())
 
-    def sender(self, job: Job, destination: str) -> Sender:
+    def sender(self, job: Job, destination: str) -> Sender | None:
         if (job, destination) not in self._senders:
+            if len(self._senders) >= MAX_TRANSFERS:
+                log.warning("job %r is not scheduled: the host has too many transfers", job.name)
+                return None
             log.info("job %r sends to %s", job.name, destination)
             sender = Sender(next(self._ids), job, destination, self._client)
             self._senders[job, destination] = sender
+            self._has_senders.set()
         return self._senders[job, destination]
+
+    async def _follow_addresses(self) -> None:
+        while True:
+            await asyncio.sleep(ADDRESSES_S)
+            self._nics.refresh()
 
     async def _update(self) -> None:
         """All transfers' progress leaves in one message, which is also the heartbeat."""
         while True:
+            if not self._senders:
+                self._has_senders.clear()
+                await self._has_senders.wait()
             await asyncio.sleep(UPDATE_S)
             now = time.monotonic()
             for key, sender in list(self._senders.items()):
@@ -110,5 +125,8 @@ class _Flow:
 
     def _join(self, job: Job) -> None:
         self._sender = self._algorithm.sender(job, str(self._connection[1][0]))
+        if self._sender is None:
+            self._datapath.release()
+            return
         self._sender.add(self._socket)
         self._sender.on_report(self._socket, self._unjoined_bytes, self._busy)

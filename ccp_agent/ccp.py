@@ -11,18 +11,22 @@ from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
-from ccp_agent import _host, _support
+from ccp_agent import _host, _nics, _support
 from ccp_agent._algorithm import Algorithm
+from ccp_agent._failover import Failover
+from ccp_agent._health import Health
 from ccp_agent._native import DatapathError, Transport
 from ccp_agent._pyportus import run_file
 from ccp_agent._runtime import Runtime
 from ccp_agent._switch_client import SwitchClient
 from ccp_agent._turns import TakeTurns
+from mlcc import _metrics
 from mlcc._cli import argument, run_command
-from mlcc._control import DEFAULT_ADDRESS, parse_address
+from mlcc._control import DEFAULT_ADDRESS, parse_addresses
 from mlcc._daemon import until_stopped
 from mlcc._errors import UserError
 from mlcc._proto import switch_pb2
+from mlcc._tls import Credentials, add_tls_argument
 from mlcc._units import parse_rate
 
 __all__: list[str] = []
@@ -33,11 +37,12 @@ log = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--switch",
-        type=argument(parse_address),
+        type=argument(parse_addresses),
         default=DEFAULT_ADDRESS,
         metavar="HOST:PORT",
-        help="where the switch listens (default: %(default)s)",
+        help="the switch, and after commas any standbys (default: %(default)s)",
     )
+    add_tls_argument(parser)
     parser.add_argument(
         "--datapath",
         choices=["auto", "bpf", "netlink"],
@@ -60,8 +65,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--link-rate",
         type=argument(parse_rate),
         metavar="RATE",
-        help="the NIC's rate, like 100Gbit (default: what its fastest NIC reports)",
+        help="the NIC's rate, like 100Gbit (default: what the NICs report, together)",
     )
+    parser.add_argument(
+        "--interfaces",
+        type=argument(_nics.parse_names),
+        default="",
+        metavar="NIC,NIC",
+        help="schedule only connections on these (default: all)",
+    )
+    parser.add_argument(
+        "--ignore-ports",
+        type=argument(_nics.parse_ports),
+        default=_nics.IGNORED_PORTS,
+        metavar="PORT,PORT",
+        help="never schedule these, whoever uses them (default: %(default)s)",
+    )
+    _metrics.add_metrics_argument(parser)
     parser.add_argument(
         "--name",
         type=argument(_parse_name),
@@ -90,19 +110,28 @@ def run(args: argparse.Namespace) -> int:
 def _serve(args: argparse.Namespace, algorithm: Algorithm | None) -> None:
     """With no algorithm, jobs take turns."""
     sys.setswitchinterval(0.0005)  # so that no other thread keeps a grant waiting for long
+    tls = Credentials.read(args.tls) if args.tls else None
+    nics = _nics.Nics(args.interfaces, args.ignore_ports)
+    nics.check()
+    nics.refresh()
     if problem := _support.privilege_problem():
         raise UserError(problem)
 
     async def main() -> None:
         with _host.sole_agent(args.name), _datapath(args) as (transport, control):
-            chosen = algorithm or TakeTurns(
-                SwitchClient(args.switch, partial(_hello, args)), runs_window=not transport.extended
-            )
-            runtime = Runtime(transport, chosen)
-            with _host.default_control(control, args.name):
+            client = SwitchClient(partial(_hello, args, nics))
+            turns = TakeTurns(client, nics, runs_window=not transport.extended)
+            runtime = Runtime(transport, algorithm or turns)
+            health = Health(transport, control, runtime, client)
+            services = [runtime.serve, health.serve]
+            if algorithm is None:
+                services += [turns.serve, Failover(client, args.switch, tls).serve]
+            with (
+                _metrics.serving(args.metrics, health.measure),
+                _host.default_control(control, args.name),
+            ):
                 log.info("ready; new TCP connections use %s", control)
-                own = [chosen.serve()] if isinstance(chosen, TakeTurns) else []
-                await until_stopped(runtime.serve(), *own)
+                await until_stopped(*(serve() for serve in services))
 
     asyncio.run(main())
 
@@ -118,9 +147,9 @@ def _datapath(args: argparse.Namespace) -> Iterator[tuple[Transport, str]]:
         yield transport, control
 
 
-def _hello(args: argparse.Namespace) -> switch_pb2.Hello:
-    link_rate = args.link_rate or _host.link_rate()
-    return switch_pb2.Hello(host=args.host, addresses=_host.addresses(), link_rate=link_rate)
+def _hello(args: argparse.Namespace, nics: _nics.Nics) -> switch_pb2.Hello:
+    link_rate = args.link_rate or nics.link_rate()
+    return switch_pb2.Hello(host=args.host, addresses=nics.addresses(), link_rate=link_rate)
 
 
 def _parse_name(text: str) -> str:
