@@ -5,7 +5,7 @@ PYTEST := $(SUDO) $(BIN)/pytest -p no:cacheprovider
 C_FILES = $(filter-out %.mod.c,$(wildcard kernel/*/*.[ch]))
 FUZZ_SECONDS ?= 600
 
-.PHONY: install install-dev demo test lint format test-rust test-host test-vm fuzz
+.PHONY: install install-dev demo test lint format test-rust test-host test-vm fuzz chaos soak dist
 .NOTPARALLEL:
 
 install:
@@ -47,6 +47,12 @@ test-host: install-dev
 test-vm: install-dev
 	$(BIN)/python tests/vm/guests.py
 	$(BIN)/pytest -s -m vm tests/vm
+
+chaos soak: install
+	$(SUDO) $(BIN)/python benchmarks/$@.py
+
+dist: install-dev
+	$(BIN)/python -m build
 
 fuzz: build/fuzz/fuzz
 	build/fuzz/fuzz -max_total_time=$(FUZZ_SECONDS) -print_final_stats=1 build/fuzz/corpus

@@ -19,8 +19,9 @@ from mlcc_lab._machine import watch_steal
 from mlcc_lab._testbed import Testbed
 from mlcc_workloads._scenario import Network
 
-SECONDS = 4
-REPEATS = 5
+SECONDS = 2
+REPEATS = 15
+"""Single runs on an unshaped link differ by 20%, so there are many short ones."""
 IDLE_S = 20
 
 
@@ -35,9 +36,9 @@ def transfer(testbed: Testbed, *flags: str) -> Sample:
     server = testbed.popen("h2", ["iperf3", "--server", "--one-off", "--forceflush"], **quiet)
     assert server.stdout
     server.stdout.readline()
-    command = ["iperf3", "--client", _network.address("h2"), "--json", f"--time={SECONDS + 2}"]
+    command = ["iperf3", "--client", _network.address("h2"), "--json", f"--time={SECONDS + 1}"]
     client = testbed.popen("h1", [*command, "--omit=1", *flags], **quiet)
-    time.sleep(2)
+    time.sleep(1.5)
     start, idle_s = time.monotonic(), psutil.cpu_times().idle
     time.sleep(SECONDS)
     idle_cores = (psutil.cpu_times().idle - idle_s) / (time.monotonic() - start)
@@ -47,9 +48,9 @@ def transfer(testbed: Testbed, *flags: str) -> Sample:
     return Sample(rate / 1e9, (psutil.cpu_count() or 1) - idle_cores)
 
 
-def compare(title: str, link: str | None, *flags: str) -> None:
+def compare(title: str, link: str | None, repeats: int, *flags: str) -> None:
     samples: dict[str, list[Sample]] = {"cubic": [], "mlcc": []}
-    for repeat in range(REPEATS):
+    for repeat in range(repeats):
         for algorithm in sorted(samples, reverse=bool(repeat % 2)):
             with _testbed.owned() as testbed:
                 network = Network.model_validate({"hosts": 2, "link": link or "100Gbit"})
@@ -76,9 +77,9 @@ def main() -> None:
         sys.exit("this needs iperf3; install it")
     stolen = watch_steal()
     print("| Case | Cubic | MLCC | Ratio |\n|---|---|---|---|")
-    compare("Unshaped, 1 flow", None)
-    compare("Unshaped, 64 flows", None, "--parallel=64")
-    compare("2 Gbit/s, 1 flow", "2Gbit")
+    compare("Unshaped, 1 flow", None, REPEATS)
+    compare("Unshaped, 64 flows", None, REPEATS // 3, "--parallel=64")
+    compare("2 Gbit/s, 1 flow", "2Gbit", REPEATS // 3)
     idle()
     stolen("the benchmark")
 

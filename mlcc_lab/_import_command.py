@@ -1,11 +1,11 @@
 """Turn a list of hosts into a topology file, or a layer profile into a job's keys."""
 
 import argparse
-import json
 from pathlib import Path
 
 from mlcc._cli import argument
 from mlcc._errors import UserError
+from mlcc._files import toml_value
 from mlcc._units import parse_rate, parse_size
 from mlcc_lab._profiles import read_profile
 from mlcc_lab._tables import Table
@@ -58,10 +58,15 @@ def _topology(args: argparse.Namespace) -> list[str]:
 
     lines = ["version = 1", f"link = {_rate(args.link)}"]
     for pod in sorted({pod for pod, _ in racks}):
-        lines += ["", "[[pod]]", f"name = {_toml(pod)}", f"uplink = {_rate(args.pod_uplink)}"]
+        lines += ["", "[[pod]]", f"name = {toml_value(pod)}", f"uplink = {_rate(args.pod_uplink)}"]
     for (pod, rack), hosts in sorted(racks.items()):
-        lines += ["", "[[rack]]", f"name = {_toml(f'{pod}/{rack}')}", f"pod = {_toml(pod)}"]
-        lines += [f"uplink = {_rate(args.rack_uplink)}", f"hosts = {_toml(hosts)}"]
+        lines += [
+            "",
+            "[[rack]]",
+            f"name = {toml_value(f'{pod}/{rack}')}",
+            f"pod = {toml_value(pod)}",
+        ]
+        lines += [f"uplink = {_rate(args.rack_uplink)}", f"hosts = {toml_value(hosts)}"]
     return lines
 
 
@@ -77,7 +82,3 @@ def _profile(args: argparse.Namespace) -> list[str]:
 
 def _rate(bytes_per_s: float) -> str:
     return f'"{bytes_per_s * 8e-9:.12g}Gbit"'
-
-
-def _toml(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -5,6 +5,7 @@ import os
 import selectors
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -46,12 +47,22 @@ class _Rank:
 
 
 def replay(
-    testbed: Testbed, jobs: Sequence[JobSpec], iterations: int, on_progress: Callable[[float], None]
+    testbed: Testbed,
+    jobs: Sequence[JobSpec],
+    iterations: int,
+    on_progress: Callable[[float], None] = lambda done: None,
+    *,
+    stop: threading.Event | None = None,
+    checked: bool = False,
+    first_port: int = FIRST_PORT,
 ) -> tuple[list[JobTimes], list[Arrival]]:
-    """Runs until every job has completed `iterations`, or has left."""
+    """Runs until every job has completed `iterations`, or has left, or until `stop` is set."""
     with ExitStack() as stack:
         ranks = {
-            job.name: [_launch(stack, testbed, job, host, FIRST_PORT + i) for host in job.all_hosts]
+            job.name: [
+                _launch(stack, testbed, job, _describe(job, host, first_port + i, checked))
+                for host in job.all_hosts
+            ]
             for i, job in enumerate(jobs)
         }
         everyone = [rank for own in ranks.values() for rank in own]
@@ -69,7 +80,7 @@ def replay(
                 arrivals.append(Arrival(at - zero, rank.job.name, src, rank.host, size))
             done = min(len(r.ends_s) / (r.job.iterations or iterations) for r in everyone)
             on_progress(done)
-            if done >= 1:
+            if done >= 1 or (stop and stop.is_set()):
                 break
 
     times = []
@@ -79,9 +90,9 @@ def replay(
     return times, arrivals
 
 
-def _launch(stack: ExitStack, testbed: Testbed, job: JobSpec, host: str, port: int) -> _Rank:
+def _launch(stack: ExitStack, testbed: Testbed, job: JobSpec, part: _replayer.Rank) -> _Rank:
     process = testbed.popen(
-        host,
+        part["host"],
         [sys.executable, "-I", "-S", _replayer.__file__],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -90,12 +101,12 @@ def _launch(stack: ExitStack, testbed: Testbed, job: JobSpec, host: str, port: i
     )
     stack.enter_context(process)
     stack.callback(process.kill)
-    rank = _Rank(job, host, process)
-    rank.say(_describe(job, host, port))
+    rank = _Rank(job, part["host"], process)
+    rank.say(part)
     return rank
 
 
-def _describe(job: JobSpec, host: str, port: int) -> _replayer.Rank:
+def _describe(job: JobSpec, host: str, port: int, checked: bool) -> _replayer.Rank:
     def exchange(size: int) -> list[_replayer.Step]:
         return [
             (
@@ -116,6 +127,7 @@ def _describe(job: JobSpec, host: str, port: int) -> _replayer.Rank:
         "jitter": job.jitter,
         "seed": f"{job.name}/{host}",
         "iterations": job.iterations,
+        "checked": checked,
     }
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ccp_agent import _host, _support
+from mlcc import _config
 from mlcc._errors import UserError, suggest
 from mlcc_lab import _cleanup, _network
 from mlcc_workloads._scenario import Network
@@ -82,7 +83,7 @@ class Testbed:
 
     def start_switch(self, *flags: str) -> None:
         topology = ["--topology", str(self.folder / "topology.toml")]
-        self._start({"switch": ["switch", "--listen", SWITCH, *topology, *flags]})
+        self._start({"switch": ["switch", "--listen", SWITCH, "--insecure", *topology, *flags]})
 
     def start_agents(self, hosts: Sequence[str], *flags: str) -> None:
         def command(host: str) -> list[str]:
@@ -101,23 +102,27 @@ class Testbed:
                 time.sleep(0.02)
 
     def check_daemons(self, *names: str) -> None:
-        for name in names or self.daemons:
-            if self.daemons[name].poll() is not None:
+        for name in names or list(self.daemons):
+            if (daemon := self.daemons.get(name)) and daemon.poll() is not None:
                 log = self.log(name).rstrip()
                 why = log.rpartition("mlcc agent: ")[2] if "mlcc agent: " in log else log[-2000:]
                 who = "the switch" if name == "switch" else f"the agent of {name}"
                 raise UserError(f"{who} has stopped: {why or 'it was killed'}")
 
-    def build(self, network: Network, algorithm: str | None, *, shaped: bool = True) -> None:
+    def build(
+        self, network: Network, algorithm: str | None, *, shaped: bool = True, observe: bool = False
+    ) -> None:
         """With no algorithm, the caller starts what it wants."""
         hosts, is_file = network.host_names, algorithm is not None and algorithm.endswith(".py")
         in_kernel = None if is_file or algorithm in LIVE_POLICIES else algorithm
         _network.build(network, self.namespace(""), in_kernel, shaped=shaped)
         (self.folder / "topology.toml").write_text(_topology_text(network))
         names = "".join(f"{_network.address(host)} {host}\n" for host in hosts)
+        # A listener on both families sees its peers so, and PyTorch waits for their names.
+        names += "".join(f"::ffff:{_network.address(host)} {host}-mapped\n" for host in hosts)
         (self.folder / "hosts").write_text(f"127.0.0.1 localhost\n::1 ip6-localhost\n{names}")
         if algorithm in LIVE_POLICIES:
-            self.start_switch("--policy", algorithm)
+            self.start_switch("--policy", algorithm, *["--observe"] * observe)
             self.start_agents(hosts)
             self.await_switch(hosts)
         elif algorithm is not None and is_file:
@@ -139,7 +144,7 @@ class Testbed:
                         stdin=subprocess.DEVNULL,
                         stdout=log,
                         stderr=log,
-                        env={**os.environ, "NOTIFY_SOCKET": str(path)},
+                        env={**_unconfigured(), "NOTIFY_SOCKET": str(path)},
                     )
             waiting = len(commands)
             deadline = time.monotonic() + READY_S + READY_PER_HOST_S * waiting
@@ -191,6 +196,13 @@ def remove_unowned() -> None:
             except BlockingIOError:
                 continue
         _cleanup.remove(name)
+
+
+def _unconfigured() -> dict[str, str]:
+    """The environment, without what configures this machine's own daemons."""
+    theirs = tuple(f"MLCC_{command.upper()}_" for command in _config.COMMANDS)
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(theirs)}
+    return {**kept, _config.FILE_VARIABLE: os.devnull}
 
 
 def _topology_text(network: Network) -> str:

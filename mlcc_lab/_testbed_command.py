@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="mlcc (the default), slots, one of the kernel's like cubic, or a FILE.py",
     )
     up.add_argument("--unshaped", action="store_true", help="limit no link's rate")
+    up.add_argument("--observe", action="store_true", help="have the switch control nothing")
     up.set_defaults(action=_up)
     execute = actions.add_parser("exec", help="run a command on a host")
     execute.add_argument("host", metavar="HOST")
@@ -45,7 +46,7 @@ def _up(args: argparse.Namespace) -> int:
     algorithm = _testbed.check_algorithm(args.algorithm)
     _testbed.check_host(network)
     with _testbed.owned(STANDING, keep=True) as testbed:
-        testbed.build(network, algorithm, shaped=not args.unshaped)
+        testbed.build(network, algorithm, shaped=not args.unshaped, observe=args.observe)
     logs = f"; logs are in {testbed.folder}" if testbed.daemons else ""
     print(f"hosts h1 to h{network.hosts} are up under {args.algorithm}{logs}", file=sys.stderr)
     return 0
@@ -55,7 +56,8 @@ def _exec(args: argparse.Namespace) -> int:
     host, testbed = _host(args), Testbed(STANDING)
     _need_root()
     enter(_cleanup.NAMESPACES / testbed.namespace(host), host, testbed.folder / "hosts")
-    return become(args.command, os.environ)
+    # So that `mlcc status` on a host finds the testbed's switch.
+    return become(args.command, {**os.environ, "MLCC_STATUS_SWITCH": _testbed.SWITCH})
 
 
 def _address(args: argparse.Namespace) -> int:

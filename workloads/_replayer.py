@@ -18,6 +18,8 @@ from typing import TypedDict
 CHUNK = 1 << 20
 SAMPLE_S = 0.004
 CONNECT_S = 30.0
+PATTERN_SIZE = 1_048_583
+"""A checked stream repeats this many random bytes. It is a prime above CHUNK."""
 
 Step = tuple[dict[str, int], dict[str, int]]
 """Bytes to send to each peer, and to receive from each."""
@@ -35,6 +37,8 @@ class Rank(TypedDict):
     jitter: float
     seed: str
     iterations: int | None
+    checked: bool
+    """Every byte is compared with what it should be."""
 
 
 class Replayer:
@@ -44,6 +48,8 @@ class Replayer:
         self._in: dict[str, list[socket.socket]] = {}
         self._buffer = memoryview(bytearray(CHUNK))
         self._arrivals: dict[tuple[int, str], int] = {}
+        self._pattern = random.Random(0).randbytes(PATTERN_SIZE) * 2 if rank["checked"] else b""
+        self._offsets: dict[socket.socket, int] = {}
 
     def connect(self) -> None:
         rank = self._rank
@@ -93,15 +99,23 @@ class Replayer:
                     poller.unregister(fd)
 
     def _move(self, connection: socket.socket, sender: str | None, size: int) -> int:
+        offset = self._offsets.get(connection, 0)
         try:
             if sender is None:
-                return connection.send(self._buffer[:size], socket.MSG_DONTWAIT)
-            # MSG_TRUNC discards the bytes without a copy.
-            size = connection.recv_into(self._buffer, size, socket.MSG_DONTWAIT | socket.MSG_TRUNC)
+                source = memoryview(self._pattern)[offset:] if self._pattern else self._buffer
+                size = connection.send(source[:size], socket.MSG_DONTWAIT)
+            else:
+                discard = 0 if self._pattern else socket.MSG_TRUNC  # without a copy
+                size = connection.recv_into(self._buffer, size, socket.MSG_DONTWAIT | discard)
         except BlockingIOError:
             return 0
+        self._offsets[connection] = (offset + size) % PATTERN_SIZE
+        if sender is None:
+            return size
         if not size:
             raise ConnectionResetError(f"{sender} has closed its connection")
+        if self._pattern and not self._pattern.startswith(self._buffer[:size], offset):
+            raise OSError(f"a byte from {sender} is wrong")
         key = (int(time.monotonic() / SAMPLE_S), sender)
         self._arrivals[key] = self._arrivals.get(key, 0) + size
         return size

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from mlcc._errors import UserError, suggest
-from mlcc._files import Delay, Duration, KeyProblem, Rate, Size, Table, read_toml
 from mlcc._job import parse_name, parse_weight
+from mlcc._schema import Delay, Duration, KeyProblem, Rate, Size, Table, read_toml
 from mlcc._topology import Topology
 from mlcc_workloads._models import catalogue, find_model
 

@@ -8,12 +8,13 @@ import threading
 import time
 from contextlib import contextmanager
 from ipaddress import ip_address
+from pathlib import Path
 from statistics import median
 
 import pytest
-from rig import RATE, Agent, Recorder, Stream, abort, connect, eventually, run
+from rig import RATE, Agent, Recorder, Stream, abort, connect, eventually, inside, run
 
-from ccp_agent import ProgramError
+from ccp_agent import ProgramError, Report
 from ccp_agent._native import DatapathError
 from mlcc_lab import _network
 
@@ -228,3 +229,37 @@ def test_with_no_agent_it_keeps_up_with_cubic(testbed, datapath):
         agent.transport.close()
     print(f"{throughput[agent.control] * 8e-6:.1f} Mbit/s; Cubic {throughput['cubic'] * 8e-6:.1f}")
     assert throughput[agent.control] >= 0.9 * throughput["cubic"]
+
+
+def test_a_full_report_buffer_is_counted_and_loses_no_bytes(testbed, datapath):
+    source = """
+        (def (Report (volatile acked 0)))
+        (when true (:= Report.acked (+ Report.acked Ack.bytes_acked)) (report))
+    """
+    algorithm = Recorder(source, [("Cwnd", 3000)])  # many ACKs
+    with Agent(testbed, datapath, algorithm) as agent:
+        [(near, far)] = connect(testbed, agent.control)
+        flow, sent = eventually(lambda: algorithm.flows.get(near.getsockname()[1])), 0
+
+        def send():
+            nonlocal sent
+            near.sendall(bytes(60_000))
+            sent += len(far.recv(60_000, socket.MSG_WAITALL))
+
+        agent.freeze()
+        agent.transport.renew_lease(170)  # so that reports keep coming, unread
+        while dropped_by_netlink(testbed) + agent.transport.counters().get("lost_messages", 0) < 9:
+            send()
+        while events := agent.transport.receive(0):
+            flow.reports += [Report(acked=event.values[0]) for event in events]
+        agent.thaw()
+        send()
+        eventually(lambda: sum(report.acked for report in flow.reports) == sent)
+        assert sum(agent.transport.counters().values()) > 0
+        abort(near, far)
+
+
+def dropped_by_netlink(testbed):
+    with inside(testbed, "h1"):
+        sockets = Path("/proc/thread-self/net/netlink").read_text().splitlines()[1:]
+    return sum(int(line.split()[8]) for line in sockets)

@@ -81,7 +81,7 @@ def kill(testbed, daemon):
 def test_two_jobs_take_turns(cluster):
     shape = {"compute": f"{TURN_S * 1.3}s", "size": f"{LINK * TURN_S}B", "sockets": 2}
     jobs = [JobSpec(name=name, pattern="ring", hosts=["h1", "h2"], **shape) for name in "ab"]
-    times, arrivals = replay(cluster, jobs, 10, lambda done: None)
+    times, arrivals = replay(cluster, jobs, 10)
 
     moments = defaultdict(Counter)
     for arrival in arrivals:

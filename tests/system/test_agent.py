@@ -1,0 +1,126 @@
+"""What a real agent manages, and what the switch then shows."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+
+import pytest
+from commands import MLCC
+from rig import eventually, inside
+
+from mlcc_lab import _network, _testbed
+from mlcc_lab._replay import replay
+from mlcc_workloads._scenario import JobSpec, Network, load_scenario
+
+pytestmark = pytest.mark.kernel
+
+SENDER = """
+import os, socket, sys
+connection = socket.create_connection((sys.argv[1], int(sys.argv[2])))
+os.setuid(int(sys.argv[3]))
+while True:
+    connection.sendall(bytes(1 << 16))
+"""
+
+
+@pytest.fixture
+def testbed():
+    with _testbed.owned() as testbed:
+        testbed.build(Network(hosts=3, link="200Mbit"), None)
+        yield testbed
+
+
+def on(testbed, node, *command):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return testbed.popen(node, list(map(str, command)), **pipes).communicate()[0]
+
+
+def status(testbed, *flags):
+    command = [*MLCC, "status", "--switch", _testbed.SWITCH, "--json", *flags]
+    return json.loads(on(testbed, "core", *command))
+
+
+def start_sending(testbed, job, node, address, port, user=0):
+    with inside(testbed, node):
+        server = socket.create_server((address, port))
+    command = [sys.executable, "-c", SENDER, address, str(port), str(user)]
+    testbed.popen("h1", command, env=os.environ | {"MLCC_JOB": job})
+
+    def drain():
+        with suppress(OSError), server, server.accept()[0] as connection:
+            while connection.recv(1 << 20):
+                pass
+
+    threading.Thread(target=drain, daemon=True).start()
+
+
+def test_only_jobs_on_the_chosen_nic_are_scheduled_and_users_are_kept_apart(testbed):
+    testbed.start_agents(["h1"], "--interfaces", "eth0")  # before the switch
+    testbed.start_switch("--max-weight", "0.5")
+    start_sending(testbed, "other nic", "core", _network.SWITCH_ADDRESS, 9000)
+    start_sending(testbed, "ssh", "h2", _network.address("h2"), 22)
+    start_sending(testbed, "train", "h2", _network.address("h2"), 9001)
+    start_sending(testbed, "train", "h2", _network.address("h2"), 9002, user=65534)
+
+    def jobs():
+        return [(job["name"], job["user"], job["weight"]) for job in status(testbed)["jobs"]]
+
+    eventually(lambda: len(jobs()) >= 2)
+    assert jobs() == [("train", 0, 0.5), ("train", 65534, 0.5)]
+
+
+def test_hosts_in_fallback_are_shown_with_the_reason(testbed):
+    testbed.start_switch()
+    testbed.start_agents(["h1", "h2"], "--metrics", "127.0.0.1:9100")
+    testbed.await_switch(["h1", "h2"])
+    assert "running already" in on(
+        testbed, "h1", *MLCC, "agent", "--name", f"ml_{testbed.name}_h1_2"
+    )
+    scrape = "import urllib.request as u; print(u.build_opener(u.ProxyHandler({}))"
+    scrape += ".open('http://127.0.0.1:9100').read().decode())"
+    assert "mlcc_agent_connected 1.0" in on(testbed, "h1", sys.executable, "-c", scrape)
+
+    on(testbed, "h1", "sh", "-c", "echo reno >/proc/sys/net/ipv4/tcp_congestion_control")
+    testbed.daemons.pop("h2").terminate()
+    expected = [
+        "net.ipv4.tcp_congestion_control was changed to reno",
+        "its agent has left",
+        "no agent has connected",
+    ]
+    eventually(lambda: [host["fallback"] for host in status(testbed)["hosts"]] == expected)
+
+
+def test_observing_grants_nothing_and_saves_what_it_saw(testbed, tmp_path):
+    hosts = ["h1", "h2", "h3"]
+    testbed.start_switch("--observe")
+    testbed.start_agents(hosts)
+    jobs = [
+        JobSpec(
+            name='"ps"', pattern="ps", hosts=hosts[1:], server="h1", compute="0.4s", size="1MB"
+        ),
+        JobSpec(name="ring", pattern="ring", hosts=hosts, compute="0.25s", size="3MB"),
+    ]
+    stop = threading.Event()
+    player = threading.Thread(target=replay, args=(testbed, jobs, 1000), kwargs={"stop": stop})
+    player.start()
+    try:
+        eventually(lambda: sum(bool(job["volume"]) for job in status(testbed)["jobs"]) == 2)
+        stop.wait(3)
+        seen = status(testbed, "--save-scenario", tmp_path / "seen.toml")
+    finally:
+        stop.set()
+        player.join()
+    assert not any("grant" in job for job in seen["jobs"])
+    assert {job["name"] for job in seen["prediction"]["jobs"]} == {'"ps"', "ring"}
+    for job, saved in zip(jobs, load_scenario(tmp_path / "seen.toml").jobs, strict=True):
+        assert (saved.name, saved.pattern, saved.all_hosts) == (
+            job.name,
+            job.pattern,
+            job.all_hosts,
+        )
+        assert saved.size == pytest.approx(job.size, rel=0.03)
+        assert saved.compute == pytest.approx(job.compute, rel=0.3)
