@@ -11,12 +11,14 @@ if protoc.main(["protoc", "-Imlcc/_proto=proto", *OUTPUTS, "proto/switch.proto"]
 setup(
     packages=[
         *find_packages(include=["ccp_agent*", "mlcc*", "switch_emulator*"]),
+        "mlcc_baselines",
+        "mlcc_baselines.deepcc",
         "mlcc_workloads",
         "mlcc_workloads.scenarios",
     ],
-    # "workloads" is too generic a name to install.
-    package_dir={"mlcc_workloads": "workloads"},
-    package_data={"": ["*.pyi", "*.toml", "py.typed"]},
+    # These folders' names are too generic to install.
+    package_dir={"mlcc_baselines": "baselines", "mlcc_workloads": "workloads"},
+    package_data={"": ["*.json", "*.pyi", "*.toml", "py.typed"]},
     rust_extensions=[
         RustExtension("ccp_agent._native", "ccp_agent/native/Cargo.toml", debug=False)
     ],

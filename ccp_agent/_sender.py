@@ -13,8 +13,9 @@ from mlcc._proto import switch_pb2
 from mlcc._topology import HEADERS
 
 PROGRAM = """
-    (def (Report (volatile acked 0) (busy 0)) (interval_us 20000) (holdoff_us 2000) {more_defs})
-    {more_events}
+    (def (Report (volatile acked 0) (busy 0)) (interval_us 20000) (holdoff_us 2000)
+         (quiet_us 0) {more_defs})
+    {first_events}
     (when true
         (:= Report.acked (+ Report.acked Ack.bytes_acked))
         (fallthrough))
@@ -36,6 +37,15 @@ PROGRAM = """
         (:= Report.busy 0)
         (:= Micros 0)
         (report))
+    (when true
+        (:= quiet_us (* Report.busy interval_us)))
+"""
+
+SHORTCUT = """
+    # Most ACKs end here, after 6 instructions: busy, with bytes waiting and no report due.
+    # Comparing bytes with microseconds saves two more, and errs only towards the long way.
+    (when (> (min Flow.bytes_pending quiet_us) Micros)
+        (:= Report.acked (+ Report.acked Ack.bytes_acked)))
 """
 
 MIN_INTERVAL_S = 0.02

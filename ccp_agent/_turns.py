@@ -17,7 +17,7 @@ from ccp_agent._discovery import Discovery
 from ccp_agent._monitor import UPDATE_S
 from ccp_agent._nics import Nics
 from ccp_agent._reference import RENO_DEFS, RENO_EVENTS
-from ccp_agent._sender import PROGRAM, JobSocket, Sender
+from ccp_agent._sender import PROGRAM, SHORTCUT, JobSocket, Sender
 from ccp_agent._switch_client import SwitchClient
 from mlcc._control import MAX_TRANSFERS
 from mlcc._job import Job
@@ -42,8 +42,8 @@ class TakeTurns(Algorithm):
         self._ids = itertools.count(1)
 
     def datapath_programs(self) -> Mapping[str, str]:
-        defs, events = (RENO_DEFS, RENO_EVENTS) if self._runs_window else ("", "")
-        return {"turns": PROGRAM.format(more_defs=defs, more_events=events)}
+        defs, events = (RENO_DEFS, RENO_EVENTS) if self._runs_window else ("", SHORTCUT)
+        return {"turns": PROGRAM.format(more_defs=defs, first_events=events)}
 
     def new_flow(self, datapath: Datapath, datapath_info: FlowInfo) -> "_Flow | None":
         return _Flow(self, datapath, datapath_info) if self._nics.manages(datapath_info) else None

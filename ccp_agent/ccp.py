@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
-from ccp_agent import _host, _nics, _support
+from ccp_agent import _host, _installed, _nics, _support
 from ccp_agent._algorithm import Algorithm
 from ccp_agent._failover import Failover
 from ccp_agent._health import Health
@@ -24,7 +24,7 @@ from mlcc import _metrics
 from mlcc._cli import argument, run_command
 from mlcc._control import DEFAULT_ADDRESS, parse_addresses
 from mlcc._daemon import until_stopped
-from mlcc._errors import UserError
+from mlcc._errors import UserError, suggest
 from mlcc._proto import switch_pb2
 from mlcc._tls import Credentials, add_tls_argument
 from mlcc._units import parse_rate
@@ -53,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--algorithm",
         default="mlcc",
         metavar="NAME|FILE.py",
-        help="mlcc (the default), or a file written for pyportus; its own flags may follow",
+        help="mlcc (the default), a baseline, or a pyportus file; its own flags may follow",
     )
     parser.add_argument(
         "--host",
@@ -97,7 +97,11 @@ def run(args: argparse.Namespace) -> int:
         if args.algorithm.endswith(".py"):
             run_file(Path(args.algorithm), own_flags, partial(_serve, args))
         elif args.algorithm not in ("mlcc", "slots"):  # the switch's --policy tells these apart
-            raise UserError(f"unknown algorithm {args.algorithm!r}; use mlcc or a FILE.py")
+            if args.algorithm not in _installed.names():
+                fix = suggest(args.algorithm, ["mlcc", *_installed.names(), "FILE.py"])
+                raise UserError(f"unknown algorithm {args.algorithm!r}; {fix}")
+            link_rate = args.link_rate or _nics.Nics(args.interfaces).link_rate()
+            _serve(args, _installed.make(args.algorithm, own_flags, link_rate))
         elif own_flags:
             raise UserError(f"unknown argument {own_flags[0]!r}; see mlcc agent --help")
         else:

@@ -8,7 +8,7 @@ use portus::{
 };
 use pyo3::prelude::*;
 
-use crate::{ProgramError, syntax};
+use crate::{ProgramError, message, syntax};
 
 const CWND: u8 = 4;
 const RATE: u8 = 5;
@@ -19,6 +19,7 @@ pub struct Program {
     /// The names of a report's values, in order.
     #[pyo3(get)]
     report_fields: Vec<String>,
+    #[pyo3(get)]
     pub install_message: Vec<u8>,
 }
 
@@ -43,11 +44,23 @@ impl Program {
     pub fn uid(&self) -> u32 {
         self.scope.program_uid
     }
+
+    pub fn start_message(&self, sid: u32, fields: Vec<(String, u64)>) -> PyResult<Vec<u8>> {
+        Ok(message::change_program(
+            sid,
+            self.uid(),
+            self.resolve(fields)?,
+        ))
+    }
+
+    pub fn update_message(&self, sid: u32, fields: Vec<(String, u64)>) -> PyResult<Vec<u8>> {
+        Ok(message::update(sid, self.resolve(fields)?))
+    }
 }
 
 impl Program {
     /// The registers behind `fields`. Of two values for one field, the last counts.
-    pub fn resolve(&self, fields: Vec<(String, u64)>) -> PyResult<Vec<(Reg, u64)>> {
+    fn resolve(&self, fields: Vec<(String, u64)>) -> PyResult<Vec<(Reg, u64)>> {
         let mut updates: Vec<(Reg, u64)> = Vec::new();
         for (name, value) in fields {
             let Some(reg @ (Reg::Control(..) | Reg::Implicit(CWND | RATE, _))) =

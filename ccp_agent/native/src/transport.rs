@@ -72,12 +72,11 @@ impl Transport {
     }
 
     fn set_program(&self, sid: u32, program: &Program, fields: Vec<(String, u64)>) -> PyResult<()> {
-        let fields = program.resolve(fields)?;
-        self.send(sid, &message::change_program(sid, program.uid(), fields))
+        self.send(sid, &program.start_message(sid, fields)?)
     }
 
     fn update(&self, sid: u32, program: &Program, fields: Vec<(String, u64)>) -> PyResult<()> {
-        self.send(sid, &message::update(sid, program.resolve(fields)?))
+        self.send(sid, &program.update_message(sid, fields)?)
     }
 
     /// Hands a flow back to the datapath's own controller.
