@@ -5,7 +5,7 @@ PYTEST := $(SUDO) $(BIN)/pytest -p no:cacheprovider
 C_FILES = $(filter-out %.mod.c,$(wildcard kernel/*/*.[ch]))
 FUZZ_SECONDS ?= 600
 
-.PHONY: install install-dev demo test lint format test-rust test-host test-vm fuzz chaos soak dist
+.PHONY: install install-dev demo test lint format test-rust test-host test-vm fuzz bench chaos soak dist
 .NOTPARALLEL:
 
 install:
@@ -17,14 +17,17 @@ install-dev:
 demo: install
 	@mkdir -p results
 	$(if $(SUDO),@echo "The demo needs root, to make network namespaces and load an eBPF program.")
-	$(SUDO) $(BIN)/mlcc bench pair --algorithms cubic,bbr,mlcc --iterations 24 --picture results/demo.png
+	$(SUDO) $(BIN)/mlcc bench pair --algorithms cubic,bbr,mlcc --iterations 24 \
+		--picture results/demo.png --save results/demo.json
+	@$(BIN)/mlcc report results/demo.json -o results/demo.html
 
 test: lint test-rust test-host test-vm
 
 lint: install-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	@mkdir -p build/mypy && ln -sfn ../../workloads build/mypy/mlcc_workloads
+	@mkdir -p build/mypy
+	@for name in baselines workloads; do ln -sfn ../../$$name build/mypy/mlcc_$$name; done
 	$(BIN)/mypy
 	$(BIN)/mypy benchmarks
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
@@ -47,6 +50,9 @@ test-host: install-dev
 test-vm: install-dev
 	$(BIN)/python tests/vm/guests.py
 	$(BIN)/pytest -s -m vm tests/vm
+
+bench: install
+	$(SUDO) $(BIN)/python benchmarks/suite.py $(BENCH_FLAGS)
 
 chaos soak: install
 	$(SUDO) $(BIN)/python benchmarks/$@.py

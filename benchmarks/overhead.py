@@ -8,9 +8,12 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from statistics import median
-from typing import NamedTuple
 
 import psutil
 
@@ -19,46 +22,58 @@ from mlcc_lab._machine import watch_steal
 from mlcc_lab._testbed import Testbed
 from mlcc_workloads._scenario import Network
 
-SECONDS = 2
-REPEATS = 15
-"""Single runs on an unshaped link differ by 20%, so there are many short ones."""
+PAIRS = 20
+"""Single runs on an unshaped link differ by 30%, so it takes the median ratio of many pairs."""
+CPU_PAIRS, CPU_S = 3, 4
 IDLE_S = 20
 
 
-class Sample(NamedTuple):
-    gbit_per_s: float
-    cores: float
+def start_iperf(testbed: Testbed, seconds: int, *flags: str) -> "subprocess.Popen[bytes]":
+    command = ["iperf3", "--client", _network.address("h2"), "--json", f"--time={seconds}"]
+    environment = os.environ | {"MLCC_JOB": "bulk"}
+    return testbed.popen(
+        "h1", [*command, "--omit=1", *flags], stdout=subprocess.PIPE, env=environment
+    )
+
+
+@contextmanager
+def serving(algorithm: str, link: str | None) -> Iterator[Testbed]:
+    with _testbed.owned() as testbed:
+        network = Network.model_validate({"hosts": 2, "link": link or "100Gbit"})
+        testbed.build(network, algorithm, shaped=bool(link))
+        server = testbed.popen("h2", ["iperf3", "--server", "--forceflush"], stdout=subprocess.PIPE)
+        assert server.stdout
+        server.stdout.readline()
+        threading.Thread(target=server.stdout.read, daemon=True).start()
+        yield testbed
+
+
+def gbit_per_s(testbed: Testbed, flows: int, algorithm: str) -> float:
+    flags = ["--congestion=cubic"] if algorithm == "cubic" else []
+    client = start_iperf(testbed, 1, f"--parallel={flows}", "--affinity=0,1", *flags)
+    return (
+        float(json.loads(client.communicate()[0])["end"]["sum_received"]["bits_per_second"]) / 1e9
+    )
+
+
+def cores(algorithm: str) -> float:
     """Of the whole machine: both ends, the router between them, the agents and the switch."""
+    with serving(algorithm, "2Gbit") as testbed:
+        client = start_iperf(testbed, CPU_S + 1)
+        time.sleep(1.5)
+        start, idle_s = time.monotonic(), psutil.cpu_times().idle
+        time.sleep(CPU_S)
+        idle_cores = (psutil.cpu_times().idle - idle_s) / (time.monotonic() - start)
+        client.communicate()
+    return (psutil.cpu_count() or 1) - idle_cores
 
 
-def transfer(testbed: Testbed, *flags: str) -> Sample:
-    quiet = {"stdout": subprocess.PIPE, "env": os.environ | {"MLCC_JOB": "bulk"}}
-    server = testbed.popen("h2", ["iperf3", "--server", "--one-off", "--forceflush"], **quiet)
-    assert server.stdout
-    server.stdout.readline()
-    command = ["iperf3", "--client", _network.address("h2"), "--json", f"--time={SECONDS + 1}"]
-    client = testbed.popen("h1", [*command, "--omit=1", *flags], **quiet)
-    time.sleep(1.5)
-    start, idle_s = time.monotonic(), psutil.cpu_times().idle
-    time.sleep(SECONDS)
-    idle_cores = (psutil.cpu_times().idle - idle_s) / (time.monotonic() - start)
-    report = json.loads(client.communicate()[0])
-    server.communicate()
-    rate = report["end"]["sum_received"]["bits_per_second"]
-    return Sample(rate / 1e9, (psutil.cpu_count() or 1) - idle_cores)
-
-
-def compare(title: str, link: str | None, repeats: int, *flags: str) -> None:
-    samples: dict[str, list[Sample]] = {"cubic": [], "mlcc": []}
-    for repeat in range(repeats):
-        for algorithm in sorted(samples, reverse=bool(repeat % 2)):
-            with _testbed.owned() as testbed:
-                network = Network.model_validate({"hosts": 2, "link": link or "100Gbit"})
-                testbed.build(network, algorithm, shaped=bool(link))
-                samples[algorithm].append(transfer(testbed, *flags))
-    cubic, mlcc = (Sample(*map(median, zip(*own, strict=True))) for own in samples.values())
-    for unit, theirs, ours in zip(["Gbit/s", "cores"], cubic, mlcc, strict=True):
-        print(f"| {title}, {unit} | {theirs:.2f} | {ours:.2f} | {ours / theirs:.2f} |", flush=True)
+def compare(title: str, count: int, measure: Callable[[str], float]) -> None:
+    orders = [("cubic", "mlcc"), ("mlcc", "cubic")]
+    pairs = [{name: measure(name) for name in orders[i % 2]} for i in range(count)]
+    figures = [median(pair[name] for pair in pairs) for name in orders[0]]
+    figures.append(median(pair["mlcc"] / pair["cubic"] for pair in pairs))
+    print(f"| {title} | " + " | ".join(f"{figure:.2f}" for figure in figures) + " |", flush=True)
 
 
 def idle() -> None:
@@ -77,9 +92,10 @@ def main() -> None:
         sys.exit("this needs iperf3; install it")
     stolen = watch_steal()
     print("| Case | Cubic | MLCC | Ratio |\n|---|---|---|---|")
-    compare("Unshaped, 1 flow", None, REPEATS)
-    compare("Unshaped, 64 flows", None, REPEATS // 3, "--parallel=64")
-    compare("2 Gbit/s, 1 flow", "2Gbit", REPEATS // 3)
+    with serving("mlcc", None) as testbed:
+        compare("Unshaped, 1 flow, Gbit/s", PAIRS, partial(gbit_per_s, testbed, 1))
+        compare("Unshaped, 64 flows, Gbit/s", PAIRS // 2, partial(gbit_per_s, testbed, 64))
+    compare("At 2 Gbit/s, cores", CPU_PAIRS, cores)
     idle()
     stolen("the benchmark")
 

@@ -1,16 +1,16 @@
 """Compare algorithms on real TCP: replay a scenario's jobs on the testbed under each in turn."""
 
 import argparse
-import os
 import sys
 from collections.abc import Hashable
 from pathlib import Path
 
-from mlcc._errors import UserError
 from mlcc_lab import _results, _testbed, _timeline
+from mlcc_lab._algorithms import parse_choice
 from mlcc_lab._machine import watch_steal
 from mlcc_lab._progress import stage
 from mlcc_lab._replay import replay
+from mlcc_lab._result_files import Result
 from mlcc_lab._results import Json
 from mlcc_workloads._scenario import JobSpec, Network, Scenario, find_scenario, load_scenario
 
@@ -29,9 +29,8 @@ def run(args: argparse.Namespace) -> int:
     path = find_scenario(args.scenario)
     scenario = load_scenario(path)
     names = [name.strip() for name in args.algorithms.split(",")]
-    algorithms = [_testbed.check_algorithm(name) for name in names]
-    if args.picture and not os.access(args.picture.parent, os.W_OK):
-        raise UserError(f"{args.picture}: cannot write to its folder")
+    algorithms = list(map(parse_choice, names))
+    _results.check_writable(args.picture, args.save)
     _testbed.check_host(scenario.network)
 
     alone_s = _measure_alone(scenario, args.iterations)
@@ -42,28 +41,36 @@ def run(args: argparse.Namespace) -> int:
             stolen = watch_steal()
             times, arrivals = replay(testbed, scenario.jobs, args.iterations, show)
             extras: Json = {"cpu_stolen": stolen(name)}
-        extras["timeline"] = _timeline.timeline(scenario, times, arrivals)
+        extras["timelines"] = _timeline.timelines(scenario, times, arrivals)
         runs.append(_results.summarise_run(name, times, alone_s) | extras)
 
     result = _results.make_result(path.stem, runs, simulated=False)
-    _results.print_result(result, as_json=args.json)
+    _results.deliver(result, args)
     if args.picture:
-        _timeline.draw(result, args.picture)
-        print(f"saved {args.picture}", file=sys.stderr)
+        _draw(Result.model_validate(result), args.picture)
     return 0
+
+
+def _draw(result: Result, path: Path) -> None:
+    from mlcc_lab import _pictures  # Matplotlib is slow to import, and seldom needed
+
+    with path.open("wb") as file:
+        figure = _pictures.timeline(result, result.runs[0].timelines[0].link)
+        _pictures.save(figure, file, "svg" if path.suffix == ".svg" else "png")
+    print(f"saved {path}", file=sys.stderr)
 
 
 def _measure_alone(scenario: Scenario, iterations: int) -> dict[str, float]:
     by_shape: dict[Hashable, float] = {}
     with _testbed.owned() as testbed:
         testbed.build(scenario.network, "cubic")
-        for job in scenario.jobs:
+        for job in (jobs := [job for job in scenario.jobs if not job.cross]):
             if (shape := _shape(job, scenario.network)) not in by_shape:
                 count = iterations if job.jitter > 0.02 else min(iterations, ALONE_ITERATIONS)
                 lone = job.model_copy(update={"start": 0.0, "iterations": None})
                 with stage(f"job {job.name!r} alone under cubic") as show:
                     by_shape[shape] = replay(testbed, [lone], count, show)[0][0].steady_mean_s
-    return {job.name: by_shape[_shape(job, scenario.network)] for job in scenario.jobs}
+    return {job.name: by_shape[_shape(job, scenario.network)] for job in jobs}
 
 
 def _shape(job: JobSpec, network: Network) -> Hashable:

@@ -1,11 +1,22 @@
-"""How much of this machine a measurement really had."""
+"""What machine a measurement ran on, and how much of it the measurement really had."""
 
+import platform
+import re
 import sys
 from collections.abc import Callable
+from importlib import metadata
+from pathlib import Path
 
 import psutil
 
 NOISY = 0.03
+
+
+def describe_machine() -> str:
+    found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    processor = found[1] if found else platform.machine()
+    software = f"Linux {platform.release()}, MLCC {metadata.version('mlcc')}"
+    return f"{psutil.cpu_count()} cores of {processor}, {software}"
 
 
 def watch_steal() -> Callable[[str], float]:

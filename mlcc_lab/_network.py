@@ -21,6 +21,8 @@ BURST_S = 0.001
 MIN_BURST = 140_000
 """Two 64 KB segments with their headers. With less, tbf would cut segments up, at great cost."""
 QUEUE_S = 0.02
+MIN_BUFFER = 70_000
+"""One 64 KB segment with its headers."""
 
 
 def address(host: str) -> str:
@@ -58,10 +60,12 @@ def build(
             ]
             if rate is not None and shaped:
                 burst = round(max(rate * BURST_S, MIN_BURST))
-                limit = min(round(rate * QUEUE_S) + burst, 2**31)
+                limit = round(rate * QUEUE_S) + burst
+                if network.buffer and device != "eth0":
+                    limit = max(network.buffer, MIN_BUFFER)
                 tc[node].append(
                     f"qdisc add dev {device} root tbf rate {rate * 8:.0f} "
-                    f"burst {burst} limit {limit}"
+                    f"burst {burst} limit {min(limit, 2**31)}"
                 )
 
     def route(node: str, to: tuple[str, str], via: tuple[str, str], options: str = "") -> None:
@@ -91,6 +95,14 @@ def build(
     for node in (CORE, *racks):
         forward = "cd /proc/sys/net; echo 1 >ipv4/ip_forward; echo 1 >ipv6/conf/all/forwarding"
         _run(["ip", "netns", "exec", prefix + node, "sh", "-e"], [forward])
+    for rack in racks if network.loss else ():
+        dropped = f"numgen random mod 1000000 < {max(1, round(network.loss * 1e6))}"
+        rules = [
+            "add table inet mlcc",
+            "add chain inet mlcc loss { type filter hook forward priority 0; }",
+            f'add rule inet mlcc loss oifname "to-h*" {dropped} drop',
+        ]
+        _run(["ip", "netns", "exec", prefix + rack, "nft", "--file", "-"], rules)
 
 
 def _run(command: list[str], lines: list[str]) -> None:

@@ -10,26 +10,20 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from statistics import fmean
+from typing import Any
 
 from mlcc._errors import UserError
-from mlcc._job import NAME_VARIABLE, WEIGHT_VARIABLE
+from mlcc._job import NAME_VARIABLE, WEIGHT_VARIABLE, job_of
 from mlcc_lab import _network
 from mlcc_lab._results import JobTimes
 from mlcc_lab._testbed import Testbed
+from mlcc_lab._timeline import Arrival
 from mlcc_workloads import _replayer
 from mlcc_workloads._scenario import JobSpec
 
 FIRST_PORT = 20000
 LEAD_S = 0.1
-
-
-class Arrival(NamedTuple):
-    time_s: float
-    job: str
-    src: str
-    dst: str
-    size: int
 
 
 @dataclass(eq=False)
@@ -39,6 +33,8 @@ class _Rank:
     process: "subprocess.Popen[bytes]"
     unread: bytes = b""
     ends_s: list[float] = field(default_factory=list)
+    rtts_s: list[float] = field(default_factory=list)
+    retransmissions: int = 0
 
     def say(self, value: object) -> None:
         assert self.process.stdin
@@ -73,12 +69,15 @@ def replay(
         for rank in everyone:
             rank.say(zero + rank.job.start)
 
-        arrivals = []
+        arrivals, counted = [], [rank for rank in everyone if not rank.job.cross]
         for rank, line in lines:
             rank.ends_s.append(line["end"] - zero)
+            rank.rtts_s.append(line["rtt_s"])
+            rank.retransmissions = line["retransmissions"]
             for at, src, size in line["arrivals"]:
-                arrivals.append(Arrival(at - zero, rank.job.name, src, rank.host, size))
-            done = min(len(r.ends_s) / (r.job.iterations or iterations) for r in everyone)
+                span = (at - zero, at - zero + _replayer.SAMPLE_S)
+                arrivals.append(Arrival(*span, rank.job.name, src, rank.host, size))
+            done = min(len(r.ends_s) / (r.job.iterations or iterations) for r in counted)
             on_progress(done)
             if done >= 1 or (stop and stop.is_set()):
                 break
@@ -86,7 +85,11 @@ def replay(
     times = []
     for job in jobs:
         ends = map(max, zip(*(rank.ends_s for rank in ranks[job.name]), strict=False))
-        times.append(JobTimes(job.name, [job.start, *ends], leaves=job.iterations is not None))
+        tcp = {
+            "retransmissions": sum(rank.retransmissions for rank in ranks[job.name]),
+            "rtt_s": round(fmean([t for rank in ranks[job.name] for t in rank.rtts_s] or [0]), 6),
+        }
+        times.append(JobTimes.of(job, [job.start, *ends], tcp))
     return times, arrivals
 
 
@@ -97,13 +100,20 @@ def _launch(stack: ExitStack, testbed: Testbed, job: JobSpec, part: _replayer.Ra
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        env={**os.environ, NAME_VARIABLE: job.name, WEIGHT_VARIABLE: str(job.weight)},
+        env=_environment(job),
     )
     stack.enter_context(process)
     stack.callback(process.kill)
     rank = _Rank(job, part["host"], process)
     rank.say(part)
     return rank
+
+
+def _environment(job: JobSpec) -> dict[str, str]:
+    """Whatever job this process is part of, cross traffic is part of none."""
+    inherited = {name: value for name, value in os.environ.items() if not job_of({name: value})}
+    named = {NAME_VARIABLE: job.name, WEIGHT_VARIABLE: str(job.weight)}
+    return inherited if job.cross else inherited | named
 
 
 def _describe(job: JobSpec, host: str, port: int, checked: bool) -> _replayer.Rank:

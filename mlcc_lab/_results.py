@@ -3,9 +3,13 @@
 import argparse
 import json
 import math
+import os
+import shlex
+import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -16,7 +20,10 @@ from rich.text import Text
 
 from mlcc._cli import argument
 from mlcc._errors import UserError, suggest
+from mlcc._text import printable
 from mlcc._units import parse_count
+from mlcc_lab._machine import describe_machine
+from mlcc_workloads._scenario import JobSpec
 
 FORMAT_VERSION = 1
 WARM_UP = 3
@@ -31,6 +38,14 @@ class JobTimes:
     marks_s: Sequence[float]
     """Since the run began: when the job started, then when each of its iterations ended."""
     leaves: bool = False
+    cross_size: int = 0
+    """For cross traffic, the bytes of an iteration."""
+    tcp: Mapping[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, job: JobSpec, marks_s: list[float], tcp: Mapping[str, float]) -> "JobTimes":
+        size = sum(send.size for step in job.steps(job.size) for send in step) if job.cross else 0
+        return cls(job.name, marks_s, job.iterations is not None, size, tcp)
 
     @property
     def iterations_s(self) -> list[float]:
@@ -57,6 +72,7 @@ def add_run_arguments(parser: argparse.ArgumentParser, default_algorithms: str) 
         help="how many the slowest job completes (default: %(default)s)",
     )
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+    parser.add_argument("--save", type=Path, metavar="FILE.json", help="save it, for mlcc report")
 
 
 def parse_algorithms(text: str, known: Sequence[str]) -> list[str]:
@@ -72,6 +88,15 @@ def summarise_run(algorithm: str, jobs: Sequence[JobTimes], alone_s: Mapping[str
 
     Where some job leaves, there may be no such time, and all iterations after warm-up count.
     """
+    cross = [
+        {
+            "name": job.name,
+            "bytes_per_s": round(job.cross_size / fmean(job.iterations_s or [math.inf])),
+        }
+        for job in jobs
+        if job.cross_size
+    ]
+    jobs = [job for job in jobs if not job.cross_size]
     first = max(job.marks_s[0] for job in jobs)
     last = min(job.marks_s[-1] for job in jobs)
     if any(job.leaves for job in jobs):
@@ -100,6 +125,7 @@ def summarise_run(algorithm: str, jobs: Sequence[JobTimes], alone_s: Mapping[str
                 "start_s": round(job.marks_s[0], 6),
                 "iterations_s": [round(time, 6) for time in times],
                 "counted": [counted[0], counted[-1] + 1],
+                **job.tcp,
             }
         )
     return {
@@ -108,11 +134,30 @@ def summarise_run(algorithm: str, jobs: Sequence[JobTimes], alone_s: Mapping[str
         "worst_slowdown": max(entry["slowdown"] for entry in entries),
         "p99_slowdown": round(float(np.percentile(slowdowns, 99)), 4),
         "jobs": entries,
+        **({"cross": cross} if cross else {}),
     }
 
 
 def make_result(scenario: str, runs: Sequence[Json], *, simulated: bool) -> Json:
-    return {"version": FORMAT_VERSION, "scenario": scenario, "simulated": simulated, "runs": runs}
+    origin = {"machine": describe_machine(), "command": shlex.join(["mlcc", *sys.argv[1:]])}
+    about = {"version": FORMAT_VERSION, "scenario": scenario, "simulated": simulated}
+    return {**about, **origin, "runs": runs}
+
+
+def check_writable(*paths: Path | None) -> None:
+    """Before a long run, not after it."""
+    for path in filter(None, paths):
+        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise UserError(f"{path}: cannot write there")
+
+
+def deliver(result: Json, args: argparse.Namespace) -> None:
+    print_result(result, as_json=args.json)
+    if args.save:
+        try:
+            args.save.write_text(json.dumps(result) + "\n")
+        except OSError as error:
+            raise UserError(f"{args.save}: {error.strerror}") from None
 
 
 def print_result(result: Json, *, as_json: bool) -> None:
@@ -136,8 +181,8 @@ def slowdown_cells(run: Json) -> list[str]:
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(*columns)
     for row in rows:
-        table.add_row(*map(Text, row))
-    Console().print(Text(title), table)
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    Console().print(Text(printable(title)), table)
 
 
 def _parse_iterations(text: str) -> int:

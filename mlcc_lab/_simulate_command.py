@@ -1,6 +1,7 @@
 """Compare policies on a scenario in a flow-level simulation. It needs no privileges."""
 
 import argparse
+from collections import deque
 from functools import partial
 
 from mlcc._cli import argument
@@ -8,8 +9,12 @@ from mlcc._units import parse_duration
 from mlcc_lab import _results
 from mlcc_lab._progress import stage
 from mlcc_lab._simulator import CONTROL_DELAY_S, Simulation, alone_s
+from mlcc_lab._timeline import Arrival, timelines
 from mlcc_workloads._scenario import find_scenario, load_scenario
 from switch_emulator._policies import NAMES, add_policy_arguments, make_policy
+
+MAX_ARRIVALS = 1_000_000
+"""The latest are kept, for the timelines."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,6 +36,7 @@ def run(args: argparse.Namespace) -> int:
     scenario = load_scenario(path)
     names = _results.parse_algorithms(args.algorithms, NAMES)
     topology, jobs = scenario.network.topology(), scenario.jobs
+    _results.check_writable(args.save)
     runs = []
     for name in names:
         policy = make_policy(name, args)
@@ -38,12 +44,15 @@ def run(args: argparse.Namespace) -> int:
             simulation = Simulation(
                 topology, jobs, policy, seed=args.seed, control_delay_s=args.control_delay
             )
+            simulation.arrivals = arrivals = deque[Arrival](maxlen=MAX_ARRIVALS)
             times = simulation.run(args.iterations, show)
         # Over as many iterations, so that the job meets the same jitter alone.
         alone = {
             job.name: alone_s(topology, job, len(own.iterations_s), args.seed)
             for job, own in zip(jobs, times, strict=True)
+            if not job.cross
         }
-        runs.append(_results.summarise_run(name, times, alone))
-    _results.print_result(_results.make_result(path.stem, runs, simulated=True), as_json=args.json)
+        run = _results.summarise_run(name, times, alone)
+        runs.append(run | {"timelines": timelines(scenario, times, arrivals)})
+    _results.deliver(_results.make_result(path.stem, runs, simulated=True), args)
     return 0

@@ -11,7 +11,7 @@ import heapq
 import itertools
 import math
 import random
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,6 +20,7 @@ from ccp_agent._monitor import UPDATE_S, Monitor
 from mlcc._demand import Demand, Progress, Transfer
 from mlcc._topology import PAYLOAD, Link, Topology
 from mlcc_lab._results import JobTimes
+from mlcc_lab._timeline import Arrival
 from mlcc_workloads._scenario import JobSpec, Send
 from switch_emulator._policies.fair import Fair
 from switch_emulator._policy import Policy
@@ -86,6 +87,8 @@ class Simulation:
         control_delay_s: float = CONTROL_DELAY_S,
     ) -> None:
         self.now = 0.0
+        self.arrivals: deque[Arrival] | None = None
+        """If it is set, all traffic is added to it."""
         self._scheduler = Scheduler(topology, policy) if policy.paces else None
         self._seed = seed
         self._delay_s = control_delay_s
@@ -111,7 +114,8 @@ class Simulation:
         until_s: float = 0.0,
     ) -> list[JobTimes]:
         """Runs until every job has completed `iterations` or has left, and at least `until_s`."""
-        done, laggard = 0.0, self._jobs[0]
+        counted = [job for job in self._jobs if not job.spec.cross]
+        done, laggard = 0.0, counted[0]
 
         def progress_of(job: _Job) -> float:
             return (len(job.marks_s) - 1) / (job.spec.iterations or iterations)
@@ -119,7 +123,7 @@ class Simulation:
         def on_iteration() -> None:
             nonlocal done, laggard
             if progress_of(laggard) > done:
-                laggard = min(self._jobs, key=progress_of)
+                laggard = min(counted, key=progress_of)
                 done = progress_of(laggard)
                 on_progress(done)
 
@@ -127,10 +131,7 @@ class Simulation:
         while self._events and (done < 1 or self.now < until_s):
             self.now, _, action = heapq.heappop(self._events)
             action()
-        return [
-            JobTimes(job.spec.name, job.marks_s, leaves=job.spec.iterations is not None)
-            for job in self._jobs
-        ]
+        return [JobTimes.of(job.spec, job.marks_s, {}) for job in self._jobs]
 
     def _at(self, time: float, action: Callable[[], object]) -> None:
         heapq.heappush(self._events, (max(time, self.now), next(self._order), action))
@@ -188,6 +189,11 @@ class Simulation:
         for stream in island.sending:
             stream.left -= stream.rate * elapsed
             stream.unobserved += stream.rate * elapsed
+            if self.arrivals is not None and elapsed:
+                span, size = (self.now - elapsed, self.now), stream.rate * elapsed
+                self.arrivals.extend(
+                    Arrival(*span, k.job, k.src, k.dst, size) for k in stream.ceilings
+                )
 
     def _share(self, island: _Island) -> None:
         island.version += 1
@@ -206,7 +212,7 @@ class Simulation:
     # The agents and the switch
 
     def _observe(self, stream: _Stream, backlogged: bool) -> None:
-        if self._scheduler:
+        if self._scheduler and not stream.job.spec.cross:
             acked, stream.unobserved = round(stream.unobserved), 0.0
             self._tell([(stream, stream.monitor.observe(self.now, acked, backlogged))])
             if stream.monitor.deadline is not None:

@@ -9,6 +9,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from mlcc._proto.switch_pb2 import JobStatus, Status
+from mlcc._text import printable
 from mlcc._units import format_rate, format_size
 from mlcc_lab._results import Json
 
@@ -21,7 +22,7 @@ def render(status: Status, prediction: Json | None) -> Group:
 
 
 def _parts(status: Status, prediction: Json | None) -> Iterator[RenderableType]:
-    manner = "Observing only" if status.observing else f"Policy {_plain(status.policy)}"
+    manner = "Observing only" if status.observing else f"Policy {printable(status.policy)}"
     connected = sum(host.connected for host in status.hosts)
     yield Text(f"{manner}; {connected} of {len(status.hosts)} hosts connected.")
 
@@ -68,11 +69,7 @@ def _table(columns: Sequence[str], rows: Iterable[Sequence[str]], most: int | No
     table = Table(*(Column(name, overflow="fold") for name in columns), box=box.SIMPLE_HEAD)
     rows = list(rows)
     for row in rows[:most]:
-        table.add_row(*(Text(_plain(cell)) for cell in row))
+        table.add_row(*(Text(printable(cell)) for cell in row))
     if len(rows) > table.row_count:
         table.add_row(f"and {len(rows) - table.row_count} more")
     return table
-
-
-def _plain(text: str) -> str:
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

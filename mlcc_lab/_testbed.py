@@ -3,48 +3,29 @@
 import fcntl
 import json
 import os
+import re
+import shutil
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
-from ccp_agent import _host, _support
+from ccp_agent import _support
 from mlcc import _config
-from mlcc._errors import UserError, suggest
+from mlcc._errors import UserError
 from mlcc_lab import _cleanup, _network
+from mlcc_lab._algorithms import Choice
 from mlcc_workloads._scenario import Network
-from switch_emulator._policies import NAMES as POLICIES
 
 STANDING = "up"
 """The testbed of `mlcc testbed`. Others are named after the process that owns them."""
 
 SWITCH = f"{_network.SWITCH_ADDRESS}:7411"
-LIVE_POLICIES = ("mlcc", "slots")
 READY_S = 60.0
 READY_PER_HOST_S = 2.0
-
-
-def check_algorithm(name: str) -> str:
-    """Returns it as the testbed takes it: a policy, a kernel's algorithm, or an absolute path."""
-    if name.endswith(".py"):
-        if not Path(name).is_file():
-            raise UserError(f"{name}: no such file")
-        return str(Path(name).resolve())
-    kernel = _host.AVAILABLE_CONTROLS.read_text().split()
-    # The kernel loads a module of these on demand.
-    known = [
-        *LIVE_POLICIES,
-        *sorted({"cubic", "bbr", *(n for n in kernel if "_" not in n)} - {"mlcc"}),
-    ]
-    if name.lower() in known:
-        return name.lower()
-    if name.lower() in POLICIES:
-        raise UserError(f"{name!r} runs in mlcc simulate; here, use one of {', '.join(known)}")
-    raise UserError(f"unknown algorithm {name!r}; {suggest(name, [*known, 'FILE.py'])}")
 
 
 def check_host(network: Network) -> None:
@@ -52,6 +33,8 @@ def check_host(network: Network) -> None:
         raise UserError(f"the testbed has at most {_network.MAX_HOSTS} hosts; use mlcc simulate")
     if problem := _support.testbed_problem():
         raise UserError(problem)
+    if network.loss and not shutil.which("nft"):
+        raise UserError("network.loss needs nft; install nftables")
 
 
 class Testbed:
@@ -105,28 +88,36 @@ class Testbed:
         for name in names or list(self.daemons):
             if (daemon := self.daemons.get(name)) and daemon.poll() is not None:
                 log = self.log(name).rstrip()
-                why = log.rpartition("mlcc agent: ")[2] if "mlcc agent: " in log else log[-2000:]
+                said = re.split(r"^mlcc (?:agent|switch): (?:error: )?|: error: ", log, flags=re.M)
+                why = said[-1][-2000:]
                 who = "the switch" if name == "switch" else f"the agent of {name}"
                 raise UserError(f"{who} has stopped: {why or 'it was killed'}")
 
     def build(
-        self, network: Network, algorithm: str | None, *, shaped: bool = True, observe: bool = False
+        self,
+        network: Network,
+        algorithm: Choice | str | None,
+        *,
+        shaped: bool = True,
+        observe: bool = False,
     ) -> None:
         """With no algorithm, the caller starts what it wants."""
-        hosts, is_file = network.host_names, algorithm is not None and algorithm.endswith(".py")
-        in_kernel = None if is_file or algorithm in LIVE_POLICIES else algorithm
+        hosts = network.host_names
+        choice = Choice(algorithm) if isinstance(algorithm, str) else algorithm
+        in_kernel = choice.name if choice and choice.is_in_kernel else None
         _network.build(network, self.namespace(""), in_kernel, shaped=shaped)
         (self.folder / "topology.toml").write_text(_topology_text(network))
         names = "".join(f"{_network.address(host)} {host}\n" for host in hosts)
         # A listener on both families sees its peers so, and PyTorch waits for their names.
         names += "".join(f"::ffff:{_network.address(host)} {host}-mapped\n" for host in hosts)
         (self.folder / "hosts").write_text(f"127.0.0.1 localhost\n::1 ip6-localhost\n{names}")
-        if algorithm in LIVE_POLICIES:
-            self.start_switch("--policy", algorithm, *["--observe"] * observe)
+        if choice and choice.needs_switch:
+            self.start_switch("--policy", choice.name, *choice.flags, *["--observe"] * observe)
             self.start_agents(hosts)
             self.await_switch(hosts)
-        elif algorithm is not None and is_file:
-            self.start_agents(hosts, "--algorithm", algorithm)
+        elif choice and not in_kernel:
+            link = f"--link-rate={network.link * 8:f}bit"
+            self.start_agents(hosts, link, "--algorithm", choice.name, "--", *choice.flags)
         (self.folder / "hosts.json").write_text(json.dumps(hosts))
 
     def _start(self, commands: dict[str, list[str]]) -> None:

@@ -8,6 +8,7 @@ from ccp_agent._support import privilege_problem
 from mlcc._errors import UserError, suggest
 from mlcc._run import become
 from mlcc_lab import _cleanup, _network, _testbed
+from mlcc_lab._algorithms import parse_choice
 from mlcc_lab._enter import enter
 from mlcc_lab._testbed import STANDING, Testbed
 from mlcc_workloads._scenario import find_scenario, load_scenario
@@ -21,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--algorithm",
         default="mlcc",
         metavar="A",
-        help="mlcc (the default), slots, one of the kernel's like cubic, or a FILE.py",
+        help="mlcc (the default), slots, a kernel's like cubic, a baseline, or a FILE.py",
     )
     up.add_argument("--unshaped", action="store_true", help="limit no link's rate")
     up.add_argument("--observe", action="store_true", help="have the switch control nothing")
@@ -43,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _up(args: argparse.Namespace) -> int:
     network = load_scenario(find_scenario(args.scenario), need_jobs=False).network
-    algorithm = _testbed.check_algorithm(args.algorithm)
+    algorithm = parse_choice(args.algorithm)
     _testbed.check_host(network)
     with _testbed.owned(STANDING, keep=True) as testbed:
         testbed.build(network, algorithm, shaped=not args.unshaped, observe=args.observe)

@@ -10,6 +10,7 @@ import os
 import random
 import select
 import socket
+import struct
 import sys
 import threading
 import time
@@ -20,6 +21,9 @@ SAMPLE_S = 0.004
 CONNECT_S = 30.0
 PATTERN_SIZE = 1_048_583
 """A checked stream repeats this many random bytes. It is a prime above CHUNK."""
+
+TCP_INFO = struct.Struct("68xI28xI")
+"""tcpi_rtt and tcpi_total_retrans."""
 
 Step = tuple[dict[str, int], dict[str, int]]
 """Bytes to send to each peer, and to receive from each."""
@@ -75,7 +79,18 @@ class Replayer:
             start, done = time.monotonic(), done + 1
             arrivals = [(at * SAMPLE_S, peer, size) for (at, peer), size in self._arrivals.items()]
             self._arrivals.clear()
-            print(json.dumps({"end": start, "arrivals": arrivals}), flush=True)
+            print(json.dumps({"end": start, "arrivals": arrivals, **self._tcp()}), flush=True)
+
+    def _tcp(self) -> dict[str, float]:
+        infos = [
+            TCP_INFO.unpack(
+                connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, TCP_INFO.size)
+            )
+            for connections in self._out.values()
+            for connection in connections
+        ]
+        rtts_us, retransmissions = zip(*infos, strict=True)
+        return {"rtt_s": sum(rtts_us) / len(infos) / 1e6, "retransmissions": sum(retransmissions)}
 
     def _exchange(self, step: Step) -> None:
         poller = select.poll()

@@ -26,6 +26,9 @@ class Network(Table):
     link: Rate
     racks: int = Field(default=1, ge=1)
     uplink: Rate | None = None
+    buffer: Size | None = None
+    """Of each switch port."""
+    loss: float = Field(default=0.0, ge=0, le=0.5)
 
     @model_validator(mode="after")
     def _check_racks(self) -> Self:
@@ -103,6 +106,8 @@ class JobSpec(Table):
     overlap: Annotated[list[tuple[float, float]] | None, BeforeValidator(_parse_overlap)] = None
     """Uneven buckets: the share of the compute that each waits for, and its share of `size`."""
     model: str | None = None
+    cross: bool = False
+    """It is traffic that belongs to no job: agents do not know it, and it has no slowdown."""
 
     @classmethod
     def _with_defaults(cls, table: dict[str, Any]) -> dict[str, Any]:
@@ -207,6 +212,6 @@ def find_scenario(name: str) -> Path:
 
 def load_scenario(path: Path, *, need_jobs: bool = True) -> Scenario:
     scenario = read_toml(path, Scenario)
-    if need_jobs and not scenario.jobs:
-        raise UserError(f"{path}: job: is missing; add a [[job]]")
+    if need_jobs and all(job.cross for job in scenario.jobs):
+        raise UserError(f"{path}: job: is missing; add a [[job]] that is not cross traffic")
     return scenario

@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import pytest
 from rig import MODULE_FOLDER, module_script, run
@@ -31,6 +32,15 @@ def testbed(request):
     with _testbed.owned() as testbed:
         testbed.build(Network(hosts=2, link="1Gbit"), None, shaped=False)
         yield testbed
+
+
+@pytest.fixture
+def two_cpus():
+    if MODULE_FOLDER:
+        (online := Path("/sys/devices/system/cpu/cpu1/online")).write_text("1")
+    yield
+    if MODULE_FOLDER:
+        online.write_text("0")
 
 
 @pytest.fixture(autouse=True)

@@ -27,6 +27,7 @@ TOLERANCE = 0.05 if MODULE_FOLDER else 0.03
 RATE = 600_000 if MODULE_FOLDER else 12_500_000
 """Bytes per second, well below what the machine can carry."""
 
+CWND, PACING_RATE, BYTES_ACKED = "=80xI", "=104xQ", "=120xQ"
 CLONE_NEWNET = 0x40000000
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -83,6 +84,10 @@ def abort(*sockets):
         one.close()
 
 
+def tcp_info(connection, field):
+    return struct.unpack_from(field, connection.getsockopt(socket.SOL_TCP, socket.TCP_INFO, 256))[0]
+
+
 class Stream:
     """Sends from h1 to h2 without end."""
 
@@ -106,15 +111,15 @@ class Stream:
 
     @property
     def pacing_rate(self):
-        return self._info(104)
+        return tcp_info(self.near, PACING_RATE)
 
     @property
     def acked(self):
-        return self._info(120)
+        return tcp_info(self.near, BYTES_ACKED)
 
     @property
     def cwnd(self):
-        return self._info(80, "I")
+        return tcp_info(self.near, CWND)
 
     def throughput(self, windows=5, window_s=0.3):
         """The median of several windows, so that one stall of the machine does not count."""
@@ -131,11 +136,6 @@ class Stream:
             measured.append(self.throughput(3, 0.5))
         print(f"granted {rate}, measured {[round(one) for one in measured]}")
         return measured[-1] == pytest.approx(rate, rel=TOLERANCE)
-
-    def _info(self, offset, kind="Q"):
-        """A field of struct tcp_info."""
-        info = self.near.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 256)
-        return struct.unpack_from(kind, info, offset)[0]
 
     def _send(self):
         chunk = bytes(1 << 18)

@@ -185,7 +185,7 @@ def test_five_thousand_flows_come_and_go(testbed, datapath):
         eventually(lambda: all(flow.closed for flow in flows.values()), within_s=60)
 
 
-def test_updates_race_with_connections_that_open_and_close(testbed, datapath):
+def test_updates_race_with_connections_that_open_and_close(testbed, datapath, two_cpus):
     algorithm = Recorder(MEASURING)
     done = threading.Event()
 

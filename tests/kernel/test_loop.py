@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import socket
 import subprocess
 import sys
@@ -12,7 +11,7 @@ from collections import Counter, defaultdict
 from contextlib import contextmanager
 
 import pytest
-from rig import MODULE_FOLDER, RATE, eventually, inside, run
+from rig import MODULE_FOLDER, PACING_RATE, RATE, eventually, inside, libc, tcp_info
 
 from mlcc._topology import PAYLOAD
 from mlcc_lab import _network, _testbed
@@ -23,6 +22,7 @@ pytestmark = pytest.mark.kernel
 
 LINK = 3 * RATE
 TURN_S = 0.5 if MODULE_FOLDER else 0.2
+PIDFD_GETFD = 438
 
 SENDER = """
 import hashlib, os, select, socket, sys
@@ -61,8 +61,11 @@ def checked_transfer(testbed, **environment):
             digest.update(data)
 
     def pacing_rate():
-        listing = run("ss", "-N", testbed.namespace("h1"), "-tinH", "dport", port).stdout
-        return float(re.search(r"pacing_rate (\d+)bps", listing)[1]) / 8
+        """Through a copy of the sender's socket, which is its descriptor 3."""
+        process = os.pidfd_open(sender.pid)
+        with socket.socket(fileno=libc.syscall(PIDFD_GETFD, process, 3, 0)) as copy:
+            os.close(process)
+            return tcp_info(copy, PACING_RATE)
 
     with sender, server, server.accept()[0] as connection:
         receiver = threading.Thread(target=receive, daemon=True)
@@ -108,6 +111,7 @@ def test_transfers_outlive_the_agent_and_the_switch(cluster, datapath):
         cluster.start_agents(["h1"], "--datapath", datapath)
         ready = time.monotonic()
         eventually(scheduled)
+        print(cluster.log("h1"))
         print(f"under control again after {time.monotonic() - ready:.2f} s")
         assert time.monotonic() - ready < 2
 

@@ -57,7 +57,7 @@ def test_bench_gives_a_result_and_a_picture(tmp_path):
     (scenario := tmp_path / "quick.toml").write_text(QUICK)
     flags = [
         "--algorithms",
-        "cubic,slots,mlcc",
+        "cubic,slots --slot 20ms,mlcc",
         "--iterations",
         10,
         "--picture",
@@ -65,9 +65,11 @@ def test_bench_gives_a_result_and_a_picture(tmp_path):
     ]
     bench = result("bench", scenario, *flags)
     assert (bench["version"], bench["scenario"], bench["simulated"]) == (1, "quick", False)
-    assert [run["algorithm"] for run in bench["runs"]] == ["cubic", "slots", "mlcc"]
+    assert [run["algorithm"] for run in bench["runs"]] == ["cubic", "slots --slot 20ms", "mlcc"]
     for run in bench["runs"]:
         assert min(len(job["iterations_s"]) for job in run["jobs"]) == 10
+        assert run["jobs"][0]["rtt_s"] > 0
+        assert sum(run["timelines"][0]["jobs"]["<a>"]) > 0
         # No exchange can be quicker than its link, which passes a first burst of 140 KB at once.
         assert run["jobs"][0]["alone_s"] > 0.06 + 1.8e6 / 50e6
         assert run["jobs"][1]["alone_s"] > 0.06 + 3.6e6 / 50e6

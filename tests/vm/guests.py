@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parents[2]
 CACHE = ROOT / "build" / "vm"
 SERIES = ["6.1", "6.12"]
 MODULES = ["virtio_pci", "9pnet_virtio", "9p", "veth", "sch_tbf", "sch_netem", "sch_fq", "tcp_bbr"]
-MODULES += ["tcp_diag", "inet_diag"]
+MODULES += ["sch_prio", "cls_u32", "tcp_diag", "inet_diag"]
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 SOURCES = f"""\
 deb [arch=amd64 signed-by={KEYRING}] http://deb.debian.org/debian bookworm main
@@ -69,14 +69,17 @@ class Guest:
         options = [f"KDIR={self.headers}", "CONFIG_DEBUG_INFO_BTF_MODULES=", "KCFLAGS=-Werror"]
         sh("make", "-C", self.module_folder, *options, env=environment)
 
-    def start(self, script, log, *, cpus=2):
+    def start(self, script, log):
         """Runs a shell script in the checkout. The log ends with "guest status N"."""
         initramfs = self._initramfs(script)
         arguments = "console=ttyS0 quiet panic=-1 mitigations=off"
+        arguments += (
+            " maxcpus=1"  # the tests of races turn the second on; else it only slows both guests
+        )
         arguments += " slub_debug=FZP;FZPU,kmalloc-2k"  # tracing is slow; that cache has our flows
         share = "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"
         command = [
-            *("qemu-system-x86_64", "-accel", "tcg", "-m", "2048", "-smp", str(cpus)),
+            *("qemu-system-x86_64", "-accel", "tcg", "-m", "2048", "-smp", "2"),
             *("-cpu", "Nehalem"),  # the least that NumPy's wheels run on
             *("-nographic", "-no-reboot", "-nic", "none", "-virtfs", share),
             *("-kernel", self.tree / f"boot/vmlinuz-{self.release}"),
@@ -151,5 +154,5 @@ def _private_apt():
 if __name__ == "__main__":
     for series in SERIES:
         Guest(series).prepare()
-    for package in ("ccp_agent", "mlcc", "mlcc_lab", "switch_emulator", "workloads"):
+    for package in ("baselines", "ccp_agent", "mlcc", "mlcc_lab", "switch_emulator", "workloads"):
         compileall.compile_dir(ROOT / package, quiet=1)  # a guest is slow, and cannot save them

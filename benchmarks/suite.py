@@ -1,0 +1,103 @@
+"""Runs every built-in scenario under every algorithm, and writes the tables of docs/benchmarks.md.
+
+Each finished bench is kept in the results folder, so an interrupted run goes on where it stopped.
+Remove the folder to start afresh. It needs root.
+"""
+
+import argparse
+import json
+import re
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import median
+
+from mlcc_lab._machine import NOISY
+from mlcc_lab._results import Json
+
+ROOT = Path(__file__).parents[1]
+PAGE = ROOT / "docs" / "benchmarks.md"
+SCENARIOS = sorted(path.stem for path in (ROOT / "workloads" / "scenarios").glob("*.toml"))
+ALGORITHMS = "mlcc,cubic,bbr,slots,mltcp,ccp-reno,ccp-cubic,ccp-bbr,deepcc"
+
+Runs = dict[str, dict[str, list[Json]]]
+"""By scenario, then algorithm."""
+
+
+def bench(scenario: str, algorithms: list[str], iterations: int, path: Path) -> None:
+    command = [sys.executable, "-m", "mlcc", "bench", scenario, f"--iterations={iterations}"]
+    command += [
+        "--algorithms",
+        ",".join(algorithms),
+        "--save",
+        str(part := path.with_suffix(".part")),
+    ]
+    if subprocess.run(command, stdout=sys.stderr).returncode:
+        sys.exit(f"{scenario} failed; run this again to go on")
+    part.rename(path)
+
+
+def table(runs: Runs, algorithms: list[str], figure: Callable[[Json], float]) -> Iterator[str]:
+    yield "| Scenario | " + " | ".join(f"`{name}`" for name in algorithms) + " |"
+    yield "|---" * (len(algorithms) + 1) + "|"
+    for scenario, by_name in runs.items():
+        cells = []
+        for name in algorithms:
+            values = list(map(figure, by_name[name]))
+            spread = f" ±{(max(values) - min(values)) / 2:.2f}" if len(values) > 1 else ""
+            cells.append(f"{median(values):.2f}{spread}" if values else "")
+        yield f"| `{scenario}` | " + " | ".join(cells) + " |"
+
+
+def text(results: list[Json], iterations: int) -> Iterator[str]:
+    runs: Runs = defaultdict(lambda: defaultdict(list))
+    for result in results:
+        for run in result["runs"]:
+            if run["cpu_stolen"] <= NOISY:
+                runs[result["scenario"]][run["algorithm"]].append(run)
+    names = list({run["algorithm"]: None for result in results for run in result["runs"]})
+    counts = sorted({len(own) for by_name in runs.values() for own in by_name.values()})
+    yield f"{results[0]['machine']}; {iterations} iterations."
+    yield f"Runs per cell: {' or '.join(map(str, counts))}."
+    if counts != [1]:
+        yield "A cell gives their median ± half their range."
+    for title, key in [("Mean slowdown", "mean"), ("Of the worst job", "worst"), ("p99", "p99")]:
+        yield from ["", f"{title}:", ""]
+        yield from table(runs, names, lambda run, key=key: run[f"{key}_slowdown"])  # type: ignore[misc]
+    crossed = {
+        s: own for s, own in runs.items() if any("cross" in r for rs in own.values() for r in rs)
+    }
+    yield from ["", "Cross traffic, in Gbit/s both ways together:", ""]
+    yield from table(crossed, names, lambda run: sum(c["bytes_per_s"] for c in run["cross"]) * 8e-9)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=3, help="0 only writes the tables")
+    parser.add_argument("--iterations", type=int, default=50)
+    parser.add_argument("--scenarios", default=",".join(SCENARIOS))
+    parser.add_argument("--algorithms", default=ALGORITHMS)
+    args = parser.parse_args()
+    folder = ROOT / "results" / f"bench-{args.iterations}"
+    folder.mkdir(parents=True, exist_ok=True)
+    for repeat in range(args.repeats):
+        algorithms = args.algorithms.split(",")[:: -1 if repeat % 2 else 1]
+        for scenario in args.scenarios.split(","):
+            if not (path := folder / f"{repeat}-{scenario}.json").exists():
+                bench(scenario, algorithms, args.iterations, path)
+
+    results = [json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))]
+    if not results:
+        sys.exit(f"{folder} holds no results")
+    print(tables := "\n".join(text(results, args.iterations)))
+    between = r"(?<=<!-- make bench -->\n).*(?=\n<!-- end -->)"
+    PAGE.write_text(re.sub(between, lambda _: tables, PAGE.read_text(), flags=re.S))
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit("interrupted; run this again to go on")
