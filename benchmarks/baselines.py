@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from statistics import median
 
 from mlcc._topology import PAYLOAD
 from mlcc_lab import _network, _testbed
@@ -12,7 +13,7 @@ from mlcc_workloads._scenario import Network
 
 TWINS = {"ccp-reno": "reno", "ccp-cubic": "cubic", "ccp-bbr": "bbr", "mltcp": "", "deepcc": ""}
 NETWORK = Network.model_validate({"hosts": 2, "link": "1Gbit"})
-SECONDS = 4
+SECONDS, REPEATS = 3, 3
 
 
 def throughputs(algorithm: str, *flow_counts: int) -> list[list[float]]:
@@ -20,7 +21,12 @@ def throughputs(algorithm: str, *flow_counts: int) -> list[list[float]]:
     shares = []
     with _testbed.owned() as testbed:
         testbed.build(NETWORK, algorithm)
-        server = testbed.popen("h2", ["iperf3", "--server", "--forceflush"], stdout=subprocess.PIPE)
+        server = testbed.popen(
+            "h2",
+            ["iperf3", "--server", "--forceflush"],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
         assert server.stdout
         server.stdout.readline()
         for flows in flow_counts:
@@ -41,9 +47,9 @@ def main() -> None:
     print("| Algorithm | Alone, of the link | Of its twin | Jain index of two flows |")
     print("|---|---|---|---|")
     for name, twin in TWINS.items():
-        [alone], two = throughputs(name, 1, 2)
+        [alone], *pairs = throughputs(name, 1, *[2] * REPEATS)
         ratio = f"{alone / throughputs(twin, 1)[0][0]:.3f}" if twin else ""
-        jain = sum(two) ** 2 / (2 * sum(share**2 for share in two))
+        jain = median((a + b) ** 2 / (2 * (a**2 + b**2)) for a, b in pairs)
         print(f"| `{name}` | {alone:.3f} | {ratio} | {jain:.3f} |", flush=True)
     stolen("the benchmark")
 

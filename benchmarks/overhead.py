@@ -41,7 +41,12 @@ def serving(algorithm: str, link: str | None) -> Iterator[Testbed]:
     with _testbed.owned() as testbed:
         network = Network.model_validate({"hosts": 2, "link": link or "100Gbit"})
         testbed.build(network, algorithm, shaped=bool(link))
-        server = testbed.popen("h2", ["iperf3", "--server", "--forceflush"], stdout=subprocess.PIPE)
+        server = testbed.popen(
+            "h2",
+            ["iperf3", "--server", "--forceflush"],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
         assert server.stdout
         server.stdout.readline()
         threading.Thread(target=server.stdout.read, daemon=True).start()

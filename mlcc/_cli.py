@@ -5,6 +5,7 @@ A subcommand is a module named in the `mlcc.commands` entry points. It has a doc
 """
 
 import argparse
+import io
 import logging
 import os
 import signal
@@ -47,6 +48,8 @@ def run_command(name: str, module: ModuleType, argv: Sequence[str]) -> int:
     )
     _add_version(parser)
     module.add_arguments(parser)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names beyond the locale
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("matplotlib").setLevel(logging.WARNING)
     try:

@@ -1,6 +1,7 @@
 """Turn a list of hosts into a topology file, or a layer profile into a job's keys."""
 
 import argparse
+import sys
 from pathlib import Path
 
 from mlcc._cli import argument
@@ -38,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    print("\n".join(args.convert(args)))
+    sys.stdout.buffer.write("\n".join([*args.convert(args), ""]).encode())  # TOML is UTF-8
     return 0
 
 

@@ -34,6 +34,8 @@ class Row:
         text = self.text(column)
         if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
             raise self.error(column, f"{text!r} is ambiguous; write it without a comma")
+        if grouped := re.fullmatch(r"\d{1,3}([,.](?=\d{3}[,.])|\s)\d{3}(\1\d{3})*", text):
+            text = text.replace(grouped[1], "")
         try:
             value = float(text.replace(",", "."))
         except ValueError:
@@ -59,7 +61,7 @@ class Table:
             splits = [_split(text, delimiter) for delimiter in DELIMITERS]
         except csv.Error as error:
             raise UserError(f"{path}: not a table: {error}") from None
-        self._lines = max(splits, key=_usual_width)
+        self._lines = _without_empty_columns(max(splits, key=_usual_width))
 
     def under_header(self, columns: Sequence[str]) -> list[Row] | None:
         """The rows below the line that names all of `columns`, or None if no line does."""
@@ -103,6 +105,11 @@ def _split(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
         if cells and not cells[0].startswith("#"):
             lines.append((reader.line_num, cells))
     return lines
+
+
+def _without_empty_columns(lines: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
+    used = {i for _, cells in lines for i, cell in enumerate(cells) if cell}
+    return [(n, [cell for i, cell in enumerate(cells) if i in used]) for n, cells in lines]
 
 
 def _usual_width(lines: list[tuple[int, list[str]]]) -> int:

@@ -64,7 +64,9 @@ def test_a_host_listed_twice_is_refused(tmp_path):
 def test_both_forms_of_trace(tmp_path):
     jobs = read_trace(saved(tmp_path, GAVEL))
     assert jobs[:2] == [TraceJob("1", "gnmt", 8, 0, 10000), TraceJob("2", "bert", 8, 12.5, 10000)]
-    messy = as_from_a_spreadsheet(GAVEL.replace("12.500000", "12,5"), "\t")
+    messy = as_from_a_spreadsheet(
+        GAVEL.replace("12.500000", "12,5").replace("80000", "80 000"), "\t"
+    )
     assert read_trace(saved(tmp_path, messy)) == jobs
     elastic = "job_id,submit_time,model_name,num_gpu,iteration\n7,60,inception3,4,900\n"
     assert read_trace(saved(tmp_path, elastic)) == [TraceJob("1", "inceptionv3", 4, 60, 900)]
