@@ -61,7 +61,7 @@ class Table:
             splits = [_split(text, delimiter) for delimiter in DELIMITERS]
         except csv.Error as error:
             raise UserError(f"{path}: not a table: {error}") from None
-        self._lines = _without_empty_columns(max(splits, key=_usual_width))
+        self._lines = max(splits, key=_usual_width)
 
     def under_header(self, columns: Sequence[str]) -> list[Row] | None:
         """The rows below the line that names all of `columns`, or None if no line does."""
@@ -105,11 +105,6 @@ def _split(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
         if cells and not cells[0].startswith("#"):
             lines.append((reader.line_num, cells))
     return lines
-
-
-def _without_empty_columns(lines: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
-    used = {i for _, cells in lines for i, cell in enumerate(cells) if cell}
-    return [(n, [cell for i, cell in enumerate(cells) if i in used]) for n, cells in lines]
 
 
 def _usual_width(lines: list[tuple[int, list[str]]]) -> int:
