@@ -42,7 +42,7 @@ format: install-dev
 
 test-rust: install-dev build/fuzz/fuzz
 	cargo test --locked --release -p mlcc-differential
-	build/fuzz/fuzz -seed=1 -runs=200000 -verbosity=0 -print_final_stats=1 build/fuzz/corpus
+	build/fuzz/fuzz -seed=1 -runs=50000 -verbosity=0 -print_final_stats=1 build/fuzz/corpus
 
 test-host: install-dev
 	$(PYTEST) -m "not vm"

@@ -12,7 +12,8 @@ from switch_emulator._state import JobState, Load, at_full_speed, memory_s
 JITTER = 0.02
 """Agents do not measure it. Without any, a roll would lock into phases that real jobs leave."""
 
-EVENTS_PER_YIELD = 16
+WORK_PER_YIELD = 64
+"""In jobs times events: a few hundred microseconds."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,6 +132,6 @@ def roll(
         sending = [runner for runner in runners if runner.wakes_at == math.inf]
         speeds = rule(sending) if len(sending) > 1 else [1.0] * len(sending)
         events += 1
-        if events % EVENTS_PER_YIELD == 0:
+        if events % max(1, WORK_PER_YIELD // len(jobs)) == 0:
             yield
     return [horizon_s / max(horizon_s - runner.lost_s, EPSILON) for runner in runners]

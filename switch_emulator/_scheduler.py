@@ -102,7 +102,10 @@ class Scheduler:
             yield
         if not changed:
             return
-        current = [forecast(job, self.capacity) for job in self.jobs.values()]
+        current = []
+        for job_state in list(self.jobs.values()):
+            current.append(forecast(job_state, self.capacity))
+            yield
         planned, self._planned = self._planned, {}
         for group in meeting_groups(filter(None, current)):
             names = tuple(job.name for job in group)

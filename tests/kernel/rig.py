@@ -36,7 +36,7 @@ def eventually(condition, within_s=20):
     deadline = time.monotonic() + within_s
     while not (value := condition()):
         assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.01)
+        time.sleep(0.05)
     return value
 
 

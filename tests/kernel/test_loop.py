@@ -1,12 +1,12 @@
 """The whole loop, with real agents and a real switch."""
 
-import hashlib
 import os
 import socket
 import subprocess
 import sys
 import threading
 import time
+import zlib
 from collections import Counter, defaultdict
 from contextlib import contextmanager
 
@@ -20,18 +20,18 @@ from mlcc_workloads._scenario import JobSpec, Network
 
 pytestmark = pytest.mark.kernel
 
-LINK = 3 * RATE
+LINK = 2 * RATE
 TURN_S = 0.5 if MODULE_FOLDER else 0.2
 PIDFD_GETFD = 438
 
 SENDER = """
-import hashlib, os, select, socket, sys
-digest = hashlib.md5()
+import os, select, socket, sys, zlib
+checksum, noise = 0, os.urandom(1 << 16)
 with socket.create_connection((sys.argv[1], int(sys.argv[2]))) as connection:
     while not select.select([0], [], [], 0)[0]:
-        digest.update(chunk := os.urandom(1 << 16))
+        checksum = zlib.crc32(chunk := os.urandom(8) + noise, checksum)
         connection.sendall(chunk)
-print(digest.hexdigest())
+print(checksum)
 """
 
 
@@ -54,11 +54,12 @@ def checked_transfer(testbed, **environment):
     command = [sys.executable, "-I", "-S", "-c", SENDER, address, str(port)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     sender = testbed.popen("h1", command, env=os.environ | environment, **pipes)
-    digest = hashlib.md5()
+    checksum = 0
 
     def receive():
-        while data := connection.recv(1 << 20):
-            digest.update(data)
+        nonlocal checksum
+        while data := connection.recv(1 << 17, socket.MSG_WAITALL):
+            checksum = zlib.crc32(data, checksum)
 
     def pacing_rate():
         """Through a copy of the sender's socket, which is its descriptor 3."""
@@ -73,7 +74,7 @@ def checked_transfer(testbed, **environment):
         yield pacing_rate
         sent = sender.communicate()[0].strip()
         receiver.join()
-    assert digest.hexdigest() == sent
+    assert checksum == int(sent)
 
 
 def kill(testbed, daemon):

@@ -1,0 +1,57 @@
+"""MLCC beside Cubic where it schedules nothing: alone, with no switch, observing. It needs root."""
+
+import json
+import subprocess
+import sys
+from statistics import fmean
+
+from mlcc_lab import _network, _testbed
+from mlcc_lab._machine import watch_steal
+from mlcc_lab._replay import replay
+from mlcc_lab._results import summarise_run
+from mlcc_workloads._scenario import Scenario, find_scenario, load_scenario
+
+ITERATIONS = 30
+STATUS = [sys.executable, "-m", "mlcc", "status", "--switch", _testbed.SWITCH, "--json"]
+
+
+def period_s(scenario: Scenario, algorithm: str, *, switch_dies: bool = False) -> float:
+    with _testbed.owned() as testbed:
+        testbed.build(scenario.network, algorithm)
+        if switch_dies:
+            testbed.daemons.pop("switch").kill()
+        times, _ = replay(testbed, scenario.jobs, ITERATIONS)
+    run = summarise_run(algorithm, times, {job.name: 1.0 for job in scenario.jobs})
+    return fmean(job["slowdown"] for job in run["jobs"])
+
+
+def predicted_saving(scenario: Scenario) -> float:
+    asking: list[subprocess.Popen[bytes]] = []
+    with _testbed.owned() as testbed:
+
+        def ask_near_the_end(done: float) -> None:
+            if done >= 0.8 and not asking:
+                asking.append(testbed.popen(_network.CORE, STATUS, stdout=subprocess.PIPE))
+
+        testbed.build(scenario.network, "mlcc", observe=True)
+        replay(testbed, scenario.jobs, ITERATIONS, ask_near_the_end)
+        return float(json.loads(asking[0].communicate()[0])["prediction"]["saving"])
+
+
+def main() -> None:
+    stolen = watch_steal()
+    print("| Scenario | One job alone | With the switch dead | Saving predicted | Measured |")
+    print("|---|---|---|---|---|")
+    for name in ("pair", "quad"):
+        scenario = load_scenario(find_scenario(name))
+        lone = scenario.model_copy(update={"jobs": scenario.jobs[:1]})
+        alone = period_s(lone, "mlcc") / period_s(lone, "cubic")
+        cubic_s = period_s(scenario, "cubic")
+        dead = period_s(scenario, "mlcc", switch_dies=True) / cubic_s
+        savings = predicted_saving(scenario), 1 - period_s(scenario, "mlcc") / cubic_s
+        print(f"| `{name}` | {alone:.3f} | {dead:.3f} | {savings[0]:.0%} | {savings[1]:.0%} |")
+    stolen("the benchmark")
+
+
+if __name__ == "__main__":
+    main()
