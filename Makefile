@@ -51,7 +51,7 @@ test-vm: install-dev
 	$(BIN)/python tests/vm/guests.py
 	$(BIN)/pytest -s -m vm tests/vm
 
-bench: install
+bench: install-dev
 	$(SUDO) $(BIN)/python benchmarks/suite.py $(BENCH_FLAGS)
 
 chaos soak: install

@@ -3,21 +3,15 @@
 The flows belong to a job, so the agent follows them and talks to a switch.
 """
 
-import json
-import os
-import shutil
-import subprocess
-import sys
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from statistics import median
 
+import iperf
 import psutil
 
-from mlcc_lab import _network, _testbed
+from mlcc_lab import _testbed
 from mlcc_lab._machine import watch_steal
 from mlcc_lab._testbed import Testbed
 from mlcc_workloads._scenario import Network
@@ -28,43 +22,16 @@ CPU_PAIRS, CPU_S = 3, 4
 IDLE_S = 20
 
 
-def start_iperf(testbed: Testbed, seconds: int, *flags: str) -> "subprocess.Popen[bytes]":
-    command = ["iperf3", "--client", _network.address("h2"), "--json", f"--time={seconds}"]
-    environment = os.environ | {"MLCC_JOB": "bulk"}
-    return testbed.popen(
-        "h1", [*command, "--omit=1", *flags], stdout=subprocess.PIPE, env=environment
-    )
-
-
-@contextmanager
-def serving(algorithm: str, link: str | None) -> Iterator[Testbed]:
-    with _testbed.owned() as testbed:
-        network = Network.model_validate({"hosts": 2, "link": link or "100Gbit"})
-        testbed.build(network, algorithm, shaped=bool(link))
-        server = testbed.popen(
-            "h2",
-            ["iperf3", "--server", "--forceflush"],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        )
-        assert server.stdout
-        server.stdout.readline()
-        threading.Thread(target=server.stdout.read, daemon=True).start()
-        yield testbed
-
-
-def gbit_per_s(testbed: Testbed, flows: int, algorithm: str) -> float:
-    flags = ["--congestion=cubic"] if algorithm == "cubic" else []
-    client = start_iperf(testbed, 1, f"--parallel={flows}", "--affinity=0,1", *flags)
-    return (
-        float(json.loads(client.communicate()[0])["end"]["sum_received"]["bits_per_second"]) / 1e9
-    )
+def throughput(testbed: Testbed, flows: int, algorithm: str) -> float:
+    flags = [f"--parallel={flows}", "--affinity=0,1"]
+    flags += ["--congestion=cubic"] if algorithm == "cubic" else []
+    return sum(iperf.gbit_per_s(iperf.start(testbed, 1, *flags)))
 
 
 def cores(algorithm: str) -> float:
     """Of the whole machine: both ends, the router between them, the agents and the switch."""
-    with serving(algorithm, "2Gbit") as testbed:
-        client = start_iperf(testbed, CPU_S + 1)
+    with iperf.serving(algorithm, "2Gbit") as testbed:
+        client = iperf.start(testbed, CPU_S + 1)
         time.sleep(1.5)
         start, idle_s = time.monotonic(), psutil.cpu_times().idle
         time.sleep(CPU_S)
@@ -93,13 +60,11 @@ def idle() -> None:
 
 
 def main() -> None:
-    if not shutil.which("iperf3"):
-        sys.exit("this needs iperf3; install it")
     stolen = watch_steal()
     print("| Case | Cubic | MLCC | Ratio |\n|---|---|---|---|")
-    with serving("mlcc", None) as testbed:
-        compare("Unshaped, 1 flow, Gbit/s", PAIRS, partial(gbit_per_s, testbed, 1))
-        compare("Unshaped, 64 flows, Gbit/s", PAIRS // 2, partial(gbit_per_s, testbed, 64))
+    with iperf.serving("mlcc", None) as testbed:
+        compare("Unshaped, 1 flow, Gbit/s", PAIRS, partial(throughput, testbed, 1))
+        compare("Unshaped, 64 flows, Gbit/s", PAIRS // 2, partial(throughput, testbed, 64))
     compare("At 2 Gbit/s, cores", CPU_PAIRS, cores)
     idle()
     stolen("the benchmark")

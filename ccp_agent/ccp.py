@@ -22,11 +22,10 @@ from ccp_agent._switch_client import SwitchClient
 from ccp_agent._turns import TakeTurns
 from mlcc import _metrics
 from mlcc._cli import argument, run_command
-from mlcc._control import DEFAULT_ADDRESS, parse_addresses
 from mlcc._daemon import until_stopped
 from mlcc._errors import UserError, suggest
 from mlcc._proto import switch_pb2
-from mlcc._tls import Credentials, add_tls_argument
+from mlcc._tls import Credentials, add_client_arguments
 from mlcc._units import parse_rate
 
 __all__: list[str] = []
@@ -35,14 +34,7 @@ log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--switch",
-        type=argument(parse_addresses),
-        default=DEFAULT_ADDRESS,
-        metavar="HOST:PORT",
-        help="the switch, and after commas any standbys (default: %(default)s)",
-    )
-    add_tls_argument(parser)
+    add_client_arguments(parser)
     parser.add_argument(
         "--datapath",
         choices=["auto", "bpf", "netlink"],

@@ -1,4 +1,4 @@
-"""Mutual TLS between the switch and its clients. `mlcc certs` makes a folder for each of them."""
+"""How clients reach the switch, with mutual TLS or without. `mlcc certs` makes the folders."""
 
 import argparse
 import ssl
@@ -8,6 +8,8 @@ from urllib.parse import quote
 
 import grpc
 
+from mlcc._cli import argument
+from mlcc._control import DEFAULT_ADDRESS, parse_addresses
 from mlcc._errors import UserError
 
 AUTHORITY, CERTIFICATE, KEY = "ca.pem", "cert.pem", "key.pem"
@@ -36,6 +38,17 @@ def add_tls_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tls", type=Path, metavar="FOLDER", help="use mutual TLS, with a folder from mlcc certs"
     )
+
+
+def add_client_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--switch",
+        type=argument(parse_addresses),
+        default=DEFAULT_ADDRESS,
+        metavar="HOST:PORT",
+        help="the switch, and after commas any standbys (default: %(default)s)",
+    )
+    add_tls_argument(parser)
 
 
 @dataclass(frozen=True)

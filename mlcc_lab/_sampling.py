@@ -75,11 +75,11 @@ class Sampler:
                 slowdowns.update(zip(island, self._estimates[island], strict=True))
         return slowdowns
 
-    def audit(self, count: int) -> list[float]:
-        """Simulates `count` random islands at length. Returns each estimate's relative error."""
+    def audit(self, count: int) -> list[tuple[float, float]]:
+        """Simulates `count` random islands at length. Returns each job's estimate and its truth."""
         chosen = self._dice.sample(list(self._estimates), min(count, len(self._estimates)))
         return [
-            estimate / truth - 1
+            (estimate, truth)
             for island in chosen
             for estimate, truth in zip(
                 self._estimates[island], self._simulate(island, AUDIT_PERIODS), strict=True

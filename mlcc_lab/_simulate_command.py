@@ -1,6 +1,7 @@
 """Compare policies on a scenario in a flow-level simulation. It needs no privileges."""
 
 import argparse
+import sys
 from collections import deque
 from functools import partial
 
@@ -37,6 +38,8 @@ def run(args: argparse.Namespace) -> int:
     names = _results.parse_algorithms(args.algorithms, NAMES)
     topology, jobs = scenario.network.topology(), scenario.jobs
     _results.check_writable(args.save)
+    if scenario.network.loss or scenario.network.buffer:
+        print("note: the simulator has no packets, so it ignores loss and buffer", file=sys.stderr)
     runs = []
     for name in names:
         policy = make_policy(name, args)

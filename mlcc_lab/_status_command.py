@@ -13,11 +13,9 @@ from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from mlcc._cli import argument
-from mlcc._control import DEFAULT_ADDRESS, parse_addresses
 from mlcc._errors import UserError
 from mlcc._proto import switch_pb2, switch_pb2_grpc
-from mlcc._tls import Credentials, add_tls_argument, open_channel
+from mlcc._tls import Credentials, add_client_arguments, open_channel
 from mlcc_lab import _observed
 from mlcc_lab._results import FORMAT_VERSION, Json
 from mlcc_lab._status_view import render
@@ -27,14 +25,7 @@ WATCH_S = 1.0
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--switch",
-        type=argument(parse_addresses),
-        default=DEFAULT_ADDRESS,
-        metavar="HOST:PORT",
-        help="the switch, and after commas any standbys (default: %(default)s)",
-    )
-    add_tls_argument(parser)
+    add_client_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object per status")
     parser.add_argument("--watch", action="store_true", help="show it again every second")
     parser.add_argument(

@@ -45,6 +45,8 @@ def run(args: argparse.Namespace) -> int:
 def _up(args: argparse.Namespace) -> int:
     network = load_scenario(find_scenario(args.scenario), need_jobs=False).network
     algorithm = parse_choice(args.algorithm)
+    if args.observe and not algorithm.needs_switch:
+        raise UserError(f"--observe needs a switch, and {args.algorithm} has none")
     _testbed.check_host(network)
     with _testbed.owned(STANDING, keep=True) as testbed:
         testbed.build(network, algorithm, shaped=not args.unshaped, observe=args.observe)

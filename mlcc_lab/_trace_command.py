@@ -72,9 +72,10 @@ def run(args: argparse.Namespace) -> int:
         with stage(f"{args.trace.stem} under {name}, simulated") as show:
             runs.append(_summarise(name, replay_trace(trace, topology, gpus, sampler, show)))
             runs[-1]["simulated_stretches"] = sampler.simulations
-            if args.audit and (errors := sampler.audit(args.audit)):
-                runs[-1]["sampling_bias"] = round(fmean(errors), 4)
-                runs[-1]["sampling_error"] = round(fmean(map(abs, errors)), 4)
+            if args.audit and (pairs := sampler.audit(args.audit)):
+                total = sum(truth for _, truth in pairs)
+                runs[-1]["sampling_bias"] = round(sum(a - b for a, b in pairs) / total, 4)
+                runs[-1]["sampling_error"] = round(sum(abs(a - b) for a, b in pairs) / total, 4)
 
     if args.json:
         about = {"trace": args.trace.stem, "placement": args.placement, "simulated": True}

@@ -76,6 +76,17 @@ def test_bench_gives_a_result_and_a_picture(tmp_path):
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_baselines_run_through_loss_and_beside_cross_traffic(tmp_path):
+    network = '"400Mbit", loss = 0.02, buffer = "300KB"'
+    text = QUICK.replace('"400Mbit"', network).replace('name = "$b$"', 'name = "b", cross = true')
+    (scenario := tmp_path / "lossy.toml").write_text(text)
+    algorithms = "ccp-cubic,ccp-bbr,mltcp --slope 2,deepcc"
+    for run in result("bench", scenario, "--algorithms", algorithms, "--iterations", 5)["runs"]:
+        [job], [cross] = run["jobs"], run["cross"]
+        assert job["retransmissions"] > 0
+        assert 0 < cross["bytes_per_s"] < 50e6
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "crash"])
 def test_an_interrupted_bench_leaves_nothing(number, tmp_path):
     (scenario := tmp_path / "quick.toml").write_text(QUICK)

@@ -1,0 +1,45 @@
+"""iperf3 from h1 to h2 of a testbed."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from mlcc_lab import _network, _testbed
+from mlcc_lab._testbed import Testbed
+from mlcc_workloads._scenario import Network
+
+
+@contextmanager
+def serving(algorithm: str, link: str | None) -> Iterator[Testbed]:
+    """With no `link`, nothing limits the rate."""
+    if not shutil.which("iperf3"):
+        sys.exit("this needs iperf3; install it")
+    with _testbed.owned() as testbed:
+        network = Network.model_validate({"hosts": 2, "link": link or "100Gbit"})
+        testbed.build(network, algorithm, shaped=bool(link))
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        server = testbed.popen("h2", ["iperf3", "--server", "--forceflush"], **pipes)
+        assert server.stdout
+        server.stdout.readline()
+        threading.Thread(target=server.stdout.read, daemon=True).start()
+        yield testbed
+
+
+def start(testbed: Testbed, seconds: int, *flags: str) -> "subprocess.Popen[bytes]":
+    """It runs as a job, and for one second more, which does not count."""
+    command = ["iperf3", "--client", _network.address("h2"), "--json", "--omit=1"]
+    command += [f"--time={seconds}", *flags]
+    return testbed.popen(
+        "h1", command, stdout=subprocess.PIPE, env=os.environ | {"MLCC_JOB": "bulk"}
+    )
+
+
+def gbit_per_s(client: "subprocess.Popen[bytes]") -> list[float]:
+    """Of each flow, once the client has ended."""
+    streams = json.loads(client.communicate()[0])["end"]["streams"]
+    return [stream["receiver"]["bits_per_second"] / 1e9 for stream in streams]
