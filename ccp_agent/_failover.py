@@ -25,6 +25,8 @@ class Failover:
     def __init__(
         self, client: SwitchClient, addresses: Sequence[str], tls: Credentials | None = None
     ) -> None:
+        self.tried = asyncio.Event()
+        """Set once a switch has answered, or failed to."""
         self._client = client
         self._addresses = addresses
         self._tls = tls
@@ -37,6 +39,7 @@ class Failover:
             self._answered_at = None
             for rank, address in enumerate(self._addresses):
                 reason = await self._visit(address, self._addresses[:rank])
+                self.tried.set()
                 if self._complaints.get(address) != reason:
                     self._complaints[address] = reason
                     log.warning("not scheduled by the switch at %s: %s", address, reason)
@@ -51,6 +54,7 @@ class Failover:
 
         def on_answer() -> None:
             self._answered_at = asyncio.get_running_loop().time()
+            self.tried.set()
             self._complaints.pop(address, None)
             log.info("connected to the switch at %s", address)
 

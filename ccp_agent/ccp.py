@@ -120,14 +120,16 @@ def _serve(args: argparse.Namespace, algorithm: Algorithm | None) -> None:
             runtime = Runtime(transport, algorithm or turns)
             health = Health(transport, control, runtime, client)
             services = [runtime.serve, health.serve]
+            failover, ready = Failover(client, args.switch, tls), None
             if algorithm is None:
-                services += [turns.serve, Failover(client, args.switch, tls).serve]
+                services += [turns.serve, failover.serve]
+                ready = failover.tried
             with (
                 _metrics.serving(args.metrics, health.measure),
                 _host.default_control(control, args.name),
             ):
-                log.info("ready; new TCP connections use %s", control)
-                await until_stopped(*(serve() for serve in services))
+                log.info("new TCP connections use %s", control)
+                await until_stopped(*(serve() for serve in services), ready=ready)
 
     asyncio.run(main())
 

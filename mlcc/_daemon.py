@@ -11,14 +11,25 @@ from typing import Any
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-async def until_stopped(*services: Coroutine[Any, Any, None]) -> None:
-    """Runs `services` until a signal asks the process to stop, or one of them fails."""
+async def until_stopped(
+    *services: Coroutine[Any, Any, None], ready: asyncio.Event | None = None
+) -> None:
+    """Runs `services` until a signal asks the process to stop, or one of them fails.
+
+    The process counts as started once `ready` is set, or else at once.
+    """
     stop = asyncio.Event()
     for number in STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # nohup
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    _notify_ready()
-    tasks = [asyncio.create_task(service) for service in (*services, stop.wait())]
+
+    async def announce_and_wait() -> None:
+        if ready:
+            await ready.wait()
+        _notify_ready()
+        await asyncio.Future()
+
+    tasks = [asyncio.create_task(work) for work in (*services, announce_and_wait(), stop.wait())]
     done, running = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     for task in running:
         task.cancel()

@@ -15,8 +15,9 @@ pytestmark = [pytest.mark.vm, pytest.mark.timeout(1500)]
 def booted():
     if not shutil.which("qemu-system-x86_64"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("QEMU is missing; run make test-vm")
-    options = "-p no:cacheprovider -p no:hypothesispytest -v -rfEP --durations=20 --color=no"
-    script = f"{shlex.quote(sys.executable)} -m pytest {options} tests/kernel\n"
+    options = "-p no:cacheprovider -p no:hypothesispytest -v -rfEP --durations=5 --color=no"
+    tests = os.environ.get("GUEST_TESTS", "tests/kernel")
+    script = f"{shlex.quote(sys.executable)} -m pytest {options} {tests}\n"
     machines = {}
     try:
         for series in SERIES:

@@ -1,4 +1,9 @@
-"""The classic baselines beside their twins in the kernel, on a path with delay and loss."""
+"""The classic baselines beside their twins in the kernel, on a path with delay and loss.
+
+It takes too long for `make test`. Run it with:
+
+    make test-vm GUEST_TESTS=tests/kernel/compare_classics.py
+"""
 
 import time
 from contextlib import ExitStack
@@ -12,7 +17,7 @@ pytestmark = [pytest.mark.kernel, pytest.mark.guest]
 
 
 PATH = "netem rate 6mbit delay 30ms loss 1% limit 80"
-SECONDS = 8
+SECONDS = 60
 FLOWS = 4
 """Of each. One flow meets too few losses in that time for its throughput to settle."""
 
