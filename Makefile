@@ -16,7 +16,7 @@ install-dev:
 
 demo: install
 	@mkdir -p results
-	$(if $(SUDO),@echo "The demo needs root, to make network namespaces and load an eBPF program.")
+	$(if $(SUDO),@echo "The demo needs root for network namespaces and an eBPF program.")
 	$(SUDO) $(BIN)/mlcc bench pair --algorithms cubic,bbr,mlcc --iterations 24 \
 		--picture results/demo.png --save results/demo.json
 	@$(BIN)/mlcc report results/demo.json -o results/demo.html
