@@ -104,7 +104,7 @@ CCP_INLINE void ccp_on_ack(const struct ccp_parts *p)
 	struct ccp_flow *flow;
 
 	p->window->timed_out = false;
-	ccp_window_on_ack(p->window, tp);
+	ccp_window_on_ack(p->window, (struct tcp_sock *)p->sk);
 	if (!ccp_sync(p)) {
 		if (p->socket)
 			ccp_sampler_mark(&p->socket->sampler, tp);

@@ -27,6 +27,10 @@
 #define CCP_MAX_SPAN_US ((1U << 24) - 1)
 /* A loss cuts the window that was in use, but a trickle's few packets say nothing of the path. */
 #define CCP_MIN_CWND_AT_LOSS 10
+/* HyStart's numbers: slow start ends once the RTT is up by an eighth, but by 4 to 16 ms. */
+#define CCP_HYSTART_MIN_CWND 16
+#define CCP_HYSTART_MIN_US 4000
+#define CCP_HYSTART_MAX_US 16000
 
 /* Lives in icsk_ca_priv, so the fallback needs no memory of its own. */
 struct ccp_window {
@@ -34,6 +38,7 @@ struct ccp_window {
 	u32 cwnd; /* the fallback's window now; differs from cubic.cwnd during recovery */
 	u32 delivered; /* tp->delivered at the previous ACK */
 	u32 prr_delivered;
+	u32 min_rtt_us;
 	u8 state; /* TCP_CA_* */
 	u8 timed_out; /* since the previous ACK */
 	u8 pacing; /* we turned TCP's pacing on, so it is ours to turn off */
@@ -86,8 +91,23 @@ CCP_INLINE u32 ccp_window_recover(struct ccp_window *w, const struct tcp_sock *t
 	return in_flight + ccp_max(send, !tp->prr_out); /* the first retransmission always goes */
 }
 
+/*
+ * A host's own queue pushes back instead of dropping, so slow start alone would fill it. The ACKs
+ * of the other direction then wait in it, and that direction runs dry.
+ */
+CCP_INLINE bool ccp_window_sees_queue(struct ccp_window *w, const struct tcp_sock *tp)
+{
+	u32 rtt_us = ccp_min(ccp_srtt_us(tp), tp->rack.rtt_us ?: CCP_INFINITY);
+	u32 rise_us;
+
+	if (rtt_us && (!w->min_rtt_us || rtt_us < w->min_rtt_us))
+		w->min_rtt_us = rtt_us;
+	rise_us = ccp_min(ccp_max(w->min_rtt_us / 8, CCP_HYSTART_MIN_US), CCP_HYSTART_MAX_US);
+	return rtt_us > w->min_rtt_us + rise_us;
+}
+
 /* The fallback's answer to an ACK. */
-CCP_INLINE void ccp_window_on_ack(struct ccp_window *w, const struct tcp_sock *tp)
+CCP_INLINE void ccp_window_on_ack(struct ccp_window *w, struct tcp_sock *tp)
 {
 	u32 acked = tp->delivered - w->delivered, cwnd = w->cubic.cwnd;
 	bool limiting = cwnd < tp->snd_ssthresh ? cwnd < 2 * tp->max_packets_out
@@ -98,6 +118,9 @@ CCP_INLINE void ccp_window_on_ack(struct ccp_window *w, const struct tcp_sock *t
 		w->cwnd = ccp_window_recover(w, tp, acked);
 		return;
 	}
+	if (cwnd < tp->snd_ssthresh && ccp_window_sees_queue(w, tp) && limiting && !w->pacing &&
+	    cwnd >= CCP_HYSTART_MIN_CWND)
+		tp->snd_ssthresh = cwnd;
 	if (acked && limiting)
 		ccp_cubic_grow(&w->cubic, acked, tp->snd_ssthresh, ccp_srtt_us(tp), tp->tcp_mstamp);
 	w->cwnd = w->cubic.cwnd;
