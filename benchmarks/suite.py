@@ -69,6 +69,8 @@ def text(results: list[Json], iterations: int) -> Iterator[str]:
     crossed = {
         s: own for s, own in runs.items() if any("cross" in r for rs in own.values() for r in rs)
     }
+    if not crossed:
+        return
     yield from ["", "Cross traffic, in Gbit/s both ways together:", ""]
     yield from table(crossed, names, lambda run: sum(c["bytes_per_s"] for c in run["cross"]) * 8e-9)
 

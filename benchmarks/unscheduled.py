@@ -8,7 +8,7 @@ from statistics import fmean
 from mlcc_lab import _network, _testbed
 from mlcc_lab._machine import watch_steal
 from mlcc_lab._replay import replay
-from mlcc_lab._results import summarise_run
+from mlcc_lab._results import JobTimes, summarise_run
 from mlcc_workloads._scenario import Scenario, find_scenario, load_scenario
 
 ITERATIONS = 30
@@ -21,11 +21,16 @@ def period_s(scenario: Scenario, algorithm: str, *, switch_dies: bool = False) -
         if switch_dies:
             testbed.daemons.pop("switch").kill()
         times, _ = replay(testbed, scenario.jobs, ITERATIONS)
-    run = summarise_run(algorithm, times, {job.name: 1.0 for job in scenario.jobs})
+    return mean_period_s(times)
+
+
+def mean_period_s(times: list[JobTimes]) -> float:
+    run = summarise_run("", times, {job.name: 1.0 for job in times})
     return fmean(job["slowdown"] for job in run["jobs"])
 
 
-def predicted_saving(scenario: Scenario) -> float:
+def observe(scenario: Scenario) -> tuple[float, float]:
+    """The saving that is predicted, and the period meanwhile."""
     asking: list[subprocess.Popen[bytes]] = []
     with _testbed.owned() as testbed:
 
@@ -34,22 +39,24 @@ def predicted_saving(scenario: Scenario) -> float:
                 asking.append(testbed.popen(_network.CORE, STATUS, stdout=subprocess.PIPE))
 
         testbed.build(scenario.network, "mlcc", observe=True)
-        replay(testbed, scenario.jobs, ITERATIONS, ask_near_the_end)
-        return float(json.loads(asking[0].communicate()[0])["prediction"]["saving"])
+        times, _ = replay(testbed, scenario.jobs, ITERATIONS, ask_near_the_end)
+        saving = json.loads(asking[0].communicate()[0])["prediction"]["saving"]
+    return saving, mean_period_s(times)
 
 
 def main() -> None:
     stolen = watch_steal()
-    print("| Scenario | One job alone | With the switch dead | Saving predicted | Measured |")
-    print("|---|---|---|---|---|")
+    print("| Scenario | One job alone | With the switch dead | Saving predicted | ", end="")
+    print("Measured against the observed run | Against Cubic's run |\n|---|---|---|---|---|---|")
     for name in ("pair", "quad"):
         scenario = load_scenario(find_scenario(name))
         lone = scenario.model_copy(update={"jobs": scenario.jobs[:1]})
         alone = period_s(lone, "mlcc") / period_s(lone, "cubic")
         cubic_s = period_s(scenario, "cubic")
         dead = period_s(scenario, "mlcc", switch_dies=True) / cubic_s
-        savings = predicted_saving(scenario), 1 - period_s(scenario, "mlcc") / cubic_s
-        print(f"| `{name}` | {alone:.3f} | {dead:.3f} | {savings[0]:.0%} | {savings[1]:.0%} |")
+        (predicted, observed_s), mlcc_s = observe(scenario), period_s(scenario, "mlcc")
+        savings = [f"{x:.0%}" for x in (predicted, 1 - mlcc_s / observed_s, 1 - mlcc_s / cubic_s)]
+        print(f"| `{name}` | {alone:.3f} | {dead:.3f} | {' | '.join(savings)} |")
     stolen("the benchmark")
 
 
