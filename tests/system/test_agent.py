@@ -77,9 +77,7 @@ def test_hosts_in_fallback_are_shown_with_the_reason(testbed):
     testbed.start_switch()
     testbed.start_agents(["h1", "h2"], "--metrics", "127.0.0.1:9100")
     testbed.await_switch(["h1", "h2"])
-    assert "running already" in on(
-        testbed, "h1", *MLCC, "agent", "--name", f"ml_{testbed.name}_h1_2"
-    )
+    assert "running already" in on(testbed, "h1", *MLCC, "agent", "--name", f"ml_{testbed.name}_h3")
     scrape = "import urllib.request as u; print(u.build_opener(u.ProxyHandler({}))"
     scrape += ".open('http://127.0.0.1:9100').read().decode())"
     assert "mlcc_agent_connected 1.0" in on(testbed, "h1", sys.executable, "-c", scrape)
