@@ -81,6 +81,15 @@ async def two_senders(*switches, certs=None, job="x"):
 
 async def refusal(switch, messages, tls=None):
     """The error with which the switch ends a stream of `messages`."""
+    for _ in range(10):
+        code, details = await _ending(switch, messages, tls)
+        # If a write is under way as the stream ends, gRPC's client puts this in the error's place.
+        if details != "Internal error from Core":
+            break
+    return code, details
+
+
+async def _ending(switch, messages, tls):
     async with open_channel(switch.address, tls) as channel:
         call = switch_pb2_grpc.SwitchStub(channel).Schedule(iter(messages))
         with pytest.raises(grpc.aio.AioRpcError) as raised:

@@ -1,6 +1,5 @@
 """Whom and what the switch refuses, while it keeps serving the others."""
 
-import itertools
 import math
 import shutil
 import stat
@@ -73,7 +72,7 @@ async def test_absurd_messages_are_refused(switch, certs):
             ([hello(), demands(5000)], "number of demands"),
             ([hello(), demands(3000), demands(3000, first=3000)], "more than 4096 transfers"),
             (
-                itertools.chain([hello()], itertools.repeat(AgentMessage(closed=range(5000)))),
+                [hello(), *[AgentMessage(closed=range(5000))] * 100_000],
                 "a second",
             ),
         ]:
