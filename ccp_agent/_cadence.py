@@ -103,9 +103,9 @@ class CadenceLearner:
         for candidate in sorted(self._candidates(), key=lambda c: c.cadence.volume):
             if best is None or _displaces(candidate, best):
                 best = candidate
-        if best is not None and self._is_cycle_of_iterations(best.cadence):
-            return
         if best is not None:
+            if self._is_cycle_of_iterations(best.cadence):
+                return
             self.cadence = best.cadence
             sent = (self._position - best.anchor) % best.cadence.volume
             if TOLERANCE < sent / best.cadence.volume < 1 - TOLERANCE:

@@ -4,6 +4,7 @@ The network is a tree whose root never limits anything. Every host, rack and pod
 and one down; parallel uplinks count as one link of their total rate.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 Link = str
@@ -72,3 +73,21 @@ class Topology:
         while nodes[-1] in self._parent:
             nodes.append(self._parent[nodes[-1]])
         return nodes
+
+
+def islands(links_of: Sequence[Sequence[Link]]) -> list[list[int]]:
+    """The indexes of `links_of`, grouped so that no two groups have a link in common."""
+    users: dict[Link, list[int]] = {}
+    for i, links in enumerate(links_of):
+        for link in links:
+            users.setdefault(link, []).append(i)
+    groups, seen = [], set()
+    for first in range(len(links_of)):
+        if first not in seen:
+            seen.add(first)
+            groups.append(group := [first])
+            for i in group:  # it grows as the search goes
+                for link in links_of[i]:
+                    group += [j for j in dict.fromkeys(users.pop(link, ())) if j not in seen]
+                    seen.update(group)
+    return [sorted(group) for group in groups]

@@ -11,8 +11,8 @@ from mlcc._files import read_text
 
 DDP_BUCKET = 25 << 20
 
-_EDGE = re.compile(r"(node\d+) -- (node\d+)", re.IGNORECASE)
-_LAYER = re.compile(r"(node\d+) -- (.*) -- (.*)", re.IGNORECASE)
+_EDGE = re.compile(r"(node\d+) -- (node\d+)")
+_LAYER = re.compile(r"(node\d+) -- (.*) -- (.*)")
 _FIELDS = ("forward_compute_time", "backward_compute_time", "parameter_size")
 
 

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
-from mlcc._topology import Link, Topology
-from mlcc_lab._simulator import Simulation, islands, ring_load
+from mlcc._topology import Link, Topology, islands
+from mlcc_lab._simulator import Simulation, ring_load
 from mlcc_workloads._scenario import JobSpec
 from switch_emulator._policy import Policy
 

@@ -18,7 +18,7 @@ from functools import partial
 
 from ccp_agent._monitor import UPDATE_S, Monitor
 from mlcc._demand import Demand, Progress, Transfer
-from mlcc._topology import PAYLOAD, Link, Topology
+from mlcc._topology import PAYLOAD, Link, Topology, islands
 from mlcc_lab._results import JobTimes
 from mlcc_lab._timeline import Arrival
 from mlcc_workloads._scenario import JobSpec, Send
@@ -312,24 +312,6 @@ def _join_islands(jobs: Sequence[_Job]) -> None:
         island.tick_s = max(UPDATE_S, shortest_s / MAX_UPDATES_PER_BURST)
         for i in members:
             jobs[i].island = island
-
-
-def islands(links_of: Sequence[Sequence[Link]]) -> list[list[int]]:
-    """The indexes of `links_of`, grouped so that no two groups have a link in common."""
-    users: dict[Link, list[int]] = {}
-    for i, links in enumerate(links_of):
-        for link in links:
-            users.setdefault(link, []).append(i)
-    groups, seen = [], set()
-    for first in range(len(links_of)):
-        if first not in seen:
-            seen.add(first)
-            groups.append(group := [first])
-            for i in group:  # it grows as the search goes
-                for link in links_of[i]:
-                    group += [j for j in dict.fromkeys(users.pop(link, ())) if j not in seen]
-                    seen.update(group)
-    return [sorted(group) for group in groups]
 
 
 def ring_load(job: JobSpec, topology: Topology) -> tuple[dict[Link, float], float]:

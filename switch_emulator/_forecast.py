@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from mlcc._topology import Link
+from mlcc._topology import Link, islands
 from switch_emulator._sharing import EPSILON
 from switch_emulator._state import JobState, Load, at_full_speed, memory_s
 
@@ -64,23 +64,9 @@ def meeting_groups(jobs: Iterable[Forecast]) -> list[list[Forecast]]:
         tuple(on): link for link, on in users.items() if sum(s for _, s in on) > 1 + EPSILON
     }
     crowded = set(distinct.values())
-    groups, seen = [], set()
-    for first in range(len(jobs)):
-        members = [] if first in seen else [first]
-        seen.add(first)
-        for i in members:  # it grows as the search goes
-            for link, _ in jobs[i].load:
-                if link in crowded:
-                    members += [other for other, _ in users[link] if other not in seen]
-                    seen.update(members)
-        if len(members) > 1:
-            groups.append(
-                [
-                    replace(jobs[i], load=tuple(p for p in jobs[i].load if p[0] in crowded))
-                    for i in sorted(members)
-                ]
-            )
-    return groups
+    jobs = [replace(job, load=tuple(p for p in job.load if p[0] in crowded)) for job in jobs]
+    groups = islands([[link for link, _ in job.load] for job in jobs])
+    return [[jobs[i] for i in members] for members in groups if len(members) > 1]
 
 
 @dataclass(slots=True, eq=False)
