@@ -27,7 +27,7 @@ def find_jobs(connections: Collection[Connection]) -> dict[Connection, Job | Non
         if (entry.laddr.port, entry.raddr.port) not in ports:
             continue
         if entry.pid not in jobs:
-            jobs[entry.pid] = _job_of_process(entry.pid)
+            jobs[entry.pid] = job_of_process(entry.pid)
         found[_endpoint(*entry.laddr), _endpoint(*entry.raddr)] = jobs[entry.pid]
     return found
 
@@ -73,7 +73,7 @@ def _timed_scan(asked: list[Connection]) -> tuple[dict[Connection, Job | None], 
     return find_jobs(asked), time.thread_time() - start
 
 
-def _job_of_process(pid: int) -> Job | None:
+def job_of_process(pid: int) -> Job | None:
     try:
         process = psutil.Process(pid)
         return job_of(process.environ(), process.uids().real)

@@ -49,7 +49,7 @@ class Health:
                 log.warning("%s", trouble)
             self._client.tell_trouble(trouble)
 
-    async def measure(self) -> list[Metric]:
+    def measure(self) -> list[Metric]:
         return [
             Metric("mlcc_agent_connected", "A switch answers", [({}, self._client.connected)]),
             Metric("mlcc_agent_flows", "Open on the datapath", [({}, self._runtime.flow_count)]),

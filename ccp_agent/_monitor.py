@@ -7,10 +7,11 @@
        drained, with the volume sent                                after LINGER_S
 
 A burst lasts from leaving IDLE to returning there. An iteration is one burst or several; the
-cadence learned from past bursts says where it ends.
+cadence says where it ends. That comes from a hook's marks, or else is learned from past bursts.
 """
 
 from ccp_agent._cadence import Cadence, CadenceLearner
+from ccp_agent._marked import MarkedCadence
 from mlcc._demand import Progress
 
 LINGER_S = 0.004
@@ -32,13 +33,15 @@ OVERRUN = 1.25
 
 
 class Monitor:
-    """Each method returns the progress to tell the switch, or None if there is nothing to tell."""
+    """What takes the time returns the progress to tell the switch, or None if there is none."""
 
     def __init__(self) -> None:
         self.active = False
         self.deadline: float | None = None
         """When to call `expire`."""
         self._learner = CadenceLearner()
+        self._marks: MarkedCadence | None = None
+        self._follows_marks = False
         self._sent = 0  # in this iteration
         self._burst_bytes = 0
         self._drains = 0  # in this burst
@@ -48,11 +51,21 @@ class Monitor:
 
     @property
     def cadence(self) -> Cadence | None:
+        return self._marks.cadence if self._marks and self._follows_marks else self.learned
+
+    @property
+    def learned(self) -> Cadence | None:
+        """From the traffic alone."""
         return self._learner.cadence
 
     @property
     def linger_s(self) -> float:
         return CHATTY_LINGER_S if self._drains > CHATTY_DRAINS and not self.cadence else LINGER_S
+
+    def mark(self, job_volume: int) -> None:
+        """A hook says that the next burst begins an iteration."""
+        self._marks = self._marks or MarkedCadence()
+        self._marks.mark(job_volume)
 
     def observe(self, now: float, acked: int, backlogged: bool) -> Progress | None:
         """`acked` more bytes have arrived. `backlogged`: some socket still has bytes waiting."""
@@ -85,11 +98,17 @@ class Monitor:
         self.active = True
         self._burst_bytes = self._drains = 0
         self._sent = self._learner.start_burst(now)
+        marked = self._marks.start_burst(now) if self._marks else None
+        self._follows_marks = marked is not None
+        if marked is not None:
+            self._sent = marked
 
     def _end_burst(self, now: float) -> Progress:
         self.active = False
         self.deadline = None
         self._learner.end_burst(self._last_ack, self._burst_bytes)
+        if self._marks:
+            self._marks.end_burst(self._last_ack, self._burst_bytes)
         if self.cadence is None or self._sent >= self.cadence.volume * COMPLETE:
             self._sent = 0
         return self._tell(now, rate=0.0)

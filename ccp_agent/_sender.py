@@ -79,7 +79,7 @@ class Sender:
         self._job = job
         self._destination = destination
         self._client = client
-        self._monitor = Monitor()
+        self.monitor = Monitor()
         self._sockets: set[JobSocket] = set()
         self._busy: dict[JobSocket, float] = {}  # when each last reported
         self._grant = math.inf
@@ -115,17 +115,17 @@ class Sender:
             self._busy[socket] = now
         else:
             self._busy.pop(socket, None)
-        self._tell(self._monitor.observe(now, acked, backlogged=bool(self._busy)))
+        self._tell(self.monitor.observe(now, acked, backlogged=bool(self._busy)))
         socket.set("interval_us", round(self._interval_s * 1e6))
-        socket.set("holdoff_us", round(self._monitor.linger_s / 2 * 1e6))
+        socket.set("holdoff_us", round(self.monitor.linger_s / 2 * 1e6))
         if changed:
             self._pace()
-        if self._monitor.deadline is not None and self._timer is None:
-            self._wake_at(self._monitor.deadline)
+        if self.monitor.deadline is not None and self._timer is None:
+            self._wake_at(self.monitor.deadline)
 
     @property
     def active(self) -> bool:
-        return self._monitor.active
+        return self.monitor.active
 
     def update(self, now: float) -> None:
         # A stalled socket gives up the turn that it cannot use. Its next report takes it back.
@@ -134,7 +134,7 @@ class Sender:
             self.on_report(socket, 0, busy=False)
         if not self._calm or now - self._updated_at >= CALM_UPDATE_S:
             self._updated_at = now
-            self._tell(self._monitor.update(now))
+            self._tell(self.monitor.update(now))
 
     @property
     def _interval_s(self) -> float:
@@ -146,9 +146,9 @@ class Sender:
 
     def _expire(self) -> None:
         self._timer = None
-        self._tell(self._monitor.expire(time.monotonic()))
-        if self._monitor.deadline is not None:
-            self._wake_at(self._monitor.deadline)
+        self._tell(self.monitor.expire(time.monotonic()))
+        if self.monitor.deadline is not None:
+            self._wake_at(self.monitor.deadline)
 
     def _on_grant(self, rate: float) -> None:
         self._grant = rate

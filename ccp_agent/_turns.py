@@ -14,6 +14,7 @@ from collections.abc import Mapping
 
 from ccp_agent._algorithm import Algorithm, Datapath, FlowInfo, Report
 from ccp_agent._discovery import Discovery
+from ccp_agent._hooks import Hooks
 from ccp_agent._monitor import UPDATE_S
 from ccp_agent._nics import Nics
 from ccp_agent._reference import RENO_DEFS, RENO_EVENTS
@@ -21,6 +22,7 @@ from ccp_agent._sender import PROGRAM, SHORTCUT, JobSocket, Sender
 from ccp_agent._switch_client import SwitchClient
 from mlcc._control import MAX_TRANSFERS
 from mlcc._job import Job
+from mlcc._metrics import Metric
 
 KEEP_S = 30.0
 """A transfer outlives its sockets, so that a job that reconnects every iteration is learned too."""
@@ -35,6 +37,7 @@ class TakeTurns(Algorithm):
         """`runs_window` is for a datapath that has no controller of its own."""
         self._runs_window = runs_window
         self.discovery = Discovery()
+        self._hooks = Hooks(self._mark)
         self._client = client
         self._nics = nics
         self._senders: dict[tuple[Job, str], Sender] = {}
@@ -51,6 +54,7 @@ class TakeTurns(Algorithm):
     async def serve(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.discovery.serve())
+            tasks.create_task(self._hooks.serve())
             tasks.create_task(self._follow_addresses())
             tasks.create_task(self._update())
 
@@ -64,6 +68,31 @@ class TakeTurns(Algorithm):
             self._senders[job, destination] = sender
             self._has_senders.set()
         return self._senders[job, destination]
+
+    def measure(self) -> list[Metric]:
+        """Each job's iteration on this host, as its traffic shows it and as its hook reports it."""
+        seen: dict[tuple[str, int, str], tuple[float, float]] = {}
+        for (job, _), sender in self._senders.items():
+            if cadence := sender.monitor.learned:
+                volume, period_s = seen.get(key := (job.name, job.user, "traffic"), (0, 0))
+                seen[key] = volume + cadence.volume, max(period_s, cadence.period_s)
+        for job, speaker in self._hooks.speakers.items():
+            seen[job.name, job.user, "hook"] = speaker.volume, speaker.period_s
+        labels = [{"name": name, "user": str(user), "source": by} for name, user, by in seen]
+        return [
+            Metric(
+                f"mlcc_agent_job_{name}",
+                "Of an iteration on this host",
+                [(own, figures[i]) for own, figures in zip(labels, seen.values(), strict=True)],
+            )
+            for i, name in enumerate(["volume_bytes", "period_seconds"])
+        ]
+
+    def _mark(self, job: Job, volume: int) -> bool:
+        senders = [sender for (owner, _), sender in self._senders.items() if owner == job]
+        for sender in senders:
+            sender.monitor.mark(volume)
+        return bool(senders)
 
     async def _follow_addresses(self) -> None:
         while True:
@@ -83,6 +112,7 @@ class TakeTurns(Algorithm):
                     sender.update(now)
                 elif sender.unused_for(now) > KEEP_S:
                     self._senders.pop(key).close()
+                    self._hooks.speakers.pop(key[0], None)
 
 
 class _Flow:

@@ -124,8 +124,12 @@ def _serve(args: argparse.Namespace, algorithm: Algorithm | None) -> None:
             if algorithm is None:
                 services += [turns.serve, failover.serve]
                 ready = failover.tried
+
+            async def measure() -> list[_metrics.Metric]:
+                return health.measure() + turns.measure()
+
             with (
-                _metrics.serving(args.metrics, health.measure),
+                _metrics.serving(args.metrics, measure),
                 _host.default_control(control, args.name),
             ):
                 log.info("new TCP connections use %s", control)

@@ -16,7 +16,7 @@ COMMANDS = ("agent", "switch", "status")
 DEFAULT_FILE = Path("/etc/mlcc/mlcc.toml")
 FILE_VARIABLE = "MLCC_CONFIG"
 
-_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 def configure(parser: argparse.ArgumentParser, command: str, argv: Sequence[str]) -> None:
@@ -66,9 +66,9 @@ def _of_file(path: Path, command: str) -> Iterator[tuple[str, str, str]]:
 
 def _convert(action: argparse.Action, text: str) -> object:
     if action.nargs == 0:
-        if text.lower() not in _TRUTH:
+        if text.lower() not in TRUTH:
             raise ValueError(f"{text!r} must be true or false")
-        return _TRUTH[text.lower()]
+        return TRUTH[text.lower()]
     value = action.type(text) if callable(action.type) else text
     if action.choices and value not in action.choices:
         raise ValueError(f"{text!r} is unknown; {suggest(text, action.choices)}")

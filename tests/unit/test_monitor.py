@@ -57,6 +57,29 @@ def test_the_steps_of_a_ring_are_one_burst(job):
     assert [progress.active for progress in job.told] == [True, False] * 5
 
 
+def test_a_hook_shows_iterations_that_the_traffic_hides(job):
+    for _ in range(3):
+        job.monitor.mark(24 * MB)
+        job.iterate(1, 8, 8, 8, between=0.1, compute=0.1)
+    job.assert_learned(24, 0.54)
+    assert job.monitor.learned.volume == 8 * MB
+
+
+def test_learning_takes_over_when_a_hook_falls_silent(job):
+    for _ in range(3):
+        job.monitor.mark(20 * MB)
+        job.iterate(1, 20)
+    job.iterate(5, 30)
+    job.assert_learned(30, 0.6)
+
+
+def test_a_new_volume_from_a_hook_is_believed_after_one_iteration(job):
+    for size in [20] * 5 + [30] * 2:
+        job.monitor.mark(size * MB)
+        job.iterate(1, size)
+    job.assert_learned(30, 0.6)
+
+
 def test_warm_up_is_forgotten(job):
     job.iterate(1, 100, compute=3)  # the initial weights
     job.iterate(1, 20, compute=1.5)
