@@ -2,10 +2,10 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/build/bin:$(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI PYTHONDONTWRITEBYTECODE=1)
 PYTEST := $(SUDO) $(BIN)/pytest -p no:cacheprovider
-C_FILES = $(filter-out %.mod.c,$(wildcard kernel/*/*.[ch]))
+C_FILES = $(filter-out %.mod.c,$(wildcard kernel/*/*.[ch] scripts/no-cuda/*.h))
 FUZZ_SECONDS ?= 600
 
-.PHONY: install install-dev demo test lint format test-rust test-host test-vm fuzz bench chaos soak dist
+.PHONY: install install-dev demo test lint format test-rust test-host test-vm test-frameworks fuzz bench chaos soak dist
 .NOTPARALLEL:
 
 install:
@@ -45,11 +45,15 @@ test-rust: install-dev build/fuzz/fuzz
 	build/fuzz/fuzz -seed=1 -runs=50000 -verbosity=0 -print_final_stats=1 build/fuzz/corpus
 
 test-host: install-dev
-	$(PYTEST) -m "not vm"
+	$(PYTEST) -m "not vm and not frameworks"
 
 test-vm: install-dev
 	$(BIN)/python tests/vm/guests.py
 	$(BIN)/pytest -s -m vm tests/vm
+
+test-frameworks:
+	@scripts/install-framework horovod byteps mxnet
+	$(PYTEST) -m frameworks
 
 bench: install-dev
 	$(SUDO) $(BIN)/python benchmarks/suite.py $(BENCH_FLAGS)

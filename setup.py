@@ -14,7 +14,9 @@ setup(
         "mlcc_baselines",
         "mlcc_baselines.deepcc",
         "mlcc_workloads",
+        "mlcc_workloads._training",
         "mlcc_workloads.scenarios",
+        "mlcc_workloads.schemes",
     ],
     # These folders' names are too generic to install.
     package_dir={"mlcc_baselines": "baselines", "mlcc_workloads": "workloads"},

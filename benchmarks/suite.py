@@ -1,4 +1,4 @@
-"""Runs every built-in scenario under every algorithm, and writes the tables of docs/benchmarks.md.
+"""Runs every replayed scenario under every algorithm, and writes the tables of docs/benchmarks.md.
 
 Each finished bench is kept in the results folder, so an interrupted run goes on where it stopped.
 Remove the folder to start afresh. It needs root.
@@ -16,10 +16,15 @@ from statistics import median
 
 from mlcc_lab._machine import NOISY
 from mlcc_lab._results import Json
+from mlcc_workloads._scenario import load_scenario
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "benchmarks.md"
-SCENARIOS = sorted(path.stem for path in (ROOT / "workloads" / "scenarios").glob("*.toml"))
+SCENARIOS = [
+    path.stem
+    for path in sorted((ROOT / "workloads" / "scenarios").glob("*.toml"))
+    if not any(job.template for job in load_scenario(path).jobs)
+]
 ALGORITHMS = "mlcc,cubic,bbr,slots,mltcp,ccp-reno,ccp-cubic,ccp-bbr,deepcc"
 
 Runs = dict[str, dict[str, list[Json]]]

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Hashable
 from pathlib import Path
 
+from mlcc._errors import UserError
 from mlcc_lab import _results, _testbed, _timeline
 from mlcc_lab._algorithms import parse_choice
 from mlcc_lab._machine import watch_steal
@@ -12,7 +13,9 @@ from mlcc_lab._progress import stage
 from mlcc_lab._replay import replay
 from mlcc_lab._result_files import Result
 from mlcc_lab._results import Json
+from mlcc_workloads._flags import parse_flags
 from mlcc_workloads._scenario import JobSpec, Network, Scenario, find_scenario, load_scenario
+from mlcc_workloads._templates import TEMPLATES, check_installed
 
 ALONE_ITERATIONS = 15
 """Alone, iterations differ by little more than their jitter. With much of it, all are run."""
@@ -31,6 +34,12 @@ def run(args: argparse.Namespace) -> int:
     names = [name.strip() for name in args.algorithms.split(",")]
     algorithms = list(map(parse_choice, names))
     _results.check_writable(args.picture, args.save)
+    if args.picture and any(job.template for job in scenario.jobs):
+        raise UserError("--picture needs replayed jobs; a template's traffic is not recorded")
+    for job in scenario.jobs:
+        if job.template:
+            template = TEMPLATES[job.template]
+            check_installed(template, parse_flags(template, job.template_flags).model)
     _testbed.check_host(scenario.network)
 
     alone_s = _measure_alone(scenario, args.iterations)
@@ -41,7 +50,8 @@ def run(args: argparse.Namespace) -> int:
             stolen = watch_steal()
             times, arrivals = replay(testbed, scenario.jobs, args.iterations, show)
             extras: Json = {"cpu_stolen": stolen(name)}
-        extras["timelines"] = _timeline.timelines(scenario, times, arrivals)
+        if not any(job.template for job in scenario.jobs):
+            extras["timelines"] = _timeline.timelines(scenario, times, arrivals)
         runs.append(_results.summarise_run(name, times, alone_s) | extras)
 
     result = _results.make_result(path.stem, runs, simulated=False)
@@ -66,7 +76,8 @@ def _measure_alone(scenario: Scenario, iterations: int) -> dict[str, float]:
         testbed.build(scenario.network, "cubic")
         for job in (jobs := [job for job in scenario.jobs if not job.cross]):
             if (shape := _shape(job, scenario.network)) not in by_shape:
-                count = iterations if job.jitter > 0.02 else min(iterations, ALONE_ITERATIONS)
+                steady = job.is_periodic and job.jitter <= 0.02
+                count = min(iterations, ALONE_ITERATIONS) if steady else iterations
                 lone = job.model_copy(update={"start": 0.0, "iterations": None})
                 with stage(f"job {job.name!r} alone under cubic") as show:
                     by_shape[shape] = replay(testbed, [lone], count, show)[0][0].steady_mean_s
@@ -77,4 +88,5 @@ def _shape(job: JobSpec, network: Network) -> Hashable:
     """Equal for jobs that differ only in name, and in which hosts and racks they have."""
     rack_of = {host: rack for rack, hosts in network.hosts_by_rack().items() for host in hosts}
     racks = [rack_of[host] for host in job.all_hosts]
-    return job.pattern, *job.schedule(), job.sockets, job.jitter, *map(racks.index, racks)
+    program = job.template, job.template and job.model, *job.flags, job.pattern, job.sockets
+    return program, *job.schedule(), job.jitter, *map(racks.index, racks)

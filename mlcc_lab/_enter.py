@@ -1,11 +1,14 @@
 """Moves this process onto a testbed's host: its network, its name and its /etc/hosts.
 
 Frameworks find their own address by looking up the host's name, which `ip netns exec` leaves alone.
+As a program, it takes the arguments of `enter` and then a command, which also gets a /dev/shm of
+its own: BytePS's workers would take each other's memory there.
 """
 
 import ctypes
 import os
 import socket
+import sys
 from pathlib import Path
 
 from mlcc._errors import UserError
@@ -14,7 +17,7 @@ _CLONE_NEWNS, _CLONE_NEWUTS, _CLONE_NEWNET = 0x20000, 0x4000000, 0x40000000
 _MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000
 
 
-def enter(namespace: Path, name: str, hosts_file: Path) -> None:
+def enter(namespace: Path, name: str, hosts_file: Path, *, own_shm: bool = False) -> None:
     libc = ctypes.CDLL(None, use_errno=True)
 
     def check(result: int) -> None:
@@ -29,3 +32,13 @@ def enter(namespace: Path, name: str, hosts_file: Path) -> None:
     # Programs run without these two as well, so a machine that refuses them is no error.
     libc.mount(bytes(hosts_file), b"/etc/hosts", None, ctypes.c_ulong(_MS_BIND), None)
     libc.mount(b"sysfs", b"/sys", b"sysfs", ctypes.c_ulong(0), None)
+    if own_shm:
+        check(libc.mount(b"tmpfs", b"/dev/shm", b"tmpfs", ctypes.c_ulong(0), None))
+
+
+if __name__ == "__main__":
+    try:
+        enter(Path(sys.argv[1]), sys.argv[2], Path(sys.argv[3]), own_shm=True)
+    except (UserError, OSError) as error:
+        sys.exit(str(error))
+    os.execvp(sys.argv[4], sys.argv[4:])

@@ -40,12 +40,12 @@ class JobTimes:
     leaves: bool = False
     cross_size: int = 0
     """For cross traffic, the bytes of an iteration."""
-    tcp: Mapping[str, float] = field(default_factory=dict)
+    facts: Mapping[str, object] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, job: JobSpec, marks_s: list[float], tcp: Mapping[str, float]) -> "JobTimes":
+    def of(cls, job: JobSpec, marks_s: list[float], facts: Mapping[str, object]) -> "JobTimes":
         size = sum(send.size for step in job.steps(job.size) for send in step) if job.cross else 0
-        return cls(job.name, marks_s, job.iterations is not None, size, tcp)
+        return cls(job.name, marks_s, job.iterations is not None, size, facts)
 
     @property
     def iterations_s(self) -> list[float]:
@@ -125,7 +125,7 @@ def summarise_run(algorithm: str, jobs: Sequence[JobTimes], alone_s: Mapping[str
                 "start_s": round(job.marks_s[0], 6),
                 "iterations_s": [round(time, 6) for time in times],
                 "counted": [counted[0], counted[-1] + 1],
-                **job.tcp,
+                **job.facts,
             }
         )
     return {

@@ -6,6 +6,7 @@ from collections import deque
 from functools import partial
 
 from mlcc._cli import argument
+from mlcc._errors import UserError
 from mlcc._units import parse_duration
 from mlcc_lab import _results
 from mlcc_lab._progress import stage
@@ -40,6 +41,8 @@ def run(args: argparse.Namespace) -> int:
     _results.check_writable(args.save)
     if scenario.network.loss or scenario.network.buffer:
         print("note: the simulator has no packets, so it ignores loss and buffer", file=sys.stderr)
+    for job in (job for job in jobs if not job.is_periodic):
+        raise UserError(f"job {job.name!r}: template {job.template} has no period; use mlcc bench")
     runs = []
     for name in names:
         policy = make_policy(name, args)

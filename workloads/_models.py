@@ -15,8 +15,12 @@ def catalogue() -> dict[str, dict[str, Any]]:
     return tomllib.loads((resources.files("mlcc_workloads") / "models.toml").read_text())
 
 
+def fold_name(text: object) -> str:
+    """Our name for a model written like "ResNet-50"."""
+    return re.sub(r"[\s_-]", "", str(text).lower())
+
+
 def find_model(text: object) -> str:
-    """The catalogue's name for one written like "ResNet-50"."""
-    if (name := re.sub(r"[\s_-]", "", str(text).lower())) not in catalogue():
+    if (name := fold_name(text)) not in catalogue():
         raise ValueError(f"unknown model {text!r}; {suggest(name, catalogue())}")
     return name

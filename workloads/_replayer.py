@@ -1,6 +1,6 @@
 """One rank of a replayed job: an ordinary TCP program that waits where a GPU would compute.
 
-Standard input gives a `Rank` as one line of JSON. Once connected, it prints "ready" and reads the
+Standard input gives a `Rank` as one line of JSON. Once connected, it says so and reads the
 time to start at, on the monotonic clock that all namespaces share. It then prints one line of JSON
 per iteration, and ends when standard input does.
 """
@@ -156,7 +156,7 @@ def _exit_with_input() -> None:
 def main() -> None:
     replayer = Replayer(json.loads(input()))
     replayer.connect()
-    print(json.dumps("ready"), flush=True)
+    print(json.dumps({"ready": True}), flush=True)
     start = float(input())
     watcher = threading.Thread(target=_exit_with_input, daemon=True)
     watcher.start()

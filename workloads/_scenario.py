@@ -10,7 +10,9 @@ from mlcc._errors import UserError, suggest
 from mlcc._job import parse_name, parse_weight
 from mlcc._schema import Delay, Duration, KeyProblem, Rate, Size, Table, read_toml
 from mlcc._topology import Topology
+from mlcc_workloads._flags import parse_flags
 from mlcc_workloads._models import catalogue, find_model
+from mlcc_workloads._templates import TEMPLATES, find_template
 
 BACKWARD = 2 / 3
 """The share of compute that is the backward pass, in which the buckets come ready."""
@@ -108,9 +110,19 @@ class JobSpec(Table):
     model: str | None = None
     cross: bool = False
     """It is traffic that belongs to no job: agents do not know it, and it has no slowdown."""
+    template: str | None = None
+    """On the testbed, this real training job runs in place of the replayer."""
+    flags: list[str] = Field(default=[])
 
     @classmethod
     def _with_defaults(cls, table: dict[str, Any]) -> dict[str, Any]:
+        if "template" in table:
+            try:
+                template = find_template(table["template"])
+            except ValueError as error:
+                raise KeyProblem("template", problem=str(error)) from None
+            pattern = "ps" if template.has_server else "ring"
+            table = {"pattern": pattern, **table, "template": template.name}
         if "model" not in table:
             return table
         try:
@@ -145,6 +157,34 @@ class JobSpec(Table):
         elif self.server in self.hosts:
             raise KeyProblem("server", problem=f"{self.server!r} is a worker too; use another host")
         return self
+
+    @model_validator(mode="after")
+    def _check_template(self) -> Self:
+        if self.template is None:
+            if self.flags:
+                raise KeyProblem("flags", problem="are a template's; name one, or remove them")
+            return self
+        template = TEMPLATES[self.template]
+        if template.name == "marina-experiment":
+            raise KeyProblem("template", problem='has no iterations to time; use "marina"')
+        if template.has_server != (self.pattern == "ps"):
+            raise KeyProblem("pattern", problem=f"is not that of {template.name}; remove it")
+        for key in sorted({"sockets", "buckets", "overlap", "cross"} & self.model_fields_set):
+            raise KeyProblem(key, problem="is the replayer's, and not a template's; remove it")
+        try:
+            parse_flags(template, self.template_flags)
+        except UserError as error:
+            raise KeyProblem("flags", problem=str(error)) from None
+        return self
+
+    @property
+    def template_flags(self) -> list[str]:
+        model = f"--model={self.model}" if self.model else f"--size={self.size}B"
+        return [model, f"--wait={self.compute}s", f"--jitter={self.jitter}", *self.flags]
+
+    @property
+    def is_periodic(self) -> bool:
+        return self.template is None or TEMPLATES[self.template].periodic
 
     @property
     def all_hosts(self) -> list[str]:

@@ -1,0 +1,1 @@
+"""The programs that templates launch. They are private: run them through `mlcc workload`."""
