@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import unquote
@@ -59,6 +59,7 @@ class SwitchService:
         self._topology = topology
         self._rules = rules
         self._alarm: asyncio.TimerHandle | None = None
+        self._waiting: list[Demand] = []
         self._events: Counter[str] = Counter()
         self._status, self._status_until = switch_pb2.Status(), 0.0
         self._describing = asyncio.Lock()
@@ -178,12 +179,12 @@ class SwitchService:
         if agent.silent:
             told = list(agent.demands.values())
         agent.heard_at, agent.silent = now, False
-        if now - agent.told_at >= HEARTBEAT_S:
-            agent.news.set()
-        for transfer in closed:
-            agent.untold.pop(transfer, None)
         if told or closed:
             self._tell([d for d in told if agent.demands.get(d.transfer.serial) is d], closed)
+        for transfer in closed:
+            agent.untold.pop(transfer, None)
+        if now - agent.told_at >= HEARTBEAT_S:
+            agent.news.set()
 
     def _read(self, agent: Agent, message: switch_pb2.AgentMessage, now: float) -> list[Demand]:
         _messages.check_message(message)
@@ -202,8 +203,19 @@ class SwitchService:
             for demand in message.demands
         ]
 
-    def _tell(self, demands: Iterable[Demand], closed: Iterable[Transfer] = ()) -> None:
-        self._pass_on(self._scheduler.tell(time.monotonic(), demands, closed))
+    def _tell(self, demands: Iterable[Demand], closed: Sequence[Transfer] = ()) -> None:
+        """Demands that arrive together, as a ring's do, are decided together."""
+        if closed:
+            self._decide()  # first, or a waiting demand would open its transfer again
+            self._pass_on(self._scheduler.tell(time.monotonic(), demands, closed))
+            return
+        if not self._waiting:
+            asyncio.get_running_loop().call_soon(self._decide)
+        self._waiting += demands
+
+    def _decide(self) -> None:
+        demands, self._waiting = self._waiting, []
+        self._pass_on(self._scheduler.tell(time.monotonic(), demands))
 
     def _wake(self) -> None:
         self._alarm = None
