@@ -1,4 +1,4 @@
-"""Runs every replayed scenario under every algorithm, and writes the tables of docs/benchmarks.md.
+"""Runs the built-in scenarios under every algorithm, and writes the tables of docs/benchmarks.md.
 
 Each finished bench is kept in the results folder, so an interrupted run goes on where it stopped.
 Remove the folder to start afresh. It needs root.
@@ -20,11 +20,10 @@ from mlcc_workloads._scenario import load_scenario
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "benchmarks.md"
-SCENARIOS = [
-    path.stem
+IS_REAL = {
+    path.stem: any(job.template for job in load_scenario(path).jobs)
     for path in sorted((ROOT / "workloads" / "scenarios").glob("*.toml"))
-    if not any(job.template for job in load_scenario(path).jobs)
-]
+}
 ALGORITHMS = "mlcc,cubic,bbr,slots,mltcp,ccp-reno,ccp-cubic,ccp-bbr,deepcc"
 
 Runs = dict[str, dict[str, list[Json]]]
@@ -56,6 +55,13 @@ def table(runs: Runs, algorithms: list[str], figure: Callable[[Json], float]) ->
         yield f"| `{scenario}` | " + " | ".join(cells) + " |"
 
 
+def equal_weights(runs: Runs) -> Iterator[bool]:
+    for by_name in runs.values():
+        for job in zip(*(run["jobs"] for own in by_name.values() for run in own), strict=True):
+            if "weights" in job[0]:
+                yield len({each["weights"] for each in job}) == 1
+
+
 def text(results: list[Json], iterations: int) -> Iterator[str]:
     runs: Runs = defaultdict(lambda: defaultdict(list))
     for result in results:
@@ -71,6 +77,11 @@ def text(results: list[Json], iterations: int) -> Iterator[str]:
     for title, key in [("Mean slowdown", "mean"), ("Of the worst job", "worst"), ("p99", "p99")]:
         yield from ["", f"{title}:", ""]
         yield from table(runs, names, lambda run, key=key: run[f"{key}_slowdown"])  # type: ignore[misc]
+    if verdicts := list(equal_weights(runs)):
+        yield from [
+            "",
+            f"Jobs whose weights were equal in all runs: {sum(verdicts)} of {len(verdicts)}.",
+        ]
     crossed = {
         s: own for s, own in runs.items() if any("cross" in r for rs in own.values() for r in rs)
     }
@@ -84,14 +95,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3, help="0 only writes the tables")
     parser.add_argument("--iterations", type=int, default=50)
-    parser.add_argument("--scenarios", default=",".join(SCENARIOS))
-    parser.add_argument("--algorithms", default=ALGORITHMS)
+    parser.add_argument("--training", action="store_true", help="the scenarios with real jobs")
+    parser.add_argument("--scenarios")
+    parser.add_argument("--algorithms")
     args = parser.parse_args()
-    folder = ROOT / "results" / f"bench-{args.iterations}"
+    section = "training" if args.training else "bench"
+    own = [name for name, is_real in IS_REAL.items() if is_real == args.training]
+    scenarios = args.scenarios.split(",") if args.scenarios else own
+    names = (args.algorithms or ("mlcc,cubic" if args.training else ALGORITHMS)).split(",")
+    folder = ROOT / "results" / f"{section}-{args.iterations}"
     folder.mkdir(parents=True, exist_ok=True)
     for repeat in range(args.repeats):
-        algorithms = args.algorithms.split(",")[:: -1 if repeat % 2 else 1]
-        for scenario in args.scenarios.split(","):
+        algorithms = names[:: -1 if repeat % 2 else 1]
+        for scenario in scenarios:
             if not (path := folder / f"{repeat}-{scenario}.json").exists():
                 bench(scenario, algorithms, args.iterations, path)
 
@@ -99,7 +115,7 @@ def main() -> None:
     if not results:
         sys.exit(f"{folder} holds no results")
     print(tables := "\n".join(text(results, args.iterations)))
-    between = r"(?<=<!-- make bench -->\n).*(?=\n<!-- end -->)"
+    between = rf"(?<=<!-- {section} tables -->\n).*?(?=\n<!-- end -->)"
     PAGE.write_text(re.sub(between, lambda _: tables, PAGE.read_text(), flags=re.S))
 
 

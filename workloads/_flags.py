@@ -105,7 +105,7 @@ def _add_experiment(parser: argparse.ArgumentParser) -> None:
     add("--batch", type=_COUNT, help="of the VR methods; else a hundredth of a worker's samples")
     add("--lr", type=_POSITIVE, help="else the paper's for logistic, and 0.05 for resnet18")
     add("--lr-factors", type=_factors, default="1", help="run at each of these times the step size")
-    add("--target", type=_FRACTION, default=0.1, help="stop at this share of the first norm")
+    add("--target", type=_FRACTION, default=0.5, help="stop at this share of the first norm")
     add("--budget", type=_POSITIVE, default=200.0, help="or after the bytes of this many gradients")
     add("--output", type=Path, metavar="FILE.json", help="save the curves on the first host")
     add("--plot", type=Path, metavar="FILE.png", help="draw them there")
