@@ -81,8 +81,7 @@ CCP_INLINE void ccp_obey(const struct ccp_parts *p)
 {
 	const struct ccp_flow *flow = &p->socket->flow;
 
-	/* After a timeout, TCP's collapsed window stands until an ACK shows that the path is back.
-	 */
+	/* After a timeout, TCP's collapsed window stands until an ACK shows the path is back. */
 	if (flow->owns_cwnd && !p->window->timed_out)
 		ccp_window_follow(p->window, (struct tcp_sock *)p->sk,
 				  flow->machine.regs[CCP_REG_CWND]);
@@ -104,7 +103,8 @@ CCP_INLINE void ccp_on_ack(const struct ccp_parts *p)
 	struct ccp_flow *flow;
 
 	p->window->timed_out = false;
-	ccp_window_on_ack(p->window, (struct tcp_sock *)p->sk);
+	ccp_window_on_ack(p->window, (struct tcp_sock *)p->sk,
+			  p->socket && p->socket->flow.owns_cwnd);
 	if (!ccp_sync(p)) {
 		if (p->socket)
 			ccp_sampler_mark(&p->socket->sampler, tp);

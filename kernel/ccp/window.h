@@ -6,8 +6,8 @@
  *	with a Rate: pace at Rate, and window <= Rate * (2 * srtt + 2 ms)
  *
  * That last bound is what lets a waiting flow resume at once. At short round trips TCP builds 64 KB
- * segments whatever the rate, and a segment books its whole wait when it is sent: 0.2 s at 0.3
- *MB/s. But TCP never puts more than half the window into one segment.
+ * segments whatever the rate, and a segment books its whole wait when it is sent, which is 0.2 s
+ * at 0.3 MB/s. But TCP never puts more than half the window into one segment.
  */
 #ifndef CCP_WINDOW_H
 #define CCP_WINDOW_H
@@ -106,8 +106,8 @@ CCP_INLINE bool ccp_window_sees_queue(struct ccp_window *w, const struct tcp_soc
 	return rtt_us > w->min_rtt_us + rise_us;
 }
 
-/* The fallback's answer to an ACK. */
-CCP_INLINE void ccp_window_on_ack(struct ccp_window *w, struct tcp_sock *tp)
+/* The fallback's answer to an ACK. It is `following` where an algorithm ends slow start. */
+CCP_INLINE void ccp_window_on_ack(struct ccp_window *w, struct tcp_sock *tp, bool following)
 {
 	u32 acked = tp->delivered - w->delivered, cwnd = w->cubic.cwnd;
 	bool limiting = cwnd < tp->snd_ssthresh ? cwnd < 2 * tp->max_packets_out
@@ -119,7 +119,7 @@ CCP_INLINE void ccp_window_on_ack(struct ccp_window *w, struct tcp_sock *tp)
 		return;
 	}
 	if (cwnd < tp->snd_ssthresh && ccp_window_sees_queue(w, tp) && limiting && !w->pacing &&
-	    cwnd >= CCP_HYSTART_MIN_CWND)
+	    !following && cwnd >= CCP_HYSTART_MIN_CWND)
 		tp->snd_ssthresh = cwnd;
 	if (acked && limiting)
 		ccp_cubic_grow(&w->cubic, acked, tp->snd_ssthresh, ccp_srtt_us(tp), tp->tcp_mstamp);

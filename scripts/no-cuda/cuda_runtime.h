@@ -6,8 +6,14 @@
 typedef int cudaError_t, cudaMemcpyKind;
 typedef void *cudaEvent_t, *cudaStream_t;
 
-enum { cudaSuccess, cudaErrorCudartUnloading };
-enum { cudaMemcpyDeviceToHost, cudaMemcpyHostToDevice };
+enum {
+	cudaSuccess,
+	cudaErrorCudartUnloading
+};
+enum {
+	cudaMemcpyDeviceToHost,
+	cudaMemcpyHostToDevice
+};
 
 #define cudaMemcpy(to, from, size, kind) (memmove(to, from, size), cudaSuccess)
 #define cudaMemcpyAsync(to, from, size, kind, stream) cudaMemcpy(to, from, size, kind)

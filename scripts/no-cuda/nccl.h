@@ -20,7 +20,10 @@ typedef enum {
 	ncclFloat64 = 8,
 } ncclDataType_t;
 
-enum { ncclSuccess, ncclFailure };
+enum {
+	ncclSuccess,
+	ncclFailure
+};
 
 #define ncclCommInitRank(comm, ranks, id, rank) ((ranks) == 1 ? ncclSuccess : ncclFailure)
 #define ncclGetErrorString(error) "this build has no NCCL, and takes one rank on a host"
