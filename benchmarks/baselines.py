@@ -1,4 +1,4 @@
-"""Each baseline at 1 Gbit/s: alone beside its twin, and as two flows. It needs root and iperf3."""
+"""Baselines and their twins at 1 Gbit/s, alone and as two flows. It needs root and iperf3."""
 
 from statistics import median
 
@@ -7,26 +7,33 @@ import iperf
 from mlcc._topology import PAYLOAD
 from mlcc_lab._machine import watch_steal
 
-TWINS = {"ccp-reno": "reno", "ccp-cubic": "cubic", "ccp-bbr": "bbr", "mltcp": "", "deepcc": ""}
+ALGORITHMS = ["ccp-reno", "reno", "ccp-cubic", "cubic", "ccp-bbr", "bbr", "deepcc"]
 SECONDS, REPEATS = 3, 3
 
 
-def throughputs(algorithm: str, *flow_counts: int) -> list[list[float]]:
-    """For each count, every flow's share of what the link can carry."""
-    with iperf.serving(algorithm, "1Gbit") as testbed:
-        clients = (iperf.start(testbed, SECONDS, f"--parallel={flows}") for flows in flow_counts)
-        return [[rate / PAYLOAD for rate in iperf.gbit_per_s(client)] for client in clients]
+AT_THE_NIC = {"link": "1Gbit"}
+AT_A_SWITCH = {"link": "2Gbit", "racks": 2, "uplink": "1Gbit", "buffer": "500KB"}
+
+
+def measure(algorithm: str) -> list[float]:
+    """One flow's share of what the link can carry, and two flows' Jain index at each bottleneck."""
+    figures = []
+    for network in (AT_THE_NIC, AT_A_SWITCH):
+        with iperf.serving(algorithm, **network) as testbed:
+            if network is AT_THE_NIC:
+                figures.append(iperf.gbit_per_s(iperf.start(testbed, SECONDS))[0] / PAYLOAD)
+            clients = (iperf.start(testbed, SECONDS, "--parallel=2") for _ in range(REPEATS))
+            pairs = map(iperf.gbit_per_s, clients)
+            figures.append(median((a + b) ** 2 / (2 * (a**2 + b**2)) for a, b in pairs))
+    return figures
 
 
 def main() -> None:
     stolen = watch_steal()
-    print("| Algorithm | Alone, of the link | Of its twin | Jain index of two flows |")
+    print("| Algorithm | Alone, of the link | Jain index at the NIC | At a switch that drops |")
     print("|---|---|---|---|")
-    for name, twin in TWINS.items():
-        [alone], *pairs = throughputs(name, 1, *[2] * REPEATS)
-        ratio = f"{alone / throughputs(twin, 1)[0][0]:.3f}" if twin else ""
-        jain = median((a + b) ** 2 / (2 * (a**2 + b**2)) for a, b in pairs)
-        print(f"| `{name}` | {alone:.3f} | {ratio} | {jain:.3f} |", flush=True)
+    for name in ALGORITHMS:
+        print(f"| `{name}` | {' | '.join(f'{f:.3f}' for f in measure(name))} |", flush=True)
     stolen("the benchmark")
 
 

@@ -15,12 +15,12 @@ from mlcc_workloads._scenario import Network
 
 
 @contextmanager
-def serving(algorithm: str, link: str | None) -> Iterator[Testbed]:
-    """With no `link`, nothing limits the rate."""
+def serving(algorithm: str, link: str | None, **more: object) -> Iterator[Testbed]:
+    """With no `link`, nothing limits the rate. `more` are further keys of the network."""
     if not shutil.which("iperf3"):
         sys.exit("this needs iperf3; install it")
     with _testbed.owned() as testbed:
-        network = Network.model_validate({"hosts": 2, "link": link or "100Gbit"})
+        network = Network.model_validate({"hosts": 2, "link": link or "100Gbit", **more})
         testbed.build(network, algorithm, shaped=bool(link))
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         server = testbed.popen("h2", ["iperf3", "--server", "--forceflush"], **pipes)

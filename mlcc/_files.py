@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import os
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,13 @@ def parse_toml(path: Path) -> dict[str, Any]:
         raise UserError(
             f'{path}: not valid TOML: {error}; write each line as key = value, with "text" quoted'
         ) from None
+
+
+def check_writable(*paths: Path | None) -> None:
+    """Before a long run, not after it."""
+    for path in filter(None, paths):
+        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise UserError(f"{path}: cannot write there")
 
 
 def toml_value(value: object) -> str:

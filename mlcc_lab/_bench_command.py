@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from pathlib import Path
 
 from mlcc._errors import UserError
+from mlcc._files import check_writable
 from mlcc_lab import _results, _testbed, _timeline
 from mlcc_lab._algorithms import parse_choice
 from mlcc_lab._machine import watch_steal
@@ -33,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     scenario = load_scenario(path)
     names = [name.strip() for name in args.algorithms.split(",")]
     algorithms = list(map(parse_choice, names))
-    _results.check_writable(args.picture, args.save)
+    check_writable(args.picture, args.save)
     if args.picture and any(job.template for job in scenario.jobs):
         raise UserError("--picture needs replayed jobs; a template's traffic is not recorded")
     for job in scenario.jobs:

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import sys
 from pathlib import Path
 from statistics import fmean
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from mlcc._cli import argument
 from mlcc._errors import UserError
+from mlcc._files import check_writable
 from mlcc._units import parse_count
 from mlcc_baselines.deepcc.actor import Actor
 from mlcc_lab import _testbed
@@ -37,8 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     scenarios = [load_scenario(find_scenario(name)) for name in args.scenarios]
-    if args.output.is_dir() or not os.access(args.output.parent, os.W_OK):
-        raise UserError(f"{args.output}: cannot write there")
+    check_writable(args.output)
     if args.untrained:
         Actor.untrained(abs(args.seed)).save(args.output)
         return 0

@@ -3,7 +3,6 @@
 import argparse
 import json
 import math
-import os
 import shlex
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -142,13 +141,6 @@ def make_result(scenario: str, runs: Sequence[Json], *, simulated: bool) -> Json
     origin = {"machine": describe_machine(), "command": shlex.join(["mlcc", *sys.argv[1:]])}
     about = {"version": FORMAT_VERSION, "scenario": scenario, "simulated": simulated}
     return {**about, **origin, "runs": runs}
-
-
-def check_writable(*paths: Path | None) -> None:
-    """Before a long run, not after it."""
-    for path in filter(None, paths):
-        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-            raise UserError(f"{path}: cannot write there")
 
 
 def deliver(result: Json, args: argparse.Namespace) -> None:

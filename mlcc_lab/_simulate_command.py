@@ -7,6 +7,7 @@ from functools import partial
 
 from mlcc._cli import argument
 from mlcc._errors import UserError
+from mlcc._files import check_writable
 from mlcc._units import parse_duration
 from mlcc_lab import _results
 from mlcc_lab._progress import stage
@@ -38,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
     scenario = load_scenario(path)
     names = _results.parse_algorithms(args.algorithms, NAMES)
     topology, jobs = scenario.network.topology(), scenario.jobs
-    _results.check_writable(args.save)
+    check_writable(args.save)
     if scenario.network.loss or scenario.network.buffer:
         print("note: the simulator has no packets, so it ignores loss and buffer", file=sys.stderr)
     for job in (job for job in jobs if not job.is_periodic):

@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import NoReturn
 
 from mlcc._cli import argument
 from mlcc._errors import UserError, suggest
+from mlcc._files import check_writable
 from mlcc._units import parse_count, parse_duration, parse_size
 from mlcc_workloads._models import fold_name
 from mlcc_workloads._templates import Template
@@ -55,9 +55,7 @@ def parse_flags(template: Template, flags: Sequence[str]) -> argparse.Namespace:
         _add_speculation(parser)
     args = parser.parse_args(flags)
     if template.name == "marina-experiment":
-        for path in filter(None, [args.output, args.plot]):
-            if path.is_dir() or not os.access(path.parent, os.W_OK):
-                raise UserError(f"{path}: cannot write there")
+        check_writable(args.output, args.plot)
     return args
 
 

@@ -3,11 +3,8 @@
 import os
 import subprocess
 from contextlib import contextmanager
-from pathlib import Path
 
 from commands import MLCC, output
-
-LOGS = Path("/run/mlcc/testbeds/up")
 
 
 @contextmanager
