@@ -6,7 +6,8 @@
     STARTUP --> DRAIN --> PROBE_BW <--> PROBE_RTT      and from any state to PROBE_RTT, and back
 
 The datapath takes each round's highest rate and lowest RTT, and moves the window on each ACK. A
-round lasts one RTT, but at least 4 ms: the datapath's rates are taken over 2 ms.
+round lasts one RTT, but at least two of the spans that the datapath takes a rate over. Otherwise a
+probe would be averaged with the drain that follows it, and a slow flow would only get slower.
 """
 
 import enum
@@ -56,6 +57,9 @@ FULL_GROWTH, FULL_ROUNDS = 1.25, 3
 MIN_RTT_US, PROBE_RTT_US = 10_000_000, 200_000
 MIN_PACKETS = 4
 MAX_SEGMENT = 65536
+
+ROUND_PACKETS, MIN_ROUND_US, MAX_ROUND_US = 36, 4000, 200_000
+"""A rate is taken over 16 packets and the rest of an ACK, within 2 to 100 ms."""
 
 
 class State(enum.Enum):
@@ -144,7 +148,9 @@ class BbrFlow:
         }[self.state]
         rate = pacing_gain * self._rate * PACING_MARGIN
         filling = self.state is State.STARTUP
-        self._datapath.update_fields([("Rate", rate), ("target", target), ("filling", filling)])
+        round_us = min(max(ROUND_PACKETS * self._mss / rate * 1e6, MIN_ROUND_US), MAX_ROUND_US)
+        fields = {"Rate": rate, "target": target, "filling": filling, "round_us": round_us}
+        self._datapath.update_fields(fields.items())
 
 
 def make(flags: Sequence[str], link_rate: float) -> Algorithm:

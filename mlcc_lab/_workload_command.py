@@ -24,6 +24,7 @@ from mlcc_lab._testbed import STANDING, Testbed
 from mlcc_workloads._flags import parse_flags
 from mlcc_workloads._launch import Launch, Process
 from mlcc_workloads._running import OnHost, follow, started
+from mlcc_workloads._slurm import Shape, sbatch_script
 from mlcc_workloads._templates import TEMPLATES, check_installed, find_template, install_command
 
 
@@ -110,21 +111,8 @@ def _slurm(args: argparse.Namespace) -> None:
     for name in ("weight", "per_host", "interface", "port"):
         if (value := getattr(args, name)) is not None:
             command.append(f"--{name.replace('_', '-')}={value}")
-    job = shlex.quote(args.job) if args.job else '"$SLURM_JOB_ID"'
-    where = '--hosts="$(echo "$nodes" | paste -sd,)"'
-    if args.template.has_server:
-        where = '--server="$(echo "$nodes" | head -1)" --hosts="$(echo "$nodes" | sed 1d | paste -sd,)"'  # fmt: skip # noqa: E501
-    gpus = "" if getattr(flags, "wait", 0) else f"#SBATCH --gpus-per-node={args.per_host}\n"
-    print(f"""\
-#!/bin/sh
-#SBATCH --job-name={args.template.name}
-#SBATCH --nodes={args.nodes + args.template.has_server}
-#SBATCH --ntasks-per-node=1
-{gpus}set -eu
-nodes=$(scontrol show hostnames "$SLURM_JOB_NODELIST")
-exec srun --kill-on-bad-exit=1 {shlex.join(command)} --job={job} \\
-    {where} \\
-    {shlex.join(["--", *args.flags])}""")
+    shape = Shape(args.nodes, args.per_host, with_gpus=not getattr(flags, "wait", 0))
+    print(sbatch_script(args.template, args.job, shape, command, args.flags))
 
 
 def _processes(args: argparse.Namespace, *, resolving: bool) -> list[Process]:
@@ -165,7 +153,10 @@ def _resolve(hosts: set[str]) -> dict[str, str]:
         except (OSError, UnicodeError):
             raise UserError(f"host {host!r} has no IPv4 address that can be looked up") from None
         if len(hosts) > 1 and is_loopback(f"{addresses[host]}:0"):
-            raise UserError(f"host {host!r} is {addresses[host]}, which no other host can reach")
+            raise UserError(
+                f"host {host!r} is {addresses[host]} here, which no other host can reach; "
+                "give its address, or mend /etc/hosts"
+            )
     return addresses
 
 

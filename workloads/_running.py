@@ -61,9 +61,12 @@ class Running:
 
     def _tail(self) -> str:
         lines = self._log.read_text(errors="replace").splitlines()
-        # A script's own complaint says more than the traceback that its launcher adds.
+        # What a script said tells more than the traceback that its launcher adds.
         if complaints := [line for line in lines if "mlcc workload: " in line]:
             lines = complaints
+        elif any("ChildFailedError" in line for line in lines):
+            starts = [i for i, line in enumerate(lines) if line.startswith("Traceback")]
+            lines = lines[: max(starts, default=None)]
         tail = "".join(f"\n  {printable(line)}" for line in lines[-LOG_LINES:])
         return f" From {self._log}:{tail}"
 

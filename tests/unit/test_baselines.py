@@ -1,3 +1,5 @@
+from itertools import groupby
+
 import pytest
 from sender import MSS, Sender
 
@@ -129,6 +131,18 @@ def test_bbr_cycles_its_gain_with_a_window_of_two_bdps(probing):
     gains = [bbr_round(probing)[1] for _ in range(16)]
     assert gains[gains.index(1.25) :][:9] == [1.25, 0.75, 1, 1, 1, 1, 1, 1, 1.25]
     assert probing.cwnd == pytest.approx(2 * BDP + SLACK, abs=0.01)
+
+
+def test_a_slow_bbr_flow_holds_its_gain_until_a_rate_can_show_it(probing):
+    for _ in range(20):
+        bbr_round(probing, 36 * MSS / 0.15)
+    probing.rtt, rates = 0.001, []
+    for _ in range(1600):
+        probing.now += probing.rtt
+        probing.ack(0, rate=36 * MSS / 0.15)
+        rates.append(probing.rate)
+    longest = max(len(list(run)) for rate, run in groupby(rates) if rate == max(rates))
+    assert longest * probing.rtt == pytest.approx(0.15 / 1.25, rel=0.05)
 
 
 def test_bbr_forgets_a_rate_after_ten_rounds(probing):
