@@ -8,7 +8,7 @@ import json
 import math
 from itertools import count, product
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -32,7 +32,7 @@ class Experiment:
         self._flat = Flat(problem.model.parameters())
         self._start = self._flat.values()
         before = _wire.connections()
-        self._group: Any = dist.new_group()
+        self._group = cast(dist.ProcessGroup, dist.new_group())
         dist.barrier(self._group)
         self._connections = _wire.connections() - before
         self._step_size: dict[str, float] = {"lr": args.lr or RESNET_LR}
