@@ -29,9 +29,8 @@ def launch(template: str, workers: int, flags: str) -> list[Json]:
 
 
 def marina() -> None:
-    flags = (
-        "--methods=gd,marina,diana --lr-factors=1,2,4,8,16,32,64,128,256 --target=0.5 --budget=120"
-    )
+    factors = ",".join(str(2**power) for power in range(10))
+    flags = f"--methods=gd,marina,diana --lr-factors={factors} --target=0.5 --budget=120"
     runs = launch("marina-experiment", 8, flags)
     print("| Method | Step size | Rounds | MB from a worker | MB in all |\n|---|---|---|---|---|")
     for method in ("gd", "marina", "diana"):

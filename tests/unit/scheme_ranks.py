@@ -106,7 +106,7 @@ def default_settings(rank):
 def bytes_by_round(rank):
     method = marina.Marina((model := network(10_000)).parameters(), lr=1e-4, keep=0.1, p=0.5)
     connections, rounds = _wire.connections(), []
-    for _ in range(8):
+    for _ in range(30):
         before = _wire.sent(connections)
         method.step(backward_of(model, rank))
         dist.barrier()
