@@ -35,12 +35,11 @@ def run(args: argparse.Namespace) -> int:
     names = [name.strip() for name in args.algorithms.split(",")]
     algorithms = list(map(parse_choice, names))
     check_writable(args.picture, args.save)
-    if args.picture and any(job.template for job in scenario.jobs):
+    real = [(job, TEMPLATES[job.template]) for job in scenario.jobs if job.template]
+    if args.picture and real:
         raise UserError("--picture needs replayed jobs; a template's traffic is not recorded")
-    for job in scenario.jobs:
-        if job.template:
-            template = TEMPLATES[job.template]
-            check_installed(template, parse_flags(template, job.template_flags).model)
+    for job, template in real:
+        check_installed(template, parse_flags(template, job.template_flags).model)
     _testbed.check_host(scenario.network)
 
     alone_s = _measure_alone(scenario, args.iterations)
@@ -51,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
             stolen = watch_steal()
             times, arrivals = replay(testbed, scenario.jobs, args.iterations, show)
             extras: Json = {"cpu_stolen": stolen(name)}
-        if not any(job.template for job in scenario.jobs):
+        if not real:
             extras["timelines"] = _timeline.timelines(scenario, times, arrivals)
         runs.append(_results.summarise_run(name, times, alone_s) | extras)
 
