@@ -155,7 +155,7 @@ class CadenceLearner:
             chain.append(max(near, key=lambda silence: silence.length_s))
         iterations = len(chain) - 1
         # A job's first iterations are believed at once: there is nothing yet to say otherwise.
-        if iterations < PROOF and chain[-1].position:
+        if iterations < PROOF and chain[-1].position > volume * TOLERANCE:
             return None
         spans = list(pairwise(reversed(chain)))
         gaps = [after.length_s for _, after in spans]

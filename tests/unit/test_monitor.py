@@ -51,6 +51,12 @@ def test_a_plain_job_is_known_by_its_second_iteration(job):
     job.assert_learned(20, 0.5)
 
 
+def test_a_stutter_in_the_first_bytes_does_not_delay_learning(job):
+    job.iterate(1, 0.2, 9.8, 10)
+    job.send(10)
+    job.assert_learned(19.8)
+
+
 def test_the_steps_of_a_ring_are_one_burst(job):
     job.iterate(5, 5, 5, 5, 5, between=0.001)
     job.assert_learned(20, 0.503)
