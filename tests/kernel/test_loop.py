@@ -20,8 +20,10 @@ from mlcc_workloads._scenario import JobSpec, Network
 
 pytestmark = pytest.mark.kernel
 
-LINK = 3 * RATE
-TURN_S = 0.5 if MODULE_FOLDER else 0.2
+# The daemons take most of a guest's one CPU, and a grant can be 0.4 s late there. So its link is
+# slow, to leave CPU for the packets, and its turns are long.
+LINK, TURN_S = (RATE, 1.5) if MODULE_FOLDER else (3 * RATE, 0.2)
+LEARNING, COUNTED = (2, 3) if MODULE_FOLDER else (6, 4)
 PIDFD_GETFD = 438
 
 SENDER = """
@@ -86,10 +88,10 @@ def share_sent_in_turn(testbed):
     """Of the bytes of two like jobs, once they are learned. Even sharing gives 0.5."""
     shape = {"compute": f"{TURN_S * 1.4}s", "size": f"{LINK * TURN_S}B", "sockets": 2}
     jobs = [JobSpec(name=name, pattern="ring", hosts=["h1", "h2"], **shape) for name in "ab"]
-    times, arrivals = replay(testbed, jobs, 10)
+    times, arrivals = replay(testbed, jobs, LEARNING + COUNTED)
     moments = defaultdict(Counter)
     for arrival in arrivals:
-        if arrival.dst == "h2" and arrival.start_s > times[0].marks_s[6]:
+        if arrival.dst == "h2" and arrival.start_s > times[0].marks_s[LEARNING]:
             moments[arrival.start_s // (TURN_S / 4)][arrival.job] += arrival.size
     in_turn = sum(max(moment.values()) for moment in moments.values())
     print(share := in_turn / sum(moment.total() for moment in moments.values()))
