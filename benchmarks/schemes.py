@@ -17,7 +17,7 @@ from mlcc_workloads._training._task import build_model
 from mlcc_workloads.schemes.aggregated import Lars, Sgd
 
 SEEDS = range(3)
-TARGET_LOSS, WINDOW = 0.5, 60
+TARGET_LOSS, WINDOW = 0.7, 60
 """Of the mean over this many pushes."""
 
 
@@ -43,7 +43,7 @@ def marina() -> None:
 
 
 def speculative() -> None:
-    flags = "--size=200KB --batch=32 --lr=0.1 --wait=60ms --jitter=0.2 --iterations=100"
+    flags = "--size=200KB --batch=32 --lr=0.1 --wait=60ms --jitter=0.2 --iterations=120"
     rules = ["off", "fixed --wait-ratio=0.2 --threshold=1", "tuned"]
     figures: dict[str, list[tuple[float, ...]]] = {rule: [] for rule in rules}
     for seed in SEEDS:

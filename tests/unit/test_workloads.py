@@ -10,10 +10,11 @@ from commands import complaint, output
 
 from mlcc._errors import UserError
 from mlcc_workloads import _templates
+from mlcc_workloads._flags import parse_flags
 from mlcc_workloads._scenario import find_scenario, load_scenario
 from mlcc_workloads._templates import TEMPLATES
 from mlcc_workloads._training import _datasets
-from mlcc_workloads._training._task import build_model
+from mlcc_workloads._training._task import Task, build_model
 
 ODD_NAME = "it's $(a) job"
 
@@ -35,6 +36,16 @@ def test_every_process_gets_the_jobs_name(template, launcher, processes):
     for command in commands:
         assert f"MLCC_JOB={ODD_NAME}" in shlex.split(command)
         assert launcher in command
+
+
+def test_ranks_start_from_the_same_weights_and_draw_their_own_batches():
+    args = parse_flags(TEMPLATES["ddp"], ["--size=10KB"])
+    weights, batches = set(), set()
+    for rank in range(8):
+        task = Task(args, rank, 0)
+        weights.add(next(task.model.parameters()).sum().item())
+        batches.add(task.draw()[0].sum().item())
+    assert (len(weights), len(batches)) == (1, 8)
 
 
 def test_the_list_names_every_template():

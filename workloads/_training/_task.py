@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
@@ -62,7 +63,8 @@ class Task:
         torch.manual_seed(args.seed)  # so all ranks start from the same weights
         self.model = build_model(args.model, args.size).to(self.device)
         self._teacher = torch.randn(_small.INPUTS, _small.CLASSES, device=self.device)
-        torch.manual_seed(args.seed + (rank + 1) * 2**31)
+        # The CPU's generator keeps only 32 bits of a seed.
+        torch.manual_seed(np.random.SeedSequence([args.seed, rank]).generate_state(1)[0])
 
     def draw(self, count: int | None = None) -> Batch:
         """Inputs and their classes. Their size does not change that of the gradients."""
