@@ -10,11 +10,11 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import AsyncExitStack
 
-import grpc
 import numpy as np
 
 from mlcc._demand import Demand, Transfer
 from mlcc._proto import switch_pb2, switch_pb2_grpc
+from mlcc._tls import open_channel
 from mlcc._topology import Topology
 from mlcc_lab._machine import watch_steal
 from mlcc_lab._simulator import Simulation
@@ -76,8 +76,7 @@ def event_times(copies: int) -> list[float]:
 
 async def agent(stack: AsyncExitStack, address: str, number: int, zero: float) -> list[float]:
     """A host with an endless transfer and a periodic one. So each start or stop changes a grant."""
-    options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
-    channel = await stack.enter_async_context(grpc.aio.insecure_channel(address, options))
+    channel = await stack.enter_async_context(open_channel(address, None))
     call = switch_pb2_grpc.SwitchStub(channel).Schedule()  # type: ignore[no-untyped-call]
     hello = switch_pb2.Hello(host=f"h{number}", addresses=[f"a{number}"], link_rate=LINK)
     await call.write(switch_pb2.AgentMessage(hello=hello))

@@ -6,9 +6,9 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
 
 from mlcc._errors import UserError
+from mlcc._files import try_lock
 
 STATE = Path("/run/mlcc")
 DEFAULT_CONTROL = Path("/proc/sys/net/ipv4/tcp_congestion_control")
@@ -29,23 +29,15 @@ def sole_agent(name: str) -> Iterator[None]:
     except OSError as error:
         raise UserError(f"{STATE}: {error.strerror}; the agent must run as root") from None
     with lock:
-        if not _try_lock(lock, fcntl.LOCK_EX):
+        if not try_lock(lock, fcntl.LOCK_EX):
             raise _running(lock.read())
         lock.truncate(0)
         print(os.getpid(), namespace, file=lock, flush=True)
         for other in set(STATE.glob("*.lock")) - {path}:
             with suppress(FileNotFoundError), other.open() as theirs:
-                if namespace in (holder := theirs.read()) and not _try_lock(theirs, fcntl.LOCK_SH):
+                if namespace in (holder := theirs.read()) and not try_lock(theirs, fcntl.LOCK_SH):
                     raise _running(holder)
         yield
-
-
-def _try_lock(file: IO[str], kind: int) -> bool:
-    try:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _running(holder: str) -> UserError:

@@ -1,11 +1,12 @@
-"""Reads users' files, however their editors saved them."""
+"""Reads users' files, however their editors saved them, and checks and locks others."""
 
 import codecs
+import fcntl
 import json
 import os
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from mlcc._errors import UserError
 
@@ -50,3 +51,12 @@ def check_writable(*paths: Path | None) -> None:
 def toml_value(value: object) -> str:
     """Text, a number or a list of them, as TOML writes it."""
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def try_lock(file: IO[str], kind: int) -> bool:
+    """Whether `flock` of that kind succeeds at once."""
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

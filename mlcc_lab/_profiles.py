@@ -9,8 +9,6 @@ from typing import NamedTuple
 from mlcc._errors import UserError
 from mlcc._files import read_text
 
-DDP_BUCKET = 25 << 20
-
 _EDGE = re.compile(r"(node\d+) -- (node\d+)")
 _LAYER = re.compile(r"(node\d+) -- (.*) -- (.*)")
 _FIELDS = ("forward_compute_time", "backward_compute_time", "parameter_size")
@@ -30,7 +28,7 @@ class Profile:
     """For each bucket, the share of the compute that it waits for, and its share of `size`."""
 
 
-def read_profile(path: Path, bucket_size: int = DDP_BUCKET) -> Profile:
+def read_profile(path: Path, bucket_size: int) -> Profile:
     layers = _layers_in_order(path)
     total_ms = sum(layer.forward_ms + layer.backward_ms for layer in layers)
     size = sum(layer.size for layer in layers)

@@ -16,6 +16,7 @@ from typing import Any
 from ccp_agent import _support
 from mlcc import _config
 from mlcc._errors import UserError
+from mlcc._files import try_lock
 from mlcc_lab import _cleanup, _network
 from mlcc_lab._algorithms import Choice
 from mlcc_workloads._scenario import Network
@@ -182,9 +183,7 @@ def remove_unowned() -> None:
     names = {folder.name for folder in _cleanup.TESTBEDS.glob("*")} | {STANDING}
     for name in sorted(names):
         with suppress(FileNotFoundError), (_cleanup.TESTBEDS / name / "owner").open() as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            if not try_lock(lock, fcntl.LOCK_EX):
                 continue
         _cleanup.remove(name)
 

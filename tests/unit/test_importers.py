@@ -132,7 +132,7 @@ def test_the_public_data_sets(tmp_path):
     assert len(read_trace(DATA / "elasticflow-philly.csv")) == 876
     for name in ("resnet18", "resnet50", "vgg16", "inception_v3", "gnmt"):
         profile, model = (
-            read_profile(DATA / "pipedream" / f"{name}.txt"),
+            read_profile(DATA / "pipedream" / f"{name}.txt", 25 << 20),
             catalogue()[name.replace("_", "")],
         )
         assert (f"{profile.compute_s * 1000:.3f}ms", f"{profile.size}B") == (
