@@ -12,7 +12,20 @@ from pathlib import Path
 from statistics import median
 
 import pytest
-from rig import RATE, Agent, Recorder, Stream, abort, connect, eventually, inside, run
+from rig import (
+    RATE,
+    RETRANSMISSIONS,
+    SSTHRESH,
+    Agent,
+    Recorder,
+    Stream,
+    abort,
+    connect,
+    eventually,
+    inside,
+    run,
+    tcp_info,
+)
 
 from ccp_agent import ProgramError, Report
 from ccp_agent._native import DatapathError
@@ -211,24 +224,40 @@ def test_updates_race_with_connections_that_open_and_close(testbed, datapath, tw
         eventually(lambda: all(flow.closed for flow in algorithm.flows.values()))
 
 
-@pytest.mark.guest
-def test_with_no_agent_it_keeps_up_with_cubic(testbed, datapath):
-    agent = Agent(testbed, datapath, Recorder(MEASURING))  # loaded, but it never serves
+@contextmanager
+def fallback_behind(netem, testbed, datapath):
+    """Yields the name of a datapath that is loaded, but that no agent serves."""
+    agent = Agent(testbed, datapath, Recorder(MEASURING))
     agent.transport.renew_lease(0)
     qdisc = ["tc", "-n", testbed.namespace("r1"), "qdisc"]
-    netem = ["netem", "rate", "100mbit", "delay", "10ms", "limit", "200"]
-    run(*qdisc, "add", "dev", "to-h2", "root", *netem, check=True)
+    run(*qdisc, "add", "dev", "to-h2", "root", "netem", *netem.split(), check=True)
     try:
-        throughput = {}
-        for control in ("cubic", agent.control):
-            with Stream(testbed, control) as stream:
-                time.sleep(1)
-                throughput[control] = stream.throughput(5, 0.6)
+        yield agent.control
     finally:
         run(*qdisc, "del", "dev", "to-h2", "root")
         agent.transport.close()
-    print(f"{throughput[agent.control] * 8e-6:.1f} Mbit/s; Cubic {throughput['cubic'] * 8e-6:.1f}")
-    assert throughput[agent.control] >= 0.9 * throughput["cubic"]
+
+
+@pytest.mark.guest
+def test_with_no_agent_it_keeps_up_with_cubic(testbed, datapath):
+    throughput = {}
+    with fallback_behind("rate 100mbit delay 10ms limit 200", testbed, datapath) as fallback:
+        for control in ("cubic", fallback):
+            with Stream(testbed, control) as stream:
+                time.sleep(1)
+                throughput[control] = stream.throughput(5, 0.6)
+    print(f"{throughput[fallback] * 8e-6:.1f} Mbit/s; Cubic {throughput['cubic'] * 8e-6:.1f}")
+    assert throughput[fallback] >= 0.9 * throughput["cubic"]
+
+
+@pytest.mark.guest
+def test_a_queue_that_never_drops_ends_slow_start(testbed, datapath):
+    with (
+        fallback_behind(f"rate {RATE * 8}bit limit 100000", testbed, datapath) as fallback,
+        Stream(testbed, fallback) as stream,
+    ):
+        eventually(lambda: tcp_info(stream.near, SSTHRESH) < 100_000, within_s=5)
+        assert tcp_info(stream.near, RETRANSMISSIONS) == 0
 
 
 def test_a_full_report_buffer_is_counted_and_loses_no_bytes(testbed, datapath):
