@@ -1,6 +1,8 @@
 """The whole loop, with real agents and a real switch."""
 
+import http.client
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -8,7 +10,7 @@ import threading
 import time
 import zlib
 from collections import Counter, defaultdict
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 from rig import MODULE_FOLDER, PACING_RATE, RATE, eventually, inside, libc, tcp_info
@@ -24,6 +26,7 @@ pytestmark = pytest.mark.kernel
 # slow, to leave CPU for the packets, and its turns are long.
 LINK, TURN_S = (RATE, 1.5) if MODULE_FOLDER else (3 * RATE, 0.2)
 LEARNING, COUNTED = (2, 3) if MODULE_FOLDER else (6, 4)
+METRICS = "127.0.0.1:9412"
 PIDFD_GETFD = 438
 
 SENDER = """
@@ -42,7 +45,7 @@ def cluster(datapath):
     with _testbed.owned() as testbed:
         testbed.build(Network(hosts=2, link=f"{LINK * 8}bit"), None)
         testbed.start_switch()
-        testbed.start_agents(["h1", "h2"], "--datapath", datapath)
+        testbed.start_agents(["h1", "h2"], "--datapath", datapath, f"--metrics={METRICS}")
         testbed.await_switch(["h1", "h2"])
         yield testbed
 
@@ -98,9 +101,21 @@ def share_sent_in_turn(testbed):
     return share
 
 
+def learned_volumes(testbed):
+    with inside(testbed, "h1"), closing(http.client.HTTPConnection(METRICS)) as agent:
+        agent.request("GET", "/metrics")
+        text = agent.getresponse().read().decode()
+    print(volumes := re.findall(r"^mlcc_agent_job_volume_bytes\S+ (\S+)", text, re.M))
+    return list(map(float, volumes))
+
+
 def test_two_jobs_take_turns(cluster):
-    # An emulated guest may stall for longer than a lease, so it gets a second try.
-    assert any(share_sent_in_turn(cluster) > 0.85 for _ in range(2))
+    # Unscheduled jobs can drift apart by chance, so the agent must also know them.
+    known = pytest.approx([LINK * TURN_S] * 2, rel=0.05)
+    # An emulated guest may stall for longer than a lease, so it gets more tries.
+    assert any(
+        share_sent_in_turn(cluster) > 0.85 and learned_volumes(cluster) == known for _ in range(3)
+    )
     assert "job 'a' sends to 10.77.2.2" in cluster.log("h1")
 
 
