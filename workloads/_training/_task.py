@@ -55,7 +55,10 @@ def leave() -> None:
 
 
 class Task:
-    def __init__(self, args: argparse.Namespace, rank: int, local_rank: int) -> None:
+    def __init__(
+        self, args: argparse.Namespace, rank: int, local_rank: int, *, first_worker: int = 0
+    ) -> None:
+        """The nth worker draws the same batches whichever rank `first_worker` is."""
         self._args = args
         self._rank = rank
         self.device = pick_device(local_rank)
@@ -64,7 +67,8 @@ class Task:
         self.model = build_model(args.model, args.size).to(self.device)
         self._teacher = torch.randn(_small.INPUTS, _small.CLASSES, device=self.device)
         # The CPU's generator keeps only 32 bits of a seed.
-        torch.manual_seed(np.random.SeedSequence([args.seed, rank]).generate_state(1)[0])
+        seeds = np.random.SeedSequence([args.seed, max(rank - first_worker, 0)])
+        torch.manual_seed(seeds.generate_state(1)[0])
 
     def draw(self, count: int | None = None) -> Batch:
         """Inputs and their classes. Their size does not change that of the gradients."""

@@ -9,7 +9,7 @@ from mlcc_workloads.schemes.aggregated import Lars, ParameterServer, Sgd
 
 def main(args: argparse.Namespace) -> None:
     rank, local_rank = _task.join(over_gloo=True)
-    task = _task.Task(args, rank, local_rank)
+    task = _task.Task(args, rank, local_rank, first_worker=1)
     kind = Lars if args.optimizer == "lars" else Sgd
     optimizer = kind(task.model.parameters(), args.lr, bundle=args.bundle)
     on_server = args.update_on == "server" if args.update_on else None
