@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from ccp_agent import Algorithm, Datapath, FlowInfo
 from mlcc_baselines._window import WindowAlgorithm
 
-SLOPE, INTERCEPT = 3.0, 1.0
+SLOPE, INTERCEPT = 6.0, 1.0
 """The best of a sweep on the testbed. The paper has 1.75 and 0.25."""
 
 MAX_GAIN = 100
