@@ -19,8 +19,11 @@ LINGER_S = 0.004
 
 CHATTY_LINGER_S = 0.05
 CHATTY_DRAINS = 100
-"""A burst of no cadence that has drained this often is a stream of small writes. It lingers longer,
-so that its sockets can report less."""
+"""A burst that has drained this often is a stream of small writes. It lingers longer, so that its
+sockets can report less, unless its turn or the end of its iteration has to be timed."""
+
+NEAR_END_S = 0.25
+"""With less than this left to send, an iteration could end within a few long lingers."""
 
 UPDATE_S = 0.05
 """How often a sending transfer's progress is passed on."""
@@ -37,6 +40,8 @@ class Monitor:
 
     def __init__(self) -> None:
         self.active = False
+        self.paced = False
+        """Whether the switch limits the transfer. Its owner sets this."""
         self.deadline: float | None = None
         """When to call `expire`."""
         self._learner = CadenceLearner()
@@ -60,7 +65,8 @@ class Monitor:
 
     @property
     def linger_s(self) -> float:
-        return CHATTY_LINGER_S if self._drains > CHATTY_DRAINS and not self.cadence else LINGER_S
+        chatty = self._drains > CHATTY_DRAINS and not self._timing_matters()
+        return CHATTY_LINGER_S if chatty else LINGER_S
 
     def mark(self, job_volume: int) -> None:
         """A hook says that the next burst begins an iteration."""
@@ -112,6 +118,14 @@ class Monitor:
         if self.cadence is None or self._sent >= self.cadence.volume * COMPLETE:
             self._sent = 0
         return self._tell(now, rate=0.0)
+
+    def _timing_matters(self) -> bool:
+        cadence = self.cadence
+        if cadence is None:
+            return False
+        done = self._sent / cadence.volume
+        left_s = (1 - done) * (cadence.period_s - cadence.gap_s)
+        return self.paced or (left_s < NEAR_END_S and done <= OVERRUN)
 
     def _iteration_complete(self) -> bool:
         cadence = self.cadence

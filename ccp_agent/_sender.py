@@ -83,7 +83,6 @@ class Sender:
         self._sockets: set[JobSocket] = set()
         self._busy: dict[JobSocket, float] = {}  # when each last reported
         self._grant = math.inf
-        self._unpaced = True
         self._last_used = time.monotonic()
         self._burst_start = self._updated_at = 0.0
         self._calm = False
@@ -109,7 +108,7 @@ class Sender:
         now = time.monotonic()
         if not self.active:
             self._burst_start = now
-        self._calm = self._unpaced and now - self._burst_start > LONG_BURST_S
+        self._calm = not self.monitor.paced and now - self._burst_start > LONG_BURST_S
         changed = busy != (socket in self._busy)
         if busy:
             self._busy[socket] = now
@@ -157,9 +156,9 @@ class Sender:
     def _pace(self) -> None:
         """Busy sockets split the grant. The others hold an even share, to start their next step."""
         unpaced = self._grant == math.inf
-        if unpaced and self._unpaced:
+        if unpaced and not self.monitor.paced:
             return
-        self._unpaced = unpaced
+        self.monitor.paced = not unpaced
         for socket in self._sockets:
             among = self._busy if socket in self._busy else self._sockets
             rate = 0 if unpaced else math.ceil(self._grant * socket.payload_share / len(among))
