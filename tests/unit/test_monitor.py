@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from ccp_agent._monitor import Monitor
+from ccp_agent._monitor import CHATTY_LINGER_S, LINGER_S, Monitor
 
 MB = 1_000_000
 
@@ -61,6 +61,24 @@ def test_the_steps_of_a_ring_are_one_burst(job):
     job.iterate(5, 5, 5, 5, 5, between=0.001)
     job.assert_learned(20, 0.503)
     assert [progress.active for progress in job.told] == [True, False] * 5
+
+
+@pytest.mark.parametrize(
+    ("writes", "paced", "linger_s"),
+    [
+        pytest.param(50, False, LINGER_S, id="at its start"),
+        pytest.param(200, False, CHATTY_LINGER_S, id="midway"),
+        pytest.param(200, True, LINGER_S, id="paced"),
+        pytest.param(380, False, LINGER_S, id="near its end"),
+        pytest.param(600, False, CHATTY_LINGER_S, id="far past its end"),
+    ],
+)
+def test_a_stream_of_small_writes_lingers_long_unless_timing_matters(job, writes, paced, linger_s):
+    job.iterate(4, *[0.25] * 400, between=0.001)
+    job.assert_learned(100, 1.7)
+    job.monitor.paced = paced
+    job.iterate(1, *[0.25] * writes, between=0.001, compute=0)
+    assert job.monitor.linger_s == linger_s
 
 
 def test_a_hook_shows_iterations_that_the_traffic_hides(job):
