@@ -4,7 +4,7 @@
     IDLE ------------------> SENDING <-------------------------------------> LINGERING
      ^                          |              bytes waiting again               |
      +--------------------------+------------------------------------------------+
-       drained, with the volume sent                                after LINGER_S
+       drained, with the volume sent                                after linger_s
 
 A burst lasts from leaving IDLE to returning there. An iteration is one burst or several; the
 cadence says where it ends. That comes from a hook's marks, or else is learned from past bursts.

@@ -155,13 +155,13 @@ class Sender:
 
     def _pace(self) -> None:
         """Busy sockets split the grant. The others hold an even share, to start their next step."""
-        unpaced = self._grant == math.inf
-        if unpaced and not self.monitor.paced:
+        paced = self._grant != math.inf
+        if not paced and not self.monitor.paced:
             return
-        self.monitor.paced = not unpaced
+        self.monitor.paced = paced
         for socket in self._sockets:
             among = self._busy if socket in self._busy else self._sockets
-            rate = 0 if unpaced else math.ceil(self._grant * socket.payload_share / len(among))
+            rate = math.ceil(self._grant * socket.payload_share / len(among)) if paced else 0
             socket.set("Rate", rate)
 
     def _tell(self, progress: Progress | None) -> None:
