@@ -58,7 +58,7 @@ struct tcp_rack {
 };
 
 struct tcp_sock {
-	u64 tcp_mstamp, bytes_acked, bytes_sent;
+	u64 tcp_mstamp, delivered_mstamp, bytes_acked, bytes_sent;
 	u32 snd_cwnd, snd_cwnd_clamp, snd_ssthresh, prior_cwnd, prr_out;
 	u32 mss_cache, srtt_us, snd_nxt, write_seq;
 	u32 packets_out, sacked_out, lost_out, retrans_out, max_packets_out;

@@ -147,6 +147,8 @@ CCP_INLINE void ccp_on_transmit(const struct ccp_parts *p)
 	}
 	if (p->socket->flow.seq != seq)
 		ccp_obey(p);
+	if (p->socket->flow.machine.regs[CCP_REG_RATE])
+		ccp_window_outlast_silence(p->window, p->sk);
 	/* Silence this long was the application's, and no part of any rate. */
 	if (!tp->packets_out && !p->socket->flow.machine.regs[CCP_REG_BYTES_PENDING] &&
 	    tp->tcp_mstamp - p->socket->flow.machine.regs[CCP_REG_NOW_US] > CCP_MIN_RATE_WINDOW_US)

@@ -170,4 +170,24 @@ CCP_INLINE void ccp_window_apply(struct ccp_window *w, struct sock *sk, u64 rate
 	WRITE_ONCE(sk->sk_pacing_rate, ccp_min(rate, sk->sk_max_pacing_rate));
 }
 
+/*
+ * A receiver holds back its ACKs while its reader waits for a CPU, and the bound would stop the
+ * flow for that long. So the window keeps ahead of what a paced flow has sent into the silence,
+ * by as much again: TCP would defer a smaller segment until the next ACK.
+ */
+CCP_INLINE void ccp_window_outlast_silence(const struct ccp_window *w, struct sock *sk)
+{
+	struct tcp_sock *tp = (struct tcp_sock *)sk;
+	u64 cwnd = ccp_min(2ULL * ccp_packets_in_flight(tp), ccp_min(w->cwnd, tp->snd_cwnd_clamp));
+	u64 silence_us, due;
+
+	if (cwnd <= tp->snd_cwnd || tp->tcp_mstamp < tp->delivered_mstamp)
+		return;
+	/* What went out at an earlier, higher rate does not count. */
+	silence_us = ccp_min(tp->tcp_mstamp - tp->delivered_mstamp, CCP_MAX_SPAN_US);
+	due = ccp_div(ccp_min(sk->sk_pacing_rate, CCP_MAX_RATE) * silence_us,
+		      (tp->mss_cache ?: 1) * 1000000ULL);
+	tp->snd_cwnd = ccp_max(tp->snd_cwnd, ccp_min(cwnd, 2 * due));
+}
+
 #endif

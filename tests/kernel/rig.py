@@ -28,7 +28,7 @@ RATE = 600_000 if MODULE_FOLDER else 12_500_000
 """Bytes per second, well below what the machine can carry."""
 
 CWND, PACING_RATE, BYTES_ACKED = "=80xI", "=104xQ", "=120xQ"
-SSTHRESH, RETRANSMISSIONS = "=76xI", "=100xI"
+UNACKED, SSTHRESH, RETRANSMISSIONS = "=24xI", "=76xI", "=100xI"
 CLONE_NEWNET = 0x40000000
 libc = ctypes.CDLL(None, use_errno=True)
 

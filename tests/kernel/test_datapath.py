@@ -16,6 +16,7 @@ from rig import (
     RATE,
     RETRANSMISSIONS,
     SSTHRESH,
+    UNACKED,
     Agent,
     Recorder,
     Stream,
@@ -113,6 +114,19 @@ def test_a_window_from_the_program_is_obeyed_but_never_below_two_packets(testbed
             flow.datapath.update_field("window", window)
             eventually(lambda packets=packets: stream.cwnd == packets)
             assert stream.throughput(1, 0.1) > 0
+
+
+def test_a_paced_flow_fills_its_window_while_no_ack_comes(testbed, datapath):
+    source = "(def (Report (n 0))) (when true (:= Cwnd 58000))"  # 40 packets
+    route = ["ip", "-n", testbed.namespace("h2"), "route"]
+    with paced(testbed, datapath, 600_000, source=source) as (_, stream, _):
+        eventually(lambda: stream.acked > 300_000)  # and the receiver's window has opened
+        run(*route, "add", "blackhole", _network.address("h1"), check=True)
+        try:
+            eventually(lambda: tcp_info(stream.near, RETRANSMISSIONS) > 1)
+            assert 20 < tcp_info(stream.near, UNACKED) <= 41  # a loss probe is one more
+        finally:
+            run(*route, "del", "blackhole", _network.address("h1"), check=True)
 
 
 def test_flows_fall_back_while_the_agent_is_frozen(testbed, datapath):
