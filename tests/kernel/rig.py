@@ -13,8 +13,6 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
-import pytest
-
 from ccp_agent import Algorithm, _host
 from ccp_agent._native import Transport
 from ccp_agent._runtime import Runtime
@@ -23,7 +21,6 @@ from mlcc_lab import _cleanup, _network
 MODULE_FOLDER = os.environ.get("MLCC_TEST_MODULE")
 """Set in a guest, where the module is built and everything is slow."""
 
-TOLERANCE = 0.05 if MODULE_FOLDER else 0.03
 RATE = 600_000 if MODULE_FOLDER else 12_500_000
 """Bytes per second, well below what the machine can carry."""
 
@@ -130,13 +127,9 @@ class Stream:
             marks.append((time.monotonic(), self.acked))
         return median((b - a) / (t - s) for (s, a), (t, b) in pairwise(marks))
 
-    def settles_at(self, rate):
-        """A busy machine fires its timers late, so this tries for a while."""
-        measured = []
-        while len(measured) < 8 and pytest.approx(rate, rel=TOLERANCE) not in measured:
-            measured.append(self.throughput(3, 0.5))
-        print(f"granted {rate}, measured {[round(one) for one in measured]}")
-        return measured[-1] == pytest.approx(rate, rel=TOLERANCE)
+    def pin(self, cpu):
+        for thread in self._threads:
+            os.sched_setaffinity(thread.native_id, {cpu})
 
     def _send(self):
         chunk = bytes(1 << 18)

@@ -27,6 +27,7 @@ from rig import (
     run,
     tcp_info,
 )
+from yardstick import settles_at
 
 from ccp_agent import ProgramError, Report
 from ccp_agent._native import DatapathError
@@ -70,13 +71,13 @@ def on_links(testbed, *command):
 @pytest.mark.parametrize("ipv6", [False, True], ids=["ipv4", "ipv6"])
 def test_a_granted_rate_is_met(testbed, datapath, ipv6):
     with paced(testbed, datapath, ipv6=ipv6) as (_, stream, flow):
-        assert stream.settles_at(RATE)
+        assert settles_at(testbed, stream, RATE)
         address = _network.address6 if ipv6 else _network.address
         assert flow.info.local == (ip_address(address("h1")), stream.port)
         assert flow.info.remote == (ip_address(address("h2")), stream.far.getsockname()[1])
 
         flow.datapath.update_field("Rate", RATE // 2)  # from another thread than the agent's
-        assert stream.settles_at(RATE // 2)
+        assert settles_at(testbed, stream, RATE // 2)
 
 
 @pytest.mark.parametrize("mtu", [1500, 9000])
