@@ -42,14 +42,14 @@ def run(args: argparse.Namespace) -> int:
         check_installed(template, parse_flags(template, job.template_flags).model)
     _testbed.check_host(scenario.network)
 
-    alone_s = _measure_alone(scenario, args.iterations)
+    alone_s, stolen_alone = _measure_alone(scenario, args.iterations)
     runs = []
     for name, algorithm in zip(names, algorithms, strict=True):
         with stage(f"{path.stem} under {name}") as show, _testbed.owned() as testbed:
             testbed.build(scenario.network, algorithm)
             stolen = watch_steal()
             times, arrivals = replay(testbed, scenario.jobs, args.iterations, show)
-            extras: Json = {"cpu_stolen": stolen(name)}
+            extras: Json = {"cpu_stolen": max(stolen(name), stolen_alone)}
         if not real:
             extras["timelines"] = _timeline.timelines(scenario, times, arrivals)
         runs.append(_results.summarise_run(name, times, alone_s) | extras)
@@ -70,8 +70,10 @@ def _draw(result: Result, path: Path) -> None:
     print(f"saved {path}", file=sys.stderr)
 
 
-def _measure_alone(scenario: Scenario, iterations: int) -> dict[str, float]:
+def _measure_alone(scenario: Scenario, iterations: int) -> tuple[dict[str, float], float]:
+    """Each job's time alone, and the largest share of the CPU that any of them lost."""
     by_shape: dict[Hashable, float] = {}
+    most_stolen = 0.0
     with _testbed.owned() as testbed:
         testbed.build(scenario.network, "cubic")
         for job in (jobs := [job for job in scenario.jobs if not job.cross]):
@@ -79,9 +81,11 @@ def _measure_alone(scenario: Scenario, iterations: int) -> dict[str, float]:
                 steady = job.is_periodic and job.jitter <= 0.02
                 count = min(iterations, ALONE_ITERATIONS) if steady else iterations
                 lone = job.model_copy(update={"start": 0.0, "iterations": None})
-                with stage(f"job {job.name!r} alone under cubic") as show:
+                with stage(title := f"job {job.name!r} alone under cubic") as show:
+                    stolen = watch_steal()
                     by_shape[shape] = replay(testbed, [lone], count, show)[0][0].steady_mean_s
-    return {job.name: by_shape[_shape(job, scenario.network)] for job in jobs}
+                    most_stolen = max(most_stolen, stolen(title))
+    return {job.name: by_shape[_shape(job, scenario.network)] for job in jobs}, most_stolen
 
 
 def _shape(job: JobSpec, network: Network) -> Hashable:

@@ -53,7 +53,7 @@ def _parts(result: Result) -> Iterator[str]:
     for run in result.runs:
         if run.cpu_stolen > NOISY:
             yield f"<p>Other guests took {run.cpu_stolen:.0%} of the CPU during"
-            yield f"{_text(run.algorithm)}, so it ran slow.</p>"
+            yield f"{_text(run.algorithm)} or its jobs' runs alone, so distrust it.</p>"
 
     links = list({line.link: None for run in result.runs for line in run.timelines})
     for link in links:

@@ -1,3 +1,4 @@
+import json
 import signal
 import subprocess
 import sys
@@ -74,6 +75,23 @@ def test_bench_gives_a_result_and_a_picture(tmp_path):
         assert run["jobs"][0]["alone_s"] > 0.06 + 1.8e6 / 50e6
         assert run["jobs"][1]["alone_s"] > 0.06 + 3.6e6 / 50e6
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
+
+
+STOLEN_AT_FIRST = """
+import itertools, runpy, psutil
+real, calls = psutil.cpu_times, itertools.count()
+psutil.cpu_times = lambda: real()._replace(steal=1e6 if next(calls) else 0)
+runpy.run_module("mlcc", run_name="__main__")
+"""
+
+
+def test_cpu_stolen_from_a_job_alone_marks_every_run(tmp_path):
+    (scenario := tmp_path / "quick.toml").write_text(QUICK)
+    flags = ["--algorithms", "cubic", "--iterations", "6", "--json"]
+    command = [sys.executable, "-c", STOLEN_AT_FIRST, "bench", scenario, *flags]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "of the CPU during job '<a>' alone" in done.stderr
+    assert json.loads(done.stdout)["runs"][0]["cpu_stolen"] > 0.9
 
 
 def test_baselines_run_through_loss_and_beside_cross_traffic(tmp_path):
