@@ -1,7 +1,8 @@
 """Runs the built-in scenarios under every algorithm, and writes the tables of docs/benchmarks.md.
 
 Each finished bench is kept in the results folder, so an interrupted run goes on where it stopped.
-Remove the folder to start afresh. It needs root.
+It also redoes the runs that a hypervisor disturbed. Remove the folder to start afresh. It needs
+root.
 """
 
 import argparse
@@ -43,6 +44,18 @@ def bench(scenario: str, algorithms: list[str], iterations: int, path: Path) -> 
     part.rename(path)
 
 
+def undisturbed(result: Json) -> list[Json]:
+    return [run for run in result["runs"] if run["cpu_stolen"] <= NOISY]
+
+
+def complete(scenario: str, algorithms: list[str], iterations: int, stem: Path) -> None:
+    """Runs those algorithms that the files of this repeat hold no undisturbed run of."""
+    tries = [json.loads(path.read_text()) for path in stem.parent.glob(f"{stem.name}.*json")]
+    done = {run["algorithm"] for result in tries for run in undisturbed(result)}
+    if missing := [name for name in algorithms if name not in done]:
+        bench(scenario, missing, iterations, stem.with_name(f"{stem.name}.{len(tries)}.json"))
+
+
 def table(runs: Runs, algorithms: list[str], figure: Callable[[Json], float]) -> Iterator[str]:
     yield "| Scenario | " + " | ".join(f"`{name}`" for name in algorithms) + " |"
     yield "|---" * (len(algorithms) + 1) + "|"
@@ -65,9 +78,8 @@ def equal_weights(runs: Runs) -> Iterator[bool]:
 def text(results: list[Json], iterations: int) -> Iterator[str]:
     runs: Runs = defaultdict(lambda: defaultdict(list))
     for result in results:
-        for run in result["runs"]:
-            if run["cpu_stolen"] <= NOISY:
-                runs[result["scenario"]][run["algorithm"]].append(run)
+        for run in undisturbed(result):
+            runs[result["scenario"]][run["algorithm"]].append(run)
     names = list({run["algorithm"]: None for result in results for run in result["runs"]})
     counts = sorted({len(own) for by_name in runs.values() for own in by_name.values()})
     yield f"{results[0]['machine']}; {iterations} iterations."
@@ -108,8 +120,7 @@ def main() -> None:
     for repeat in range(args.repeats):
         algorithms = names[:: -1 if repeat % 2 else 1]
         for scenario in scenarios:
-            if not (path := folder / f"{repeat}-{scenario}.json").exists():
-                bench(scenario, algorithms, args.iterations, path)
+            complete(scenario, algorithms, args.iterations, folder / f"{repeat}-{scenario}")
 
     results = [json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))]
     if not results:
