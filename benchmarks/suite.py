@@ -56,6 +56,14 @@ def complete(scenario: str, algorithms: list[str], iterations: int, stem: Path) 
         bench(scenario, missing, iterations, stem.with_name(f"{stem.name}.{len(tries)}.json"))
 
 
+def gaps(results: list[Json]) -> set[tuple[str, str]]:
+    """The scenario and algorithm of each cell whose runs were all disturbed."""
+    tried = {(each["scenario"], run["algorithm"]) for each in results for run in each["runs"]}
+    return tried - {
+        (each["scenario"], run["algorithm"]) for each in results for run in undisturbed(each)
+    }
+
+
 def table(runs: Runs, algorithms: list[str], figure: Callable[[Json], float]) -> Iterator[str]:
     yield "| Scenario | " + " | ".join(f"`{name}`" for name in algorithms) + " |"
     yield "|---" * (len(algorithms) + 1) + "|"
@@ -126,6 +134,11 @@ def main() -> None:
     if not results:
         sys.exit(f"{folder} holds no results")
     print(tables := "\n".join(text(results, args.iterations)))
+    if empty := gaps(results):
+        sys.exit(
+            f"the hypervisor disturbed every run of {len(empty)} cells, so {PAGE.name} is "
+            "unchanged; run this again to redo them"
+        )
     between = rf"(?<=<!-- {section} tables -->\n).*?(?=\n<!-- end -->)"
     PAGE.write_text(re.sub(between, lambda _: tables, PAGE.read_text(), flags=re.S))
 
