@@ -1,6 +1,7 @@
 import math
 from functools import partial
 
+import numpy as np
 import pytest
 import scheme_ranks as ranks
 import torch
@@ -8,6 +9,7 @@ from scheme_ranks import descend, on_ranks
 
 from mlcc_workloads.schemes import aggregated, speculative
 from mlcc_workloads.schemes._freshness import tune
+from mlcc_workloads.schemes.marina import _subset
 from mlcc_workloads.schemes.speculative import FixedWaiting, FreshnessTuning
 
 close = partial(pytest.approx, rel=1e-9, abs=1e-12)
@@ -32,6 +34,17 @@ def test_compressing_workers_stay_equal(keep):
 @pytest.mark.parametrize("sampling", [{}, {"samples": ranks.SAMPLES, "batch": 4}])
 def test_compression_and_sampling_leave_no_noise_at_the_optimum(kind, sampling):
     assert on_ranks(2, ranks.solve_least_squares, kind, keep=0.4, **sampling)[0] < 1e-4
+
+
+@pytest.mark.parametrize("count", [1, 40, 150, 200])
+def test_randk_keeps_exactly_k_coordinates_and_favours_none(count):
+    dice, size, draws = np.random.default_rng(1), 200, 4000
+    subsets = np.array([_subset(dice, size, count) for _ in range(draws)])
+    assert subsets.shape == (draws, count)
+    assert (np.diff(subsets) > 0).all()
+    share = count / size
+    five_sigma = 5 * math.sqrt(share * (1 - share) / draws)
+    assert np.bincount(subsets.ravel()) / draws == pytest.approx([share] * size, abs=five_sigma)
 
 
 def test_the_defaults_are_the_papers():

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import torch
 import torch.distributed as dist
+from numpy.typing import NDArray
 from torch import Tensor
 
 from mlcc_workloads.schemes._flat import Flat
@@ -102,8 +103,7 @@ class _Method:
         return star.spread(total) if dense else total, own
 
     def _coordinates(self, rank: int) -> Tensor:
-        dice = self._dice(_COORDINATES, rank)
-        return torch.from_numpy(dice.choice(self._size, self._kept, replace=False, shuffle=False))
+        return torch.from_numpy(_subset(self._dice(_COORDINATES, rank), self._size, self._kept))
 
     def _descend(self, step: Tensor) -> Tensor:
         """Returns the point that it has left."""
@@ -211,6 +211,16 @@ class Diana(_Method):
         self._mean_shift += change / (self._omega + 1)
         self.compressed = self._omega > 0
         return loss
+
+
+def _subset(dice: np.random.Generator, size: int, count: int) -> NDArray[np.intp]:
+    """Uniformly drawn, in rising order, which keeps indexing by it in the cache."""
+    if count * 50 < size:  # above that, `choice` is slower than a mask
+        return np.sort(dice.choice(size, count, replace=False, shuffle=False))
+    drawn, fewer = np.zeros(size, bool), min(count, size - count)
+    while missing := fewer - np.count_nonzero(drawn):
+        drawn[dice.integers(size, size=missing)] = True
+    return np.flatnonzero(drawn if fewer == count else ~drawn)
 
 
 def _required(smoothness: float | None) -> float:
