@@ -10,6 +10,8 @@ A burst lasts from leaving IDLE to returning there. An iteration is one burst or
 cadence says where it ends. That comes from a hook's marks, or else is learned from past bursts.
 """
 
+from collections import deque
+
 from ccp_agent._cadence import Cadence, CadenceLearner
 from ccp_agent._marked import MarkedCadence
 from mlcc._demand import Progress
@@ -32,7 +34,10 @@ COMPLETE = 0.98
 """The share of the volume that counts as all of it: small messages make it vary a little."""
 
 OVERRUN = 1.25
-"""This far past the volume, what was learned says nothing about the burst."""
+"""This far past the volume, the iteration is not a usual one."""
+
+REMEMBERED = 4
+"""Sizes of such iterations, like MARINA's full rounds. The next one is expected to match one."""
 
 
 class Monitor:
@@ -47,6 +52,7 @@ class Monitor:
         self._learner = CadenceLearner()
         self._marks: MarkedCadence | None = None
         self._follows_marks = False
+        self._overruns: deque[int] = deque(maxlen=REMEMBERED)
         self._sent = 0  # in this iteration
         self._burst_bytes = 0
         self._drains = 0  # in this burst
@@ -115,6 +121,8 @@ class Monitor:
         self._learner.end_burst(self._last_ack, self._burst_bytes)
         if self._marks:
             self._marks.end_burst(self._last_ack, self._burst_bytes)
+        if self.cadence and self._sent > self.cadence.volume * OVERRUN:
+            self._overruns.append(self._sent)
         if self.cadence is None or self._sent >= self.cadence.volume * COMPLETE:
             self._sent = 0
         return self._tell(now, rate=0.0)
@@ -135,8 +143,11 @@ class Monitor:
         self._told_at = now
         self._untold_bytes = 0
         cadence = self.cadence
-        if cadence is None or self._sent > cadence.volume * OVERRUN:
+        if cadence is None or (volume := self._expected(cadence.volume)) is None:
             return Progress(self.active, self._sent, rate)
-        return Progress(
-            self.active, self._sent, rate, cadence.volume, cadence.period_s, cadence.gap_s
-        )
+        return Progress(self.active, self._sent, rate, volume, cadence.period_s, cadence.gap_s)
+
+    def _expected(self, usual: int) -> int | None:
+        """The bytes of this iteration, or None once it has outgrown all that are known."""
+        sizes = [usual, *sorted(self._overruns)]
+        return next((size for size in sizes if self._sent <= size * OVERRUN), None)

@@ -25,7 +25,7 @@ class Progress:
     rate: float = 0.0
     """Bytes per second since the previous message; 0 when it has just started or stopped."""
     volume: int = 0
-    """Bytes per iteration; 0 while unknown, and for traffic with no steady period."""
+    """Bytes expected of this iteration; 0 while unknown, and for traffic with no steady period."""
     period_s: float = 0.0
     """From one iteration's first byte to the next one's, lately; 0 when `volume` is."""
     gap_s: float = 0.0

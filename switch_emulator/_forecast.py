@@ -46,7 +46,7 @@ def forecast(job: JobState, capacity: Mapping[Link, float]) -> Forecast | None:
     known = [transfer for transfer in job.transfers.values() if transfer.progress.volume]
     if not known:
         return None
-    _, load, burst_s = at_full_speed(known, capacity)
+    _, load, burst_s = at_full_speed(known, capacity, usual=True)
     gap_s = min(transfer.progress.gap_s for transfer in known)
     start = min(t.started_at if t.progress.active else t.stopped_at + gap_s for t in known)
     return Forecast(job.name, job.weight, load, burst_s, gap_s, start)

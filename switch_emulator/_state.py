@@ -40,6 +40,8 @@ class TransferState:
     links: tuple[Link, ...]
     progress: Progress = field(default_factory=lambda: Progress(active=False))
     """As the agent last told it."""
+    usual_volume: int = 0
+    """Its volume, except that an oversized iteration does not raise it."""
     started_at: float = 0.0
     """When its current or latest iteration began."""
     stopped_at: float = 0.0
@@ -83,6 +85,8 @@ class TransferState:
             self.stopped_at = now
         if not (before.volume and progress.volume):
             self.mean_period_s = progress.period_s
+        if not (before.active and progress.active and 0 < before.volume <= progress.volume):
+            self.usual_volume = progress.volume
         if progress.rate:
             self._judge_use(now, progress.rate)
         self.progress = progress
@@ -174,15 +178,15 @@ class JobState:
 
 
 def at_full_speed(
-    transfers: Iterable[TransferState], capacity: Mapping[Link, float]
+    transfers: Iterable[TransferState], capacity: Mapping[Link, float], *, usual: bool = False
 ) -> tuple[list[float], Load, float]:
     """The rates that end `transfers` together and soonest, their load, and how long they take.
 
     Unless all volumes are known the rates are equal, and the time is given as 0.
     """
     transfers = list(transfers)
-    known = all(transfer.progress.volume for transfer in transfers)
-    sizes = [transfer.progress.volume if known else 1 for transfer in transfers]
+    volumes = [t.usual_volume if usual else t.progress.volume for t in transfers]
+    sizes = volumes if (known := all(volumes)) else [1] * len(volumes)
     seconds: dict[Link, float] = {}
     for transfer, size in zip(transfers, sizes, strict=True):
         for link in transfer.links:

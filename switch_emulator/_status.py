@@ -45,8 +45,8 @@ async def describe(topology: Topology, roster: Roster, scheduler: Scheduler) -> 
 
 
 def _mean_rate(transfer: TransferState) -> float:
-    if transfer.progress.volume and transfer.mean_period_s:
-        return transfer.progress.volume / transfer.mean_period_s
+    if transfer.usual_volume and transfer.mean_period_s:
+        return transfer.usual_volume / transfer.mean_period_s
     return transfer.progress.rate
 
 
@@ -55,14 +55,14 @@ def _describe_job(job: JobState, scheduler: Scheduler) -> switch_pb2.JobStatus:
     entry = switch_pb2.JobStatus(name=name, user=user, weight=job.weight, sending=bool(job.active))
     volumes: Counter[str] = Counter()
     for key, transfer in sorted(job.transfers.items()):
-        volumes[key.src] += transfer.progress.volume
+        volumes[key.src] += transfer.usual_volume
         entry.transfers.add(
             source=key.src,
             destination=key.dst,
             sockets=transfer.sockets,
             active=transfer.progress.active,
             grant=None if transfer.ceiling == math.inf else transfer.ceiling / PAYLOAD,
-            volume=transfer.progress.volume,
+            volume=transfer.usual_volume,
             period=transfer.progress.period_s,
             gap=transfer.progress.gap_s,
         )
@@ -70,7 +70,7 @@ def _describe_job(job: JobState, scheduler: Scheduler) -> switch_pb2.JobStatus:
         entry.grant = min(grants)
     if alone := forecast(job, scheduler.capacity):
         entry.volume = max(volumes.values())
-        entry.period = max(job.transfers.values(), key=lambda t: t.progress.volume).mean_period_s
+        entry.period = max(job.transfers.values(), key=lambda t: t.usual_volume).mean_period_s
         entry.slowdown = max(1.0, entry.period / alone.period_s)
     return entry
 

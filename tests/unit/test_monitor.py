@@ -169,3 +169,12 @@ def test_a_transfer_that_turns_endless_loses_its_period(job):
     job.iterate(5, 20)
     job.monitor.observe(job.now, 30 * MB, backlogged=True)
     assert job.monitor.update(job.now + 0.3).volume == 0
+
+
+@pytest.mark.parametrize(("sent", "expected"), [(1, 2), (3, 10), (20, 40), (60, 0)])
+def test_an_iteration_past_its_volume_is_expected_to_match_an_earlier_one(job, sent, expected):
+    for size in (40, 10):
+        job.iterate(6, 2)
+        job.iterate(1, size)
+    job.iterate(6, 2)
+    assert job.monitor.observe(job.now, sent * MB, backlogged=True).volume == expected * MB

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from mlcc._demand import Demand, Progress, Transfer
 from mlcc._topology import PAYLOAD, Topology
+from switch_emulator._forecast import forecast
 from switch_emulator._policies import NAMES, add_policy_arguments, make_policy
 from switch_emulator._policies.sincronia import order
 from switch_emulator._scheduler import Scheduler
@@ -101,6 +102,17 @@ def test_a_grant_that_goes_unused_is_passed_on():
         cluster.now += 0.05
         cluster.tell("x", volume=500, sent=400 + step, rate=20)
     assert (cluster.rate("x"), cluster.rate("y")) == (25, 75)
+
+
+def test_an_oversized_iteration_waits_its_turn_but_leaves_the_forecast_alone():
+    cluster = Cluster()
+    cluster.tell("x", volume=10)
+    cluster.tell("y", volume=50)
+    assert cluster.rate("x") == 97
+    cluster.tell("x", volume=500, sent=15)
+    assert cluster.rate("y") == 97
+    usual = forecast(cluster.scheduler.jobs["x"], cluster.scheduler.capacity)
+    assert usual.burst_s == pytest.approx(10 / LINK)
 
 
 def test_a_job_that_leaves_is_forgotten():
