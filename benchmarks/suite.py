@@ -67,7 +67,7 @@ def gaps(results: list[Json]) -> set[tuple[str, str]]:
 def table(runs: Runs, algorithms: list[str], figure: Callable[[Json], float]) -> Iterator[str]:
     yield "| Scenario | " + " | ".join(f"`{name}`" for name in algorithms) + " |"
     yield "|---" * (len(algorithms) + 1) + "|"
-    for scenario, by_name in runs.items():
+    for scenario, by_name in sorted(runs.items()):
         cells = []
         for name in algorithms:
             values = list(map(figure, by_name[name]))
