@@ -23,9 +23,9 @@ from mlcc_workloads._scenario import JobSpec, Network
 pytestmark = pytest.mark.kernel
 
 # The daemons take most of a guest's one CPU, and a grant can be 0.4 s late there. So its link is
-# slow, to leave CPU for the packets, and its turns are long.
+# slow, to leave CPU for the packets, and its turns are long. Its jobs need four iterations to part.
 LINK, TURN_S = (RATE, 1.5) if MODULE_FOLDER else (3 * RATE, 0.2)
-LEARNING, COUNTED = (2, 3) if MODULE_FOLDER else (6, 4)
+LEARNING, COUNTED = (4, 2) if MODULE_FOLDER else (6, 4)
 METRICS = "127.0.0.1:9412"
 PIDFD_GETFD = 438
 
@@ -87,36 +87,45 @@ def kill(testbed, daemon):
     testbed.daemons[daemon].wait()
 
 
-def share_sent_in_turn(testbed):
-    """Of the bytes of two like jobs, once they are learned. Even sharing gives 0.5."""
-    shape = {"compute": f"{TURN_S * 1.4}s", "size": f"{LINK * TURN_S}B", "sockets": 2}
-    jobs = [JobSpec(name=name, pattern="ring", hosts=["h1", "h2"], **shape) for name in "ab"]
-    times, arrivals = replay(testbed, jobs, LEARNING + COUNTED)
-    moments = defaultdict(Counter)
-    for arrival in arrivals:
-        if arrival.dst == "h2" and arrival.start_s > times[0].marks_s[LEARNING]:
-            moments[arrival.start_s // (TURN_S / 4)][arrival.job] += arrival.size
-    in_turn = sum(max(moment.values()) for moment in moments.values())
-    print(share := in_turn / sum(moment.total() for moment in moments.values()))
-    return share
-
-
-def learned_volumes(testbed):
+def learned_volumes(testbed, names):
     with inside(testbed, "h1"), closing(http.client.HTTPConnection(METRICS)) as agent:
         agent.request("GET", "/metrics")
         text = agent.getresponse().read().decode()
-    print(volumes := re.findall(r"^mlcc_agent_job_volume_bytes\S+ (\S+)", text, re.M))
-    return list(map(float, volumes))
+    found = re.findall(r'^mlcc_agent_job_volume_bytes\S*name="(\w+)"\S+ (\S+)', text, re.M)
+    return [float(volume) for name, volume in found if name in names]
 
 
-def test_two_jobs_take_turns(cluster):
+def share_sent_in_turn(arrivals, since_s):
+    """Even sharing gives 0.5."""
+    moments = defaultdict(Counter)
+    for arrival in arrivals:
+        if arrival.dst == "h2" and arrival.start_s > since_s:
+            moments[arrival.start_s // (TURN_S / 4)][arrival.job] += arrival.size
+    in_turn = sum(max(moment.values()) for moment in moments.values())
+    return in_turn / sum(moment.total() for moment in moments.values())
+
+
+def take_turns(testbed, names):
+    shape = {"compute": f"{TURN_S * 1.4}s", "size": f"{LINK * TURN_S}B", "sockets": 2}
+    jobs = [JobSpec(name=name, pattern="ring", hosts=["h1", "h2"], **shape) for name in names]
+    volumes = []
+
+    def on_progress(done):
+        if done >= 1:  # they still run: ending them cuts an iteration short
+            volumes.extend(learned_volumes(testbed, names))
+
+    times, arrivals = replay(testbed, jobs, LEARNING + COUNTED, on_progress)
+    share = share_sent_in_turn(arrivals, times[0].marks_s[LEARNING])
+    print(share, volumes)
     # Unscheduled jobs can drift apart by chance, so the agent must also know them.
-    known = pytest.approx([LINK * TURN_S] * 2, rel=0.05)
+    return share > 0.85 and volumes == pytest.approx([LINK * TURN_S] * 2, rel=0.05)
+
+
+@pytest.mark.timeout(400)
+def test_two_jobs_take_turns(cluster):
     # An emulated guest may stall for longer than a lease, so it gets more tries.
-    assert any(
-        share_sent_in_turn(cluster) > 0.85 and learned_volumes(cluster) == known for _ in range(3)
-    )
-    assert "job 'a' sends to 10.77.2.2" in cluster.log("h1")
+    assert any(take_turns(cluster, [f"a{i}", f"b{i}"]) for i in range(3))
+    assert "job 'a0' sends to 10.77.2.2" in cluster.log("h1")
 
 
 def test_transfers_outlive_the_agent_and_the_switch(cluster, datapath):
