@@ -163,6 +163,10 @@ class CadenceLearner:
         spanned = self._silences[bisect_left(positions, chain[-1].position) + 1 : end + 1]
         if sum(silence.length_s * LONGER >= gap_s for silence in spanned) > MAX_LONG * iterations:
             return None
+        # But many computations before one long silence are a job's run up to a restart.
+        computations = sum(silence.length_s >= COMPUTE_S for silence in spanned)
+        if iterations == 1 and computations > MAX_LONG:
+            return None
         sending_s = median(after.start - before.start - before.length_s for before, after in spans)
         size = median_low(after.position - before.position for before, after in spans)
         return _Candidate(

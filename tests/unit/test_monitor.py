@@ -136,6 +136,15 @@ def test_a_pause_changes_nothing(job, checkpoint):
         job.assert_learned(20, 0.5)
 
 
+@pytest.mark.parametrize("cut_short_at", [6, 16])
+def test_a_restarted_job_is_not_taken_for_one_long_iteration(job, cut_short_at):
+    job.iterate(7, 20, compute=2.2)
+    job.iterate(2, 10, 10, between=0.2, compute=2.2)
+    job.iterate(1, cut_short_at, compute=20)
+    job.iterate(6, 20, compute=2.2)
+    job.assert_learned(20, 2.4)
+
+
 def test_a_new_batch_size_changes_the_period(job):
     job.iterate(10, 20)
     job.iterate(5, 20, compute=0.6)
