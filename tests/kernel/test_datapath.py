@@ -291,6 +291,9 @@ def test_a_full_report_buffer_is_counted_and_loses_no_bytes(testbed, datapath):
             sent += len(far.recv(60_000, socket.MSG_WAITALL))
 
         agent.freeze()
+        if datapath == "netlink":  # a guest takes most of a minute to fill the usual buffer
+            with socket.socket(fileno=os.dup(agent.transport.fileno())) as link:
+                link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 100_000)
         agent.transport.renew_lease(170)  # so that reports keep coming, unread
         while dropped_by_netlink(testbed) + agent.transport.counters().get("lost_messages", 0) < 9:
             send()

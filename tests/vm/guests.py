@@ -73,6 +73,7 @@ class Guest:
         """Runs a shell script in the checkout. The log ends with "guest status N"."""
         initramfs = self._initramfs(script)
         arguments = "console=ttyS0 quiet panic=-1 mitigations=off"
+        arguments += " norandmaps"  # programs start sooner where their libraries do not move
         arguments += (
             " maxcpus=1"  # the tests of races turn the second on; else it only slows both guests
         )

@@ -15,7 +15,8 @@ pytestmark = [pytest.mark.vm, pytest.mark.timeout(1500)]
 def booted():
     if not shutil.which("qemu-system-x86_64"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("QEMU is missing; run make test-vm")
-    options = "-p no:cacheprovider -p no:hypothesispytest -v -rfEP --durations=5 --color=no"
+    options = "--disable-plugin-autoload -p pytest_timeout -p no:cacheprovider"
+    options += " -v -rfEP --durations=15 --color=no"
     tests = os.environ.get("GUEST_TESTS", "tests/kernel")
     script = f"{shlex.quote(sys.executable)} -m pytest {options} {tests}\n"
     machines = {}
