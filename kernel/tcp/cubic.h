@@ -5,6 +5,7 @@
  *	W(t) = C (t - K)^3 + w_max	the curve since the last loss, with C = 0.4 and t in seconds
  *	cwnd = max(W, w_reno)		never slower than Reno would be
  *	on loss: cwnd *= 0.7
+ *	before the first loss: at least 5% more each round trip, as in Linux
  *
  * The kernel's own Cubic cannot be borrowed: it is not exported to modules, and it keeps its window
  * in snd_cwnd, which we need for the ceiling.
@@ -73,8 +74,10 @@ CCP_INLINE u64 ccp_cubic_target(const struct ccp_cubic *cubic, u32 rtt_us)
 	u64 rise = ccp_div(d_ms * d_ms * d_ms, CUBIC_MS3_PER_SEGMENT);
 	u64 w = t_ms > cubic->k_ms ? cubic->w_max + rise
 				   : cubic->w_max - ccp_min(rise, cubic->w_max);
+	/* Or a flow whose slow start met another's queue would keep a small share for seconds. */
+	u64 least = cubic->cwnd + (cubic->cwnd_before_loss ? 0 : cubic->cwnd / 20);
 
-	return ccp_min(ccp_max(w, cubic->cwnd), cubic->cwnd * 3 / 2);
+	return ccp_min(ccp_max(w, least), cubic->cwnd * 3 / 2);
 }
 
 /* For an ACK of `acked` segments, while the window is what limits the flow. */

@@ -27,8 +27,9 @@
 #define CCP_MAX_SPAN_US ((1U << 24) - 1)
 /* A loss cuts the window that was in use, but one that is paced below this says little. */
 #define CCP_MIN_CWND_AT_LOSS 10
-/* HyStart's numbers: slow start ends once the RTT is up by an eighth, but by 4 to 16 ms. */
+/* HyStart: slow start ends once 8 ACKs in a row have an RTT up by 1/8, but by 4 to 16 ms. */
 #define CCP_HYSTART_MIN_CWND 16
+#define CCP_HYSTART_SAMPLES 8
 #define CCP_HYSTART_MIN_US 4000
 #define CCP_HYSTART_MAX_US 16000
 
@@ -39,6 +40,7 @@ struct ccp_window {
 	u32 delivered; /* tp->delivered at the previous ACK */
 	u32 prr_delivered;
 	u32 min_rtt_us;
+	u8 late_acks; /* in a row */
 	u8 state; /* TCP_CA_* */
 	u8 timed_out; /* since the previous ACK */
 	u8 waiting; /* it sends a trickle, while another job has its turn */
@@ -109,7 +111,10 @@ CCP_INLINE bool ccp_window_sees_queue(struct ccp_window *w, const struct tcp_soc
 	if (rtt_us && (!w->min_rtt_us || rtt_us < w->min_rtt_us))
 		w->min_rtt_us = rtt_us;
 	rise_us = ccp_min(ccp_max(w->min_rtt_us / 8, CCP_HYSTART_MIN_US), CCP_HYSTART_MAX_US);
-	return rtt_us > w->min_rtt_us + rise_us;
+	w->late_acks = rtt_us > w->min_rtt_us + rise_us
+			       ? ccp_min(w->late_acks + 1, CCP_HYSTART_SAMPLES)
+			       : 0;
+	return w->late_acks == CCP_HYSTART_SAMPLES;
 }
 
 /* The fallback's answer to an ACK. It is `following` where an algorithm ends slow start. */

@@ -43,8 +43,16 @@ def test_a_window_that_is_not_used_does_not_grow():
 def test_a_queue_ends_slow_start_without_a_loss():
     socket = sending(2, rtt=0.001)
     socket.do(SET_RTT, 5001)
-    socket.ack()
-    assert socket.ssthresh == socket.cwnd == 40
+    for _ in range(8):  # one late ACK may be another flow's doing
+        socket.ack()
+    assert socket.ssthresh == socket.cwnd == 47
+
+
+def test_a_flow_that_has_lost_nothing_grows_by_a_twentieth_each_round():
+    socket = sending(5, rtt=0.001)
+    socket.do(SET_RTT, 5001)
+    socket.rounds(10, 0.005)
+    assert (socket.ssthresh, socket.cwnd) == (327, pytest.approx(327 * 1.05**10, rel=0.02))
 
 
 def test_a_loss_cuts_the_window_to_seven_tenths_gradually():
