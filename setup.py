@@ -16,7 +16,7 @@ setup(
     # These folders' names are too generic to install.
     package_dir={"mlcc_baselines": "baselines", "mlcc_workloads": "workloads"},
     include_package_data=False,
-    package_data={"": ["*.json", "*.pyi", "*.toml", "py.typed"]},
+    package_data={"": ["*.css", "*.html", "*.js", "*.json", "*.pyi", "*.toml", "py.typed"]},
     rust_extensions=[
         RustExtension("ccp_agent.native._binding", "ccp_agent/native/Cargo.toml", debug=False)
     ],

@@ -2,7 +2,9 @@
 
 import argparse
 import asyncio
+import os
 import random
+import resource
 import signal
 import subprocess
 import sys
@@ -12,7 +14,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import partial
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from mlcc.cli import fetch
 from mlcc.model import UserError
@@ -20,30 +23,57 @@ from mlcc.rpc import switch_pb2
 from mlcc_lab.testbed import CORE, FIRST_PORT, SWITCH, Testbed, owned_testbed, replay
 from mlcc_workloads.scenarios import JobSpec, Network
 
-HOSTS = ["h1", "h2"]
-NETWORK = Network.model_validate({"hosts": 2, "link": "1Gbit"})
-SHAPE = {"pattern": "ring", "hosts": HOSTS, "compute": "130ms", "size": "12MB", "sockets": 2}
-STEADY = [JobSpec.model_validate({"name": name, "jitter": 0.01, **SHAPE}) for name in "ab"]
+SHAPE = {"pattern": "ring", "compute": "130ms", "size": "12MB", "sockets": 2, "jitter": 0.01}
+LAYOUTS: dict[str, tuple[dict[str, object], list[list[str]]]] = {
+    "turns": ({"hosts": 2}, [["h1", "h2"], ["h1", "h2"]]),
+    "grants": ({"hosts": 4, "racks": 2, "uplink": "1Gbit"}, [["h1", "h3"], ["h2", "h4"]]),
+}
+"""A network and the two jobs' hosts, by how they are steered there."""
 
 MAX_EXTRA_S = 1.0
-MAX_RECOVERY_S = 3.0
+MAX_SWITCH_EXTRA_S = 0.25
+"""What an iteration may take beyond Cubic's slowest: in any fault, and if the switch is killed."""
+
+MAX_RECOVERY_S = 10.0
+"""Jobs are timed without steering before they get it back, which takes some iterations."""
 GIVE_UP_S = 20.0
 
 Fault = Callable[[Testbed, str], AbstractContextManager[object]]
 """It lasts for the block, and is repaired at its end. It is given a host to pick on."""
 
 
+@dataclass
+class Outcomes:
+    recoveries_s: list[float] = field(default_factory=list)
+    extras_s: list[float] = field(default_factory=list)
+
+
+def job_on(name: str, hosts: list[str]) -> JobSpec:
+    return JobSpec.model_validate({"name": name, "hosts": hosts, **SHAPE})
+
+
 @contextmanager
-def playing(testbed: Testbed, jobs: list[JobSpec], port: int) -> Iterator[list[float]]:
-    """The jobs run during the block, and are then killed. The list gets their iteration times."""
-    stop, times = threading.Event(), list[float]()
+def playing(
+    testbed: Testbed, jobs: list[JobSpec], port: int
+) -> Iterator[list[tuple[float, float]]]:
+    """The jobs run during the block. The list then gets each iteration's end and length."""
+    stop, iterations, reported_at = threading.Event(), list[tuple[float, float]](), [0.0]
+
+    def note(done: float) -> None:
+        reported_at[0] = time.monotonic()
+
     with ThreadPoolExecutor() as pool:
-        run = pool.submit(replay, testbed, jobs, 10**9, stop=stop, checked=True, first_port=port)
+        run = pool.submit(
+            replay, testbed, jobs, 10**9, note, stop=stop, checked=True, first_port=port
+        )
         try:
-            yield times
+            yield iterations
         finally:
             stop.set()
-        times += [time for job in run.result()[0] for time in job.iterations_s]
+        times = run.result()[0]
+    zero = reported_at[0] - max(job.marks_s[-1] for job in times)
+    for job in times:
+        iterations += zip((zero + mark for mark in job.marks_s[1:]), job.iterations_s, strict=True)
 
 
 @contextmanager
@@ -79,7 +109,53 @@ def cut_off(testbed: Testbed, host: str) -> Iterator[None]:
 
 
 def visited(testbed: Testbed, host: str) -> AbstractContextManager[object]:
-    return playing(testbed, [STEADY[0].model_copy(update={"name": "visitor"})], FIRST_PORT + 100)
+    hosts = testbed.hosts
+    return playing(testbed, [job_on("visitor", [hosts[0], hosts[-1]])], FIRST_PORT + 100)
+
+
+@contextmanager
+def misinformed(testbed: Testbed, host: str) -> Iterator[None]:
+    """Every rate in the topology is a tenth of the truth, or for every other host ten times it."""
+    path = testbed.folder / "topology.toml"
+    truth = path.read_text()
+    path.write_text(truth.replace('bit"', 'e-1bit"' if int(host[1:]) % 2 else 'e1bit"'))
+    yield
+    path.write_text(truth)
+
+
+@contextmanager
+def unable_to_write(testbed: Testbed, host: str) -> Iterator[None]:
+    """No daemon can write a byte to any file, and the operator gives an order to be saved."""
+    unlimited = resource.RLIM_INFINITY
+    for daemon in testbed.daemons.values():
+        resource.prlimit(daemon.pid, resource.RLIMIT_FSIZE, (0, unlimited))
+    assert b"cannot write" in resume(testbed)
+    yield
+    for daemon in testbed.daemons.values():
+        resource.prlimit(daemon.pid, resource.RLIMIT_FSIZE, (unlimited, unlimited))
+
+
+@contextmanager
+def injected(testbed: Testbed, fault: str, text: str = "") -> Iterator[None]:
+    """faults/sitecustomize.py looks for these files."""
+    (path := testbed.folder / fault).write_text(text)
+    yield
+    path.unlink()
+
+
+@contextmanager
+def misplanned(testbed: Testbed, host: str) -> Iterator[None]:
+    with injected(testbed, "planner"):
+        resume(testbed)  # steady jobs need no planning, but any order has them planned again
+        yield
+        time.sleep(0.5)
+    assert "planning failed" in testbed.log("switch")
+
+
+def resume(testbed: Testbed) -> bytes:
+    order = [sys.executable, "-m", "mlcc", "resume", "--switch", SWITCH]
+    child = testbed.popen(CORE, order, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    return bytes(child.communicate()[0])
 
 
 FAULTS: dict[str, Fault] = {
@@ -88,24 +164,31 @@ FAULTS: dict[str, Fault] = {
     "kill an agent": killed,
     "freeze an agent": frozen,
     "cut the control network": cut_off,
-    "restart everything": lambda testbed, host: killed(testbed, "switch", *HOSTS),
+    "restart everything": lambda testbed, host: killed(testbed, "switch", *testbed.hosts),
     "start and kill a job": visited,
+    "make every rate wrong": misinformed,
+    "fill the disk": unable_to_write,
+    "step the clock": lambda bed, host: injected(bed, "clock", f"{86400 * (-1) ** int(host[1:])}"),
+    "break the planner": misplanned,
 }
 
 
 async def until_scheduled() -> None:
-    """Until every steady transfer is learned, and under a plan or a grant both sending and idle."""
-    seen, deadline = set[tuple[str, str, bool]](), time.monotonic() + GIVE_UP_S
-    while len(seen) < 2 * len(STEADY) * len(HOSTS) and time.monotonic() < deadline:
+    """Until both jobs are learned, and under turns or a grant on both of their hosts."""
+    deadline = time.monotonic() + GIVE_UP_S
+    while time.monotonic() < deadline:
         await asyncio.sleep(0.02)
         with suppress(UserError):
-            for job in (await fetch([SWITCH])).jobs:
-                for t in job.transfers if job.name != "visitor" else ():
-                    if t.volume and t.destination in HOSTS:
-                        if job.steering == switch_pb2.Plan.TURNS:
-                            seen |= {(job.name, t.source, active) for active in (True, False)}
-                        elif t.HasField("grant"):
-                            seen.add((job.name, t.source, t.active))
+            status = await fetch([SWITCH])
+            steered = [
+                t
+                for job in status.jobs
+                for t in job.transfers
+                if job.name != "visitor" and not job.reason and t.volume
+                if job.steering == switch_pb2.Plan.TURNS or t.HasField("grant")
+            ]
+            if len(steered) == 4 and not any(host.fallback for host in status.hosts):
+                return
 
 
 def watch() -> None:
@@ -124,54 +207,89 @@ def recovery_s(watcher: "subprocess.Popen[bytes]") -> float:
     return time.monotonic() - start
 
 
-def worst_under_cubic(seconds: float) -> float:
+def worst_under_cubic(network: Network, jobs: list[JobSpec], seconds: float) -> tuple[float, float]:
+    """The slowest iteration of the two jobs, and that beside the visitor."""
     with owned_testbed() as testbed:
-        testbed.build(NETWORK, "cubic")
-        with playing(testbed, STEADY, FIRST_PORT) as times, visited(testbed, HOSTS[0]):
-            time.sleep(seconds)
-    return max(times)
+        testbed.build(network, "cubic")
+        with playing(testbed, jobs, FIRST_PORT) as iterations:
+            time.sleep(seconds / 2)
+            visited_at = time.monotonic()
+            with visited(testbed, "h1"):
+                time.sleep(seconds / 2)
+    return max(s for end, s in iterations if end < visited_at), max(s for _, s in iterations)
 
 
-def main(faults: int, seed: int) -> bool:
-    cubic_s = worst_under_cubic(min(faults / 2, 20))
+def run(layout: str, names: list[str], rng: random.Random, outcomes: dict[str, Outcomes]) -> bool:
+    """Returns whether the daemons logged no error but those that were injected."""
+    keys, places = LAYOUTS[layout]
+    network = Network.model_validate({"link": "1Gbit", **keys})
+    jobs = [job_on(name, hosts) for name, hosts in zip("ab", places, strict=True)]
+    cubic_s, visited_cubic_s = worst_under_cubic(network, jobs, min(len(names) / 2 + 2, 20))
+    windows, logs = [], []
+    with owned_testbed() as testbed:
+        os.environ["MLCC_FAULTS"] = str(testbed.folder)
+        testbed.build(network, "mlcc")
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+        watcher = testbed.popen(CORE, [sys.executable, __file__, "--watch"], **pipes)
+        with watcher, playing(testbed, jobs, FIRST_PORT) as iterations:
+            recovery_s(watcher)
+            for number, name in enumerate(names, start=1):
+                time.sleep(rng.uniform(0, 0.3))
+                logs += [testbed.log(daemon) for daemon in testbed.daemons]  # a restart clears it
+                start = time.monotonic()
+                with FAULTS[name](testbed, rng.choice(testbed.hosts)):
+                    time.sleep(length_s := rng.uniform(0.1, 3))
+                outcomes[name].recoveries_s.append(back_s := recovery_s(watcher))
+                windows.append((name, start, time.monotonic()))
+                line = f"{layout} {number}: {name} for {length_s:.1f} s; back after {back_s:.2f} s"
+                print(line, file=sys.stderr)
+            time.sleep(0.5)
+        logs += [testbed.log(daemon) for daemon in testbed.daemons]
+    for name, start, end in windows:
+        worst_s = max((s for at, s in iterations if start < at and at - s < end), default=GIVE_UP_S)
+        outcomes[name].extras_s.append(
+            worst_s - (visited_cubic_s if FAULTS[name] is visited else cubic_s)
+        )
+    print(f"Under {layout}, all bytes of {len(iterations)} iterations were right.", end=" ")
+    print(f"Cubic's slowest took {cubic_s:.2f} s.")
+    crashed = [
+        log for log in logs if log.count("Traceback") > log.count("\nsitecustomize.Injected")
+    ]
+    print(*crashed[-1:], end="", file=sys.stderr)
+    return not crashed
+
+
+def main(faults: int, seed: int, layouts: list[str]) -> bool:
+    paths = [str(Path(__file__).with_name("faults")), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     rng, names = random.Random(seed), list[str]()
     while len(names) < faults:
         names += rng.sample(list(FAULTS), len(FAULTS))
-    recoveries = defaultdict(list)
-    with owned_testbed() as testbed:
-        testbed.build(NETWORK, "mlcc")
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-        watcher = testbed.popen(CORE, [sys.executable, __file__, "--watch"], **pipes)
-        recover = partial(recovery_s, watcher)
-        with watcher, playing(testbed, STEADY, FIRST_PORT) as times:
-            recover()
-            for number, name in enumerate(names[:faults], start=1):
-                time.sleep(rng.uniform(0, 0.3))
-                with FAULTS[name](testbed, rng.choice(HOSTS)):
-                    time.sleep(length_s := rng.uniform(0.1, 4))
-                recoveries[name].append(back_s := recover())
-                line = f"{number}: {name} for {length_s:.1f} s; back after {back_s:.2f} s"
-                print(line, file=sys.stderr)
-        crashed = [name for name in testbed.daemons if "Traceback" in testbed.log(name)]
-        for name in crashed:
-            print(testbed.log(name), file=sys.stderr)
+    outcomes: dict[str, Outcomes] = defaultdict(Outcomes)
+    parts = [names[i : faults : len(layouts)] for i in range(len(layouts))]
+    clean = [run(layout, part, rng, outcomes) for layout, part in zip(layouts, parts, strict=True)]
 
-    print("| Fault | Times | Slowest return to scheduling, s |\n|---|---|---|")
-    for name in filter(recoveries.__contains__, FAULTS):
-        print(f"| {name.capitalize()} | {len(recoveries[name])} | {max(recoveries[name]):.2f} |")
-    print(f"\nAll bytes of {len(times)} iterations were right.", end=" ")
-    print(f"The slowest took {max(times):.2f} s, and under Cubic {cubic_s:.2f} s.")
-    in_time = max(map(max, recoveries.values())) <= MAX_RECOVERY_S
-    return in_time and max(times) <= cubic_s + MAX_EXTRA_S and not crashed
+    print("\n| Fault | Times | Slowest iteration, beyond Cubic's, s | ", end="")
+    print("Slowest return to steering, s |\n|---|---|---|---|")
+    for name in filter(outcomes.__contains__, FAULTS):
+        own = outcomes[name]
+        figures = f"{len(own.extras_s)} | {max(own.extras_s):.2f} | {max(own.recoveries_s):.2f}"
+        print(f"| {name.capitalize()} | {figures} |")
+    return all(clean) and all(
+        max(own.recoveries_s) <= MAX_RECOVERY_S
+        and max(own.extras_s) <= (MAX_SWITCH_EXTRA_S if name == "kill the switch" else MAX_EXTRA_S)
+        for name, own in outcomes.items()
+    )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=105)
+    parser.add_argument("--faults", type=int, default=300)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--layouts", nargs="+", choices=list(LAYOUTS), default=list(LAYOUTS))
     parser.add_argument("--watch", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.watch:
         watch()
-    elif not main(args.faults, args.seed):
+    elif not main(args.faults, args.seed, args.layouts):
         sys.exit("FAILED")

@@ -27,6 +27,7 @@ from ccp_agent.host import (
 from ccp_agent.native import DatapathError, Transport
 from ccp_agent.runtime import Algorithm, Runtime, installed_names, make_installed, run_file
 from ccp_agent.shaping import TakeTurns
+from ccp_agent.survey import Survey
 from mlcc.cli import run_command
 from mlcc.config import argument
 from mlcc.model import UserError, parse_rate, suggest
@@ -69,7 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--link-rate",
         type=argument(parse_rate),
         metavar="RATE",
-        help="the NIC's rate, like 100Gbit (default: what the NICs report, together)",
+        help="a first guess at the NIC's rate, like 100Gbit (default: what the NIC reports)",
     )
     parser.add_argument(
         "--interfaces",
@@ -104,7 +105,8 @@ def run(args: argparse.Namespace) -> int:
             if args.algorithm not in installed_names():
                 fix = suggest(args.algorithm, ["mlcc", *installed_names(), "FILE.py"])
                 raise UserError(f"unknown algorithm {args.algorithm!r}; {fix}")
-            link_rate = args.link_rate or Nics(args.interfaces).link_rate()
+            (nics := Nics(args.interfaces)).refresh()
+            link_rate = args.link_rate or nics.link_rate()
             _serve(args, make_installed(args.algorithm, own_flags, link_rate))
         elif own_flags:
             raise UserError(f"unknown argument {own_flags[0]!r}; see mlcc agent --help")
@@ -127,7 +129,7 @@ def _serve(args: argparse.Namespace, algorithm: Algorithm | None) -> None:
 
     async def main() -> None:
         with sole_agent(args.name), _datapath(args) as (transport, control):
-            client = SwitchClient(partial(_hello, args, nics))
+            client = SwitchClient(partial(_hello, args, nics, transport.extended))
             turns = TakeTurns(transport, client, nics)
             runtime = Runtime(transport, algorithm or turns, turns.on_job_event)
             health = Health(transport, control, runtime, client)
@@ -135,6 +137,9 @@ def _serve(args: argparse.Namespace, algorithm: Algorithm | None) -> None:
             failover, ready = Failover(client, args.switch, tls), None
             if algorithm is None:
                 services += [partial(turns.serve, runtime.drain), failover.serve]
+                services.append(
+                    partial(Survey(nics, control, turns.joined.get).serve, client.send_survey)
+                )
                 ready = failover.tried
 
             async def measure() -> list[Metric]:
@@ -161,9 +166,17 @@ def _datapath(args: argparse.Namespace) -> Iterator[tuple[Transport, str]]:
         yield transport, control
 
 
-def _hello(args: argparse.Namespace, nics: Nics) -> switch_pb2.Hello:
-    link_rate = args.link_rate or nics.link_rate()
-    return switch_pb2.Hello(host=args.host, addresses=nics.addresses(), link_rate=link_rate)
+def _hello(args: argparse.Namespace, nics: Nics, measures: bool) -> switch_pb2.Hello:
+    hello = switch_pb2.Hello(
+        host=args.host,
+        addresses=nics.addresses,
+        link_rate=args.link_rate or nics.link_rate(),
+        measures=measures,
+    )
+    for nic in nics.managed:
+        rate = args.link_rate * nic.share if args.link_rate else nic.rate
+        hello.nics.add(name=nic.name, rate=rate, share=nic.share, addresses=nic.addresses)
+    return hello
 
 
 def _parse_name(text: str) -> str:

@@ -28,7 +28,7 @@ spec:
       containers:
         - name: switch
           image: mlcc:0.1.0
-          args: [switch, "--listen=[::]:7411", --tls=/tls, --max-weight=4]
+          args: [switch, "--listen=[::]:7411", --tls=/tls, --max-weight=4, --state=/state]
           ports:
             - {name: grpc, containerPort: 7411}
           readinessProbe:
@@ -41,7 +41,10 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: tls, mountPath: /tls, readOnly: true}
+            - {name: state, mountPath: /state}
       volumes:
+        - name: state # a persistentVolumeClaim here keeps pauses and savings when the pod moves
+          emptyDir: {}
         - name: tls
           secret: {secretName: mlcc-switch, defaultMode: 288} # 0440
 ---

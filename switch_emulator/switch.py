@@ -5,6 +5,9 @@ import asyncio
 import gc
 import logging
 import sys
+import tempfile
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import grpc
@@ -13,7 +16,7 @@ from grpc_reflection.v1alpha import reflection
 
 from mlcc.cli import run_command
 from mlcc.config import argument
-from mlcc.model import MAX_WEIGHT, Topology, UserError, parse_weight
+from mlcc.model import MAX_WEIGHT, UserError, parse_weight
 from mlcc.rpc import (
     DEFAULT_ADDRESS,
     Credentials,
@@ -22,13 +25,15 @@ from mlcc.rpc import (
     is_loopback,
     parse_address,
     serve_metrics,
+    split_address,
     switch_pb2,
     switch_pb2_grpc,
     until_stopped,
 )
-from mlcc.schema import load_topology
+from switch_emulator.history import Store, default_folder
+from switch_emulator.page import serve_page
 from switch_emulator.policies import NAMES, add_policy_arguments, make_policy
-from switch_emulator.server import MAX_MESSAGE_SIZE, Rules, SwitchService
+from switch_emulator.server import MAX_MESSAGE_SIZE, Links, Rules, SwitchService
 
 __all__: list[str] = []
 
@@ -62,7 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--topology",
         type=Path,
         metavar="FILE",
-        help="hosts, racks and pods (default: one switch, and the rates that agents report)",
+        help="hosts, racks and pods; it is read again when it changes (default: no racks)",
     )
     parser.add_argument(
         "--policy", choices=NAMES, default="mlcc", help="how to schedule (default: %(default)s)"
@@ -79,22 +84,45 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="W",
         help="a job that asks for more gets this (default: %(default)g)",
     )
+    parser.add_argument(
+        "--state",
+        type=Path,
+        metavar="FOLDER",
+        help="where pauses, weights and savings are kept (default: ~/.local/state/mlcc)",
+    )
+    parser.add_argument(
+        "--page",
+        type=argument(parse_address),
+        metavar="HOST:PORT",
+        help="serve a live page there, under the same access rules as --listen",
+    )
     add_metrics_argument(parser)
     add_policy_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    if not (args.tls or args.insecure or is_loopback(args.listen)):
-        raise UserError(
-            f"anyone who can reach {args.listen} could steer jobs; "
-            "add --tls with a folder from mlcc certs, or --insecure"
-        )
+    for address, could in ((args.listen, "steer"), (args.page, "see all")):
+        if address and not (args.tls or args.insecure or is_loopback(address)):
+            raise UserError(
+                f"anyone who can reach {address} could {could} jobs; "
+                "add --tls with a folder from mlcc certs, or --insecure"
+            )
     tls = Credentials.read(args.tls) if args.tls else None
-    topology = Topology() if args.topology is None else load_topology(args.topology)
     policy = make_policy("fair" if args.observe else args.policy, args)
     rules = Rules(args.policy, args.observe, bool(tls), args.max_weight)
-    asyncio.run(_serve(args, tls, SwitchService(topology, policy, rules)))
+    with ExitStack() as stack:
+        service = SwitchService(Links(args.topology), policy, _store(args, stack), rules)
+        asyncio.run(_serve(args, tls, service))
     return 0
+
+
+def _store(args: argparse.Namespace, stack: ExitStack) -> Store:
+    """Switches that share a user's folder are told apart by their ports."""
+    if args.state:
+        return Store(args.state / "switch.sqlite")
+    if port := split_address(args.listen)[1]:
+        return Store(default_folder() / f"switch-{port}.sqlite")
+    return Store(Path(stack.enter_context(tempfile.TemporaryDirectory()), "switch.sqlite"))
 
 
 async def _serve(args: argparse.Namespace, tls: Credentials | None, service: SwitchService) -> None:
@@ -115,8 +143,12 @@ async def _serve(args: argparse.Namespace, tls: Credentials | None, service: Swi
     manner = "observing only" if args.observe else f"with policy {args.policy}"
     log.info("listening on %s:%d %s", args.listen.rpartition(":")[0], port, manner)
     try:
-        with serve_metrics(args.metrics, service.measure):
-            await until_stopped(service.keep_time(), service.keep_planning())
+        savings = partial(service.GetSavings, switch_pb2.SavingsRequest())
+        with (
+            serve_metrics(args.metrics, service.measure),
+            serve_page(args.page, args.tls, service.picture, savings),
+        ):
+            await until_stopped(*service.tasks())
     finally:
         await server.stop(None)
 

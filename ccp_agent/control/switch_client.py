@@ -42,9 +42,11 @@ class SwitchClient:
     def __init__(self, hello: Callable[[], switch_pb2.Hello]) -> None:
         self.connected = False
         self.on_plan: Callable[[int, str, Plan], None] = lambda user, name, plan: None
-        self._hello = hello
+        self._describe_host, self._hello = hello, hello()
+        self._survey = switch_pb2.Survey()
         self._on_grant: dict[int, Callable[[Grant], None]] = {}
         self._grants: dict[int, Grant] = {}
+        self._short_leases_s: dict[int, float] = {}  # of the grants that have one
         self._plans: dict[_JobKey, Plan] = {}
         self._demands: dict[int, switch_pb2.Demand] = {}  # the latest of each transfer
         self._reports: dict[_JobKey, tuple[switch_pb2.JobReport, Phases | None]] = {}
@@ -67,15 +69,22 @@ class SwitchClient:
         self._pending_demands.add(demand.id)
         self._request_answer()
 
-    def send_report(
-        self, job: Job, phases: Phases | None, period_s: float, classes_ignored: bool
-    ) -> None:
-        report = switch_pb2.JobReport(
-            job=job.name, user=job.user, period=period_s, classes_ignored=classes_ignored
-        )
-        self._reports[job.user, job.name] = report, phases
-        self._pending_reports.add((job.user, job.name))
+    def send_report(self, report: switch_pb2.JobReport, phases: Phases | None) -> None:
+        if (key := (report.user, report.job)) in self._pending_reports and self.connected:
+            _mark_bursts_left_out(report, self._reports[key][0])
+        self._reports[key] = report, phases
+        self._pending_reports.add(key)
         self._request_answer()
+
+    def send_survey(self, survey: switch_pb2.Survey) -> None:
+        if survey != self._survey:
+            self._survey = survey
+            self._has_pending.set()
+
+    def update_hello(self) -> None:
+        if (hello := self._describe_host()) != self._hello:
+            self._hello = hello
+            self._has_pending.set()
 
     def set_trouble(self, trouble: str) -> None:
         if trouble != self._trouble:
@@ -84,8 +93,8 @@ class SwitchClient:
 
     def close_transfer(self, number: int) -> None:
         del self._on_grant[number]
-        self._grants.pop(number, None)
-        self._demands.pop(number, None)
+        for table in (self._grants, self._short_leases_s, self._demands):
+            table.pop(number, None)
         if number in self._known_transfers:
             self._pending_demands.add(number)
             self._has_pending.set()
@@ -117,6 +126,7 @@ class SwitchClient:
             for helper in helpers:
                 helper.cancel()
             self.connected, self._silent, self._timeout = False, False, None
+            self._short_leases_s.clear()
             self._renew_lease()
             self._known_transfers.clear()
             self._known_phases.clear()
@@ -126,9 +136,14 @@ class SwitchClient:
 
     async def _write(self, call: _Call) -> None:
         self._pending_demands, self._pending_reports = set(self._demands), set(self._reports)
-        message, trouble, free_at = switch_pb2.AgentMessage(hello=self._hello()), "", 0.0
+        hello, survey, trouble, free_at = None, switch_pb2.Survey(), "", 0.0
         while True:
+            message = switch_pb2.AgentMessage(clock=time.monotonic())
             self._add_pending(message)
+            if hello is not self._hello:
+                message.hello.CopyFrom(hello := self._hello)
+            if survey is not self._survey:
+                message.survey.CopyFrom(survey := self._survey)
             if trouble != self._trouble:
                 message.health.fallback = trouble = self._trouble
             try:
@@ -140,7 +155,6 @@ class SwitchClient:
             if free_at > now:
                 await asyncio.sleep(free_at - now)
             await self._has_pending.wait()
-            message = switch_pb2.AgentMessage()
 
     def _add_pending(self, message: switch_pb2.AgentMessage) -> None:
         for number in sorted(self._pending_demands):
@@ -177,6 +191,10 @@ class SwitchClient:
     def _handle(self, message: switch_pb2.SwitchMessage) -> None:
         if self._timeout and (self._silent or not self.connected):
             self._timeout.reschedule(None)
+        for grant in message.grants:
+            self._short_leases_s.pop(grant.id, None)
+            if grant.lease > 0 and grant.id in self._on_grant:
+                self._short_leases_s[grant.id] = grant.lease
         self._renew_lease()
         grants = {g.id: grant_from_wire(g) for g in message.grants if g.id in self._on_grant}
         plans = {(plan.user, plan.job): plan_from_wire(plan) for plan in message.plans}
@@ -190,6 +208,9 @@ class SwitchClient:
         if self._lease_end is not None:
             self._lease_end.cancel()
             self._lease_end = None
+        if self._short_leases_s:
+            lease_s = min(self._short_leases_s.values())
+            self._lease_end = asyncio.get_running_loop().call_later(lease_s, self._end_lease)
 
     def _end_lease(self) -> None:
         log.warning("the switch is silent; its grants and plans are void until it speaks")
@@ -206,3 +227,13 @@ class SwitchClient:
             self._on_grant[number](grant)
         for (user, name), plan in plans.items():
             self.on_plan(user, name, plan)
+
+
+def _mark_bursts_left_out(report: switch_pb2.JobReport, unsent: switch_pb2.JobReport) -> None:
+    """Otherwise the switch would take their time on the link for other jobs' slowness."""
+    if unsent.bursts:
+        start = unsent.bursts[0].start
+        end = report.bursts[0].start if report.bursts else report.burst_start
+        if report.bursts and not report.bursts[0].size:
+            end += report.bursts.pop(0).seconds
+        report.bursts.insert(0, switch_pb2.Span(start=start, seconds=end - start))

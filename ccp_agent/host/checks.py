@@ -96,6 +96,10 @@ def _module_problem() -> str | None:
 
 
 def _speed_problem() -> str | None:
-    if Nics().link_rate():
+    (nics := Nics()).refresh()
+    if nics.link_rate():
         return None
-    return "no NIC reports one; give the agent --link-rate, or the switch a topology with `link`"
+    return (
+        "no NIC reports one, so jobs run unsteered until it is measured; "
+        "give the agent --link-rate, or the switch a topology with `link`"
+    )

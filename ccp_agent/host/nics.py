@@ -1,16 +1,25 @@
 """The network interfaces that the agent manages, and which connections on them."""
 
-from dataclasses import dataclass
-from ipaddress import IPv4Address, IPv6Address, ip_address
+from dataclasses import dataclass, field
+from ipaddress import IPv4Address, ip_address
 from pathlib import Path
 from socket import AF_INET, AF_INET6
+from typing import NamedTuple
 
 import psutil
 
-from ccp_agent.runtime import FlowInfo
-from mlcc.model import FRAMING, HEADERS, UserError, suggest
+from ccp_agent.host.netlink import Address, route_interface
+from ccp_agent.runtime import Endpoint, FlowInfo
+from mlcc.model import FRAMING, HEADERS, Cause, UserError, suggest
 
-Address = IPv4Address | IPv6Address
+INTERFACES = Path("/sys/class/net")
+
+MAX_NICS = 64
+MAX_ROUTES = 65_536
+"""That are remembered between two refreshes."""
+
+ELSEWHERE = IPv4Address("192.0.2.1")
+"""It is reserved for documentation, so only a default route covers it."""
 
 IPV6_EXTRA = 20
 """Bytes by which its header is longer than that of IPv4."""
@@ -19,13 +28,27 @@ IGNORED_PORTS = "22,445,988,2049,3260,4420"
 """ssh, SMB, Lustre, NFS, iSCSI and NVMe/TCP."""
 
 
+class Nic(NamedTuple):
+    name: str
+    rate: float
+    """In bytes per second; 0 if it does not say."""
+    share: float
+    """Its part of a rate that an operator gives for the host."""
+    addresses: list[str]
+
+
 @dataclass
 class Nics:
     chosen: frozenset[str] = frozenset()
     """Empty for all."""
     ignored_ports: frozenset[int] = frozenset()
-    _addresses: frozenset[Address] = frozenset()
+    managed: list[Nic] = field(default_factory=list)
+    """The first is the main one: the fastest, or of equals the default route's."""
+    addresses: list[str] = field(default_factory=list)
+    """Those by which another host could reach this one."""
     _is_physical: bool = False
+    _routes: dict[tuple[Address, Address], str] = field(default_factory=dict)
+    _ports: dict[str, str] = field(default_factory=dict)
 
     def check(self) -> None:
         present = sorted(psutil.net_if_stats())
@@ -33,48 +56,72 @@ class Nics:
             raise UserError(f"this host has no interface {name!r}; {suggest(name, present)}")
 
     def refresh(self) -> None:
-        self._is_physical = any(map(_is_hardware, psutil.net_if_stats()))  # under a bond too
-        if self.chosen:
-            self._addresses = frozenset(a for own in self._by_name().values() for a in own)
+        stats, addresses = psutil.net_if_stats(), _addresses()
+        self._is_physical = any(map(_is_hardware, stats))
+        self._routes, self._ports = {}, {}
+        on_port: dict[str, list[str]] = {}
+        for name in sorted(self.chosen or addresses):
+            port = self._port(name)
+            # Bridges and veth pairs claim 10 Gbit/s whatever they carry.
+            is_real = self.chosen or not self._is_physical or _reaches_hardware(port)
+            if port in stats and stats[port].isup and port != "lo" and is_real:
+                on_port.setdefault(port, []).extend(addresses.get(name, []))
+        default = self._port(route_interface(None, ELSEWHERE))
+        rates = {port: stats[port].speed * 1e6 / 8 for port in on_port}
+        names = sorted(rates, key=lambda name: (-rates[name], name != default))[:MAX_NICS]
+        weights = {name: rates[name] if all(rates.values()) else 1.0 for name in names}
+        whole = sum(weights.values()) if self.chosen else max(weights.values(), default=1.0)
+        self.managed = [Nic(n, rates[n], weights[n] / whole, on_port[n]) for n in names]
+        reachable = [*self.chosen, "lo"] if self.chosen else addresses  # routed hosts use lo
+        self.addresses = sorted({a for name in reachable for a in addresses.get(name, [])})
+
+    def nic_of(self, local: Address, remote: Address) -> str:
+        """The one that the routes send such packets out by."""
+        if (nic := self._routes.get((local, remote))) is None:
+            if len(self._routes) >= MAX_ROUTES:
+                self._routes = {}
+            nic = self._routes[local, remote] = self._port(route_interface(local, remote))
+        return nic
 
     def manages(self, flow: FlowInfo) -> bool:
-        (local, local_port), (remote, remote_port) = flow.local, flow.remote
-        if remote.is_loopback or remote == local or {local_port, remote_port} & self.ignored_ports:
-            return False
-        return not self.chosen or local in self._addresses
+        return not (is_local(flow.local, flow.remote) or self.exemption(flow.local, flow.remote))
+
+    def exemption(self, local: Endpoint, remote: Endpoint) -> Cause | None:
+        """Why the operator's flags leave a connection alone, if they do."""
+        if {local[1], remote[1]} & self.ignored_ports:
+            return Cause.PORT
+        if self.chosen and not any(
+            str(local[0]) in nic.addresses or nic.name == self.nic_of(local[0], remote[0])
+            for nic in self.managed
+        ):
+            return Cause.NIC
+        return None
 
     def payload_share(self, flow: FlowInfo) -> float:
         """Of the link's time, while the flow sends full packets."""
-        headers = HEADERS + (IPV6_EXTRA if flow.remote[0].version == 6 else 0)
+        headers = header_bytes(flow.remote[0])
         return flow.mss / (flow.mss + headers + (FRAMING if self._is_physical else 0))
 
-    def addresses(self) -> list[str]:
-        """Those by which another host could reach this one."""
-        return [str(address) for own in self._by_name().values() for address in own]
-
     def link_rate(self) -> float:
-        """Of the NICs together, in bytes per second; 0 if none says.
+        """Of the NICs together, in bytes per second; 0 if none says."""
+        rates = [nic.rate for nic in self.managed]
+        return sum(rates) if self.chosen or self._is_physical else max(rates, default=0.0)
 
-        Too high a rate costs the gain, but too low a one would hold jobs back. Bridges and veth
-        pairs claim 10 Gbit/s whatever they carry, so they count only where there is nothing else.
-        """
-        speeds = {
-            name: stats.speed
-            for name, stats in psutil.net_if_stats().items()
-            if stats.isup and (name in self.chosen or not self.chosen)
-        }
-        real = [speed for name, speed in speeds.items() if self.chosen or _is_hardware(name)]
-        return (sum(real) or max(speeds.values(), default=0)) * 1e6 / 8
+    def _port(self, name: str) -> str:
+        """What a VLAN or a bridge stands on. A bond is one port."""
+        if (port := self._ports.get(name)) is None:
+            below = [lower for lower in _lower(name) if _reaches_hardware(lower)]
+            is_layer = len(below) == 1 and not (INTERFACES / name / "bonding").exists()
+            port = self._ports[name] = self._port(below[0]) if is_layer else name
+        return port
 
-    def _by_name(self) -> dict[str, list[Address]]:
-        found: dict[str, list[Address]] = {}
-        for name, entries in psutil.net_if_addrs().items():
-            for entry in entries if name in self.chosen or not self.chosen else ():
-                if entry.family in (AF_INET, AF_INET6):
-                    address = ip_address(entry.address.partition("%")[0])
-                    if not (address.is_loopback or address.is_link_local):
-                        found.setdefault(name, []).append(address)
-        return found
+
+def is_local(local: Endpoint, remote: Endpoint) -> bool:
+    return remote[0].is_loopback or remote[0] == local[0]
+
+
+def header_bytes(remote: Address) -> int:
+    return HEADERS + (IPV6_EXTRA if remote.version == 6 else 0)
 
 
 def parse_names(text: str) -> frozenset[str]:
@@ -88,6 +135,24 @@ def parse_ports(text: str) -> frozenset[int]:
     return frozenset(map(int, words))
 
 
+def _addresses() -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for label, entries in psutil.net_if_addrs().items():
+        for entry in entries:
+            if entry.family in (AF_INET, AF_INET6):
+                address = ip_address(entry.address.partition("%")[0])
+                if not (address.is_loopback or address.is_link_local):
+                    found.setdefault(label.partition(":")[0], []).append(str(address))
+    return found
+
+
 def _is_hardware(name: str) -> bool:
-    """A bond's members count, and so the bond does not."""
-    return Path("/sys/class/net", name, "device").exists()
+    return (INTERFACES / name / "device").exists()
+
+
+def _reaches_hardware(name: str) -> bool:
+    return _is_hardware(name) or any(map(_reaches_hardware, _lower(name)))
+
+
+def _lower(name: str) -> list[str]:
+    return [path.name.removeprefix("lower_") for path in (INTERFACES / name).glob("lower_*")]

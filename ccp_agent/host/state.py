@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from mlcc.config import try_lock
 from mlcc.model import UserError
@@ -20,28 +21,50 @@ log = logging.getLogger(__name__)
 @contextmanager
 def sole_agent(name: str) -> Iterator[None]:
     """Holds the lock of the agent `name`. The kernel frees it however the process ends."""
-    namespace = str(Path("/proc/self/ns/net").readlink())
-    try:
-        STATE.mkdir(mode=0o755, exist_ok=True)
-        path = STATE / f"{name}.lock"
-        path.touch(0o600)  # whoever can open it can lock it
-        lock = path.open("r+")
-    except OSError as error:
-        raise UserError(f"{STATE}: {error.strerror}; the agent must run as root") from None
-    with lock:
+    path = STATE / f"{name}.lock"
+    with _locked(path) as lock:
+        try:
+            lock.truncate(0)
+            print(os.getpid(), _namespace(), file=lock, flush=True)
+            if other := running_agent(beside=path):
+                raise _running(other[1])
+            yield
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def running_agent(beside: Path | None = None) -> tuple[str, str] | None:
+    """The name and the process id of this network namespace's agent."""
+    for path in (path for path in STATE.glob("*.lock") if path != beside):
+        with suppress(FileNotFoundError), path.open() as lock:
+            pid, _, namespace = lock.read().strip().partition(" ")
+            if namespace == _namespace() and not try_lock(lock, fcntl.LOCK_SH):
+                return path.stem, pid
+    return None
+
+
+def _locked(path: Path) -> IO[str]:
+    while True:
+        try:
+            STATE.mkdir(mode=0o755, exist_ok=True)
+            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)  # who can open it can lock it
+        except OSError as error:
+            raise UserError(f"{STATE}: {error.strerror}; the agent must run as root") from None
+        lock = os.fdopen(descriptor, "r+")
         if not try_lock(lock, fcntl.LOCK_EX):
-            raise _running(lock.read())
-        lock.truncate(0)
-        print(os.getpid(), namespace, file=lock, flush=True)
-        for other in set(STATE.glob("*.lock")) - {path}:
-            with suppress(FileNotFoundError), other.open() as theirs:
-                if namespace in (holder := theirs.read()) and not try_lock(theirs, fcntl.LOCK_SH):
-                    raise _running(holder)
-        yield
+            with lock:
+                raise _running(lock.read().partition(" ")[0])
+        if os.fstat(descriptor).st_nlink:
+            return lock
+        lock.close()  # its holder removed it meanwhile
 
 
-def _running(holder: str) -> UserError:
-    return UserError(f"an agent is running already, as process {holder.partition(' ')[0]}")
+def _namespace() -> str:
+    return str(Path("/proc/self/ns/net").readlink())
+
+
+def _running(pid: str) -> UserError:
+    return UserError(f"an agent is running already, as process {pid}")
 
 
 @contextmanager

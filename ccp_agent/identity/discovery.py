@@ -9,7 +9,7 @@ from typing import NamedTuple
 import psutil
 
 from ccp_agent.runtime import Endpoint
-from mlcc.model import Job, job_of
+from mlcc.model import Job, gpus_of, job_of
 
 Connection = tuple[Endpoint, Endpoint]
 
@@ -23,22 +23,28 @@ class Owner(NamedTuple):
     job: Job
     pid: int
     fd: int
+    gpus: int = 0
+
+
+def find_holders(connections: Collection[Connection]) -> dict[Connection, tuple[int, int]]:
+    """The process and the descriptor of each that is held in this network namespace."""
+    ports = {(local[1], remote[1]) for local, remote in connections}
+    return {
+        (_endpoint(*entry.laddr), _endpoint(*entry.raddr)): (entry.pid, entry.fd)
+        for entry in psutil.net_connections("tcp")
+        if entry.pid and entry.laddr and entry.raddr
+        if (entry.laddr.port, entry.raddr.port) in ports
+    }
 
 
 def find_owners(connections: Collection[Connection]) -> dict[Connection, Owner | None]:
     """Of each connection that a process of this network namespace holds; None if it has no job."""
-    ports = {(local[1], remote[1]) for local, remote in connections}
-    jobs: dict[int, Job | None] = {}
+    holders = find_holders(connections)
+    jobs = {pid: _job_and_gpus(pid) for pid in {pid for pid, _ in holders.values()}}
     found = {}
-    for entry in psutil.net_connections("tcp"):
-        if entry.pid is None or not entry.laddr or not entry.raddr:
-            continue
-        if (entry.laddr.port, entry.raddr.port) not in ports:
-            continue
-        if entry.pid not in jobs:
-            jobs[entry.pid] = job_of_process(entry.pid)
-        job, connection = jobs[entry.pid], (_endpoint(*entry.laddr), _endpoint(*entry.raddr))
-        found[connection] = Owner(job, entry.pid, entry.fd) if job else None
+    for connection, (pid, fd) in holders.items():
+        job, gpus = jobs[pid]
+        found[connection] = Owner(job, pid, fd, gpus) if job else None
     return found
 
 
@@ -84,11 +90,23 @@ def _timed_scan(asked: list[Connection]) -> tuple[dict[Connection, Owner | None]
 
 
 def job_of_process(pid: int) -> Job | None:
+    return _job_and_gpus(pid)[0]
+
+
+def has_exited(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def _job_and_gpus(pid: int) -> tuple[Job | None, int]:
     try:
         process = psutil.Process(pid)
-        return job_of(process.environ(), process.uids().real)
+        environment = process.environ()
+        return job_of(environment, process.uids().real), gpus_of(environment)
     except (psutil.Error, OSError):
-        return None
+        return None, 0
 
 
 def _endpoint(text: str, port: int) -> Endpoint:

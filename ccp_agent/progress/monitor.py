@@ -23,7 +23,8 @@ from ccp_agent.progress.iterations import (
     marked_iteration,
     phases_of,
 )
-from mlcc.model import MAX_BURSTS, MIN_GRANTED_BURST_S, SPREAD, Phases, Steering
+from ccp_agent.progress.spans import Spans
+from mlcc.model import MAX_BURSTS, MIN_GRANTED_BURST_S, SPREAD, Phases, Span, Steering
 
 MIN_BURST = 16_384
 """Fewer bytes are a control message, and count as part of the silence around them."""
@@ -62,6 +63,7 @@ class JobMonitor:
         self.period_s = 0.0
         """The mean of recent iterations, without pauses."""
         self.burst_start = -math.inf
+        self.spans = Spans()
         self._last_burst_s = math.inf
         self._history = History()
         self._marks: list[int] = []
@@ -105,6 +107,9 @@ class JobMonitor:
             return
         else:
             self._last_burst_s = now - silence_s - previous_start
+            # A job's first burst is timed only from when its sockets are found.
+            size = position - history.positions[-1] if history.silences_s[-1] < math.inf else 0
+            self.spans.add_burst(Span(previous_start, max(self._last_burst_s, 0.0), size))
         self.burst_start = now
         history.starts.append(now)
         history.positions.append(position)
@@ -127,7 +132,8 @@ class JobMonitor:
     def take_report(self, now: float) -> tuple[Phases | None, float] | None:
         """The phases and the settled period, if it is time to tell the switch."""
         at, burst_start, volume = self._reported
-        if burst_start == self.burst_start or (now - at < REPORT_S and volume == self.volume):
+        is_news = volume != self.volume or self.spans.are_awaited
+        if burst_start == self.burst_start or (now - at < REPORT_S and not is_news):
             return None
         self._reported = now, self.burst_start, self.volume
         return self.phases, self.period_s if self.settled else 0.0
@@ -234,6 +240,7 @@ class JobMonitor:
         if not math.isclose(found.volume, self.volume, rel_tol=SPREAD if found.varies else 0.1):
             self._held_since = now
             self._periods_s.clear()
+            self.spans.restart_laps()
             self._overruns.clear()
         self.phases, self.volume = phases, phases.volume if phases else 0
         self._proven = is_proven(history, found)
@@ -245,6 +252,8 @@ class JobMonitor:
 
     def _measure_period(self, found: Candidate) -> None:
         starts, positions = self._history.starts, self._history.positions
+        whole = [p for p in found.pieces if self._history.silences_s[p.start] < math.inf]
+        self.spans.add_iterations((starts[p.start], starts[p.end], p.volume) for p in whole)
         self._periods_s |= {positions[p.end]: starts[p.end] - starts[p.start] for p in found.pieces}
         self._periods_s = dict(sorted(self._periods_s.items())[-PERIODS:])
         periods_s = list(self._periods_s.values())

@@ -6,6 +6,7 @@ from ccp_agent.progress import ClassCheck, JobMonitor
 from ccp_agent.shaping.datapaths import JobDatapath
 from ccp_agent.shaping.transfer import Route, Transfer
 from mlcc.model import Job, Plan
+from mlcc.rpc import span_to_wire, switch_pb2
 
 
 class SteeredJob:
@@ -19,6 +20,7 @@ class SteeredJob:
         self.classes = ClassCheck()
         self.transfers: dict[Route, Transfer] = {}
         self.plan = Plan()
+        self.gpus = 0
         self._datapath = datapath
         self._client = client
         self._forecast_for = 0.0
@@ -42,7 +44,19 @@ class SteeredJob:
             self._write_forecast()
         known = self._datapath.follows_plans and any(t.announced for t in self.transfers.values())
         if known and (report := self.monitor.take_report(now)):
-            self._client.send_report(self.job, *report, self.classes.ignored(now))
+            phases, period_s = report
+            bursts, laps = self.monitor.spans.take()
+            message = switch_pb2.JobReport(
+                job=self.job.name,
+                user=self.job.user,
+                period=period_s,
+                classes_ignored=self.classes.ignored(now),
+                bursts=map(span_to_wire, bursts),
+                laps=map(span_to_wire, laps),
+                burst_start=self.monitor.burst_start,
+                gpus=self.gpus,
+            )
+            self._client.send_report(message, phases)
 
     def _choose_grants(self) -> None:
         heard_at = max((transfer.heard_at for transfer in self.transfers.values()), default=0.0)

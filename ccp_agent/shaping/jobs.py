@@ -3,8 +3,10 @@
 import heapq
 import itertools
 import logging
+from functools import cache
 
 from ccp_agent.control import SwitchClient
+from ccp_agent.identity import has_exited
 from ccp_agent.native import MAX_JOBS
 from ccp_agent.progress import JobMonitor
 from ccp_agent.shaping.datapaths import JobDatapath
@@ -14,7 +16,8 @@ from mlcc.model import Job
 from mlcc.rpc import MAX_TRANSFERS
 
 KEEP_S = 30.0
-"""A transfer outlives its sockets, so that a job that reconnects every iteration is learned too."""
+"""A transfer outlives its sockets while their process runs, so that a job that reconnects every
+iteration is learned too."""
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +38,7 @@ class Jobs:
     def find(self, user: int, name: str) -> SteeredJob | None:
         return self._by_name.get((user, name))
 
-    def add_socket(self, sid: int, route: Route, payload_share: float) -> Transfer | None:
+    def add_socket(self, sid: int, pid: int, route: Route, payload_share: float) -> Transfer | None:
         """None if the datapath has no room for its job or its transfer."""
         job = self.find(route.job.user, route.job.name)
         if job is None or route not in job.transfers:
@@ -46,18 +49,21 @@ class Jobs:
             self._add_transfer(job, route, payload_share)
         transfer = job.transfers[route]
         transfer.sids.add(sid)
+        transfer.pids.add(pid)
         self._join(transfer, {sid})
         return transfer
 
     def update(self, now: float) -> list[Job]:
         """Call this every UPDATE_S. Returns the jobs that have ended."""
-        ended = []
+        ended, exited = [], cache(has_exited)
         for job in list(self.by_number.values()):
             job.update(now)
             for transfer in list(job.transfers.values()):
                 if transfer.sids:
                     transfer.used_at = now
-                elif now - transfer.used_at > KEEP_S:
+                    continue
+                transfer.pids = {pid for pid in transfer.pids if not exited(pid)}
+                if now - transfer.used_at > KEEP_S or not transfer.pids:
                     job.transfers.pop(transfer.route).close()
                     del self.transfers[transfer.number]
                     heapq.heappush(self._free_transfers, transfer.number)

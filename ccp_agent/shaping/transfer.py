@@ -27,6 +27,7 @@ class Route(NamedTuple):
     destination: str
     outlasted: bool
     """Its sockets have stayed busy through their job's silences."""
+    nic: str = ""
 
 
 class Transfer:
@@ -44,6 +45,8 @@ class Transfer:
         self.number, self._id = numbers
         self.payload_share = payload_share
         self.sids: set[int] = set()
+        self.pids: set[int] = set()
+        """That have held its sockets, and are not known to have exited."""
         self.announced = False
         self.heard_at = self.used_at = time.monotonic()
         self._job = job
@@ -54,6 +57,7 @@ class Transfer:
         self._takes_grants = True
         self._acked: int | None = None
         self._carried = 0
+        self._was_busy = self._was_paced = False
         self._demand_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
         self._client.open_transfer(self._id, self._on_grant)
@@ -77,14 +81,13 @@ class Transfer:
 
     def on_progress(self, now: float, acked: int, position: int, busy: bool) -> None:
         size = 0 if self._acked is None else acked - self._acked  # its number has had other users
-        self._acked, self.heard_at = acked, now
+        self._acked, self.heard_at, self._was_busy = acked, now, busy
         self._carried += size
         # A calm transfer's reports are only samples, so each says that it is sending.
         progress = self._monitor.observe(now, size, position, busy or not self._is_paced)
         if self._takes_grants:
             self._send(progress)
-        if self._monitor.deadline is not None and self._timer is None:
-            self._timer = asyncio.get_running_loop().call_at(self._monitor.deadline, self._expire)
+        self._arm_timer()
 
     def update(self, now: float) -> None:
         """Call this every UPDATE_S."""
@@ -101,7 +104,10 @@ class Transfer:
     def _expire(self) -> None:
         self._timer = None
         self._send(self._monitor.expire(time.monotonic()))
-        if self._monitor.deadline is not None:
+        self._arm_timer()
+
+    def _arm_timer(self) -> None:
+        if self._monitor.deadline is not None and self._timer is None:
             self._timer = asyncio.get_running_loop().call_at(self._monitor.deadline, self._expire)
 
     def _on_grant(self, grant: Grant) -> None:
@@ -113,6 +119,11 @@ class Transfer:
             self._on_side_changed(self)
 
     def _apply_grant(self) -> None:
+        if self._is_paced and not self._was_paced and self._monitor.active:
+            # It may have stopped unreported, and would keep a turn that it cannot use.
+            self._monitor.deadline = time.monotonic() + 1.5 * PACED_INTERVAL_S * self._was_busy
+            self._arm_timer()
+        self._was_paced = self._is_paced
         if self._is_paced:
             grant = self._grant._replace(rate=self._grant.rate * self.payload_share)
             self._datapath.set_grant(self.number, grant, PACED_INTERVAL_S, urgent=True)
@@ -140,5 +151,6 @@ class Transfer:
                 gap=progress.gap_s,
                 summary=not self._takes_grants,
                 side=self.route.outlasted,
+                nic=self.route.nic,
             )
         )

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 
 from ccp_agent.control import SwitchClient
 from ccp_agent.host import Nics
-from ccp_agent.identity import Discovery, Owner
+from ccp_agent.identity import Connection, Discovery, Owner
 from ccp_agent.native import BurstStarted, Outlasted, Progressed, Transport
 from ccp_agent.progress import UPDATE_S, Hooks
 from ccp_agent.runtime import Algorithm, Datapath, FlowInfo, JobEvent, Report
@@ -36,8 +36,8 @@ PROGRAM = """
         (report))
 """
 
-ADDRESSES_S = 5.0
-"""How often the NICs' addresses are read. They change seldom, and reading them costs CPU."""
+REFRESH_S = 2.0
+"""How often speeds, addresses and routes are read. They change seldom, and reading costs CPU."""
 
 SIDE_IDLE_S = 1.0
 """Sockets that outlasted their job's silences rejoin its exchange after resting for this long."""
@@ -50,6 +50,9 @@ class TakeTurns(Algorithm):
         if not transport.extended:
             self.reference = reference.ReferenceJobs(self._on_burst, self._on_progress)
         self.flows: dict[int, _Flow] = {}
+        self.joined: dict[Connection, bool] = {}
+        """Of the sockets whose job has been looked for."""
+        self._client = client
         self._jobs = Jobs(self.reference or KernelJobs(transport), client)
         self._hooks = Hooks(self._mark_iteration)
         self._nics = nics
@@ -70,7 +73,7 @@ class TakeTurns(Algorithm):
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.discovery.serve())
                 tasks.create_task(self._hooks.serve())
-                tasks.create_task(self._follow_addresses())
+                tasks.create_task(self._follow_nics())
                 tasks.create_task(self._update())
         finally:
             for flow in self.flows.values():
@@ -87,11 +90,13 @@ class TakeTurns(Algorithm):
         elif isinstance(event, Outlasted) and (flow := self.flows.get(event.sid)):
             flow.join(outlasted=True)
 
-    def join(self, flow: "_Flow", route: Route) -> Transfer | None:
+    def join(self, flow: "_Flow", owner: Owner, outlasted: bool) -> Transfer | None:
         self._has_jobs.set()
+        route = Route(owner.job, str(flow.info.remote[0]), outlasted, self._nic_of(flow))
         share = self._nics.payload_share(flow.info)
-        transfer = self._jobs.add_socket(flow.info.sock_id, route, share)
+        transfer = self._jobs.add_socket(flow.info.sock_id, owner.pid, route, share)
         if job := self._jobs.find(route.job.user, route.job.name):
+            job.gpus = max(job.gpus, owner.gpus)
             flow.mark_acks(job.plan)
         return transfer
 
@@ -137,10 +142,20 @@ class TakeTurns(Algorithm):
             steered.monitor.mark(volume)
         return steered is not None
 
-    async def _follow_addresses(self) -> None:
+    def _nic_of(self, flow: "_Flow") -> str:
+        return self._nics.nic_of(flow.info.local[0], flow.info.remote[0])
+
+    async def _follow_nics(self) -> None:
         while True:
-            await asyncio.sleep(ADDRESSES_S)
+            await asyncio.sleep(REFRESH_S)
             self._nics.refresh()
+            self._client.update_hello()
+            for transfer in list(self._jobs.transfers.values()):
+                flows = [self.flows[sid] for sid in transfer.sids]
+                if flows and self._nic_of(flows[0]) not in (transfer.route.nic, ""):
+                    for flow in flows:
+                        flow.join(outlasted=transfer.route.outlasted)
+                    transfer.pids.clear()  # which ends it
 
     async def _update(self) -> None:
         """All jobs' progress leaves in one message, which is also the heartbeat."""
@@ -184,6 +199,7 @@ class _Flow:
 
     def on_close(self) -> None:
         self._algorithm.discovery.forget(self._connection)
+        self._algorithm.joined.pop(self._connection, None)
         del self._algorithm.flows[self.info.sock_id]
         if self._algorithm.reference:
             self._algorithm.reference.on_close(self.info.sock_id)
@@ -192,8 +208,8 @@ class _Flow:
     def join(self, *, outlasted: bool) -> None:
         self._leave()
         if self._owner:
-            route = Route(self._owner.job, str(self.info.remote[0]), outlasted)
-            self._transfer = self._algorithm.join(self, route)
+            self._transfer = self._algorithm.join(self, self._owner, outlasted)
+        self._algorithm.joined[self._connection] = self._transfer is not None
         if self._transfer is None:
             self._datapath.release()
 

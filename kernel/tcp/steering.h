@@ -32,29 +32,15 @@ CCP_INLINE void ccp_limit_window(const struct ccp_parts *p, u64 packets)
 }
 
 /*
- * A round trip of over four short queues shows traffic that follows no plan, beside which a short
- * queue would win the job next to nothing. So it may add 7/16 of the excess. That is below a half,
- * so two directions that queue only for each other shrink back.
- */
-CCP_INLINE u64 ccp_bytes_beside_strangers(const struct ccp_parts *p, u64 rate, u64 short_queue)
-{
-	u64 round_trip_us = ccp_min(ccp_srtt_us(ccp_tcp(p)), CCP_MAX_SPAN_US);
-
-	return ccp_excess(ccp_div(rate * round_trip_us, 1000000), 4 * short_queue) * 7 / 16;
-}
-
-/*
  * The job's busy sockets split two round trips and a short queue. Where only the NIC's queue
  * counts, what has left the NIC comes on top, within reason: its ACKs may wait behind a rival.
  */
 CCP_INLINE void ccp_limit_queue(const struct ccp_parts *p, u64 rate, bool only_nic)
 {
 	u64 span_us = ccp_min(2ULL * p->window->min_rtt_us + CCP_QUEUE_US, CCP_MAX_SPAN_US);
-	u64 total = ccp_max(ccp_div(rate * span_us, 1000000), CCP_MIN_QUEUE_BYTES), bytes;
+	u64 total = ccp_max(ccp_div(rate * span_us, 1000000), CCP_MIN_QUEUE_BYTES);
+	u64 bytes = ccp_share(total, &ccp_job_of(p)->busy_sockets);
 
-	if (only_nic)
-		total += ccp_bytes_beside_strangers(p, rate, total);
-	bytes = ccp_share(total, &ccp_job_of(p)->busy_sockets);
 	if (only_nic)
 		bytes += ccp_min(ccp_excess(p->socket->member.in_flight, ccp_bytes_in_nic(p->sk)),
 				 3 * bytes);

@@ -1,7 +1,7 @@
-"""The `mlcc` command: the dispatcher, and the operator's `run` and `status`."""
+"""The `mlcc` command: the dispatcher, and the operator's commands."""
 
+from mlcc.cli.client import analysis, fetch
 from mlcc.cli.dispatcher import main, run_command
 from mlcc.cli.run import become
-from mlcc.cli.status import fetch
 
-__all__ = ["become", "fetch", "main", "run_command"]
+__all__ = ["analysis", "become", "fetch", "main", "run_command"]

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from importlib import metadata
 from types import ModuleType
 
-from mlcc.config import CONFIGURABLE_COMMANDS, configure
+from mlcc.config import BORROWERS, CONFIGURABLE_COMMANDS, configure
 from mlcc.model import UserError, suggest
 
 
@@ -50,7 +50,7 @@ def run_command(name: str, module: ModuleType, argv: Sequence[str]) -> int:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("matplotlib").setLevel(logging.WARNING)
     try:
-        if name in CONFIGURABLE_COMMANDS:
+        if name in (*CONFIGURABLE_COMMANDS, *BORROWERS):
             configure(parser, name, argv)
         if parser.get_default("unknown") is None:
             args = parser.parse_args(argv)

@@ -15,7 +15,7 @@ from mlcc.rpc import switch_pb2
 Json = dict[str, Any]
 
 MAX_ROWS = 20
-"""Of hosts and of links, the worst first. --json has them all."""
+"""Of each table but the jobs', the worst first. --json has them all."""
 
 
 STEERINGS = {switch_pb2.Plan.TURNS: "turns", switch_pb2.Plan.CLASSES: "classes"}
@@ -27,6 +27,7 @@ def render(status: switch_pb2.Status, prediction: Json | None) -> Group:
 
 def _parts(status: switch_pb2.Status, prediction: Json | None) -> Iterator[RenderableType]:
     manner = "Observing only" if status.observing else f"Policy {printable(status.policy)}"
+    manner += ", paused" if status.paused else ""
     connected = sum(host.connected for host in status.hosts)
     yield Text(f"{manner}; {connected} of {len(status.hosts)} hosts connected.")
 
@@ -35,38 +36,62 @@ def _parts(status: switch_pb2.Status, prediction: Json | None) -> Iterator[Rende
 
     columns = ["job", "user", "weight", "period", "volume", "bursts", "slowdown", "steering"]
     yield (
-        _table(columns, map(_job_row, status.jobs)) if status.jobs else Text("No job has sent yet.")
+        table(columns, map(_job_row, status.jobs)) if status.jobs else Text("No job has sent yet.")
     )
+    if reasons := [
+        [job.name, job.reason] for job in status.jobs if job.reason and not status.observing
+    ]:
+        yield table(["job", "why it runs plain TCP"], reasons, MAX_ROWS)
+    if senders := sorted(status.unsteered, key=lambda sender: -sender.share):
+        columns = ["not steered", "where", "rate", "why, and the remedy"]
+        yield table(columns, map(_unsteered_row, senders), MAX_ROWS)
     if links := sorted(status.links, key=lambda link: (not link.contended, -link.load)):
         rows = [
             [
                 link.name,
-                format_rate(link.rate),
-                f"{link.load:.0%}",
+                _rate(link),
+                f"{link.load:.0%}"
+                + (f", and {link.unsteered_load:.0%} unsteered" if link.unsteered_load else ""),
                 ", ".join(status.jobs[i].name for i in link.jobs) if link.contended else "",
             ]
             for link in links
         ]
-        yield _table(["link", "rate", "load", "contending jobs"], rows, MAX_ROWS)
+        yield table(["link", "rate", "load", "contending jobs"], rows, MAX_ROWS)
     if hosts := sorted(status.hosts, key=lambda host: not host.fallback):
         rows = [[h.name, f"fallback: {h.fallback}" if h.fallback else "ok"] for h in hosts]
-        yield _table(["host", "state"], rows, MAX_ROWS)
+        yield table(["host", "state"], rows, MAX_ROWS)
 
     if prediction and prediction["jobs"]:
         rows = [
             [j["name"], f"{j['period']:.3f} s", f"{j['saving']:.0%}"] for j in prediction["jobs"]
         ]
-        yield _table(["job", "period under MLCC", "saving"], rows)
+        yield table(["job", "period under MLCC", "saving"], rows)
         yield Text(f"Simulated: MLCC would save {prediction['saving']:.0%} of these jobs' time.")
     elif prediction:
         yield Text("No jobs with a period contend, so MLCC would save nothing.")
 
 
-def _job_row(job: switch_pb2.JobStatus) -> list[str]:
+def user_name(user: int) -> str:
     try:
-        user = pwd.getpwuid(job.user).pw_name
+        return pwd.getpwuid(user).pw_name
     except KeyError:
-        user = str(job.user)
+        return str(user)
+
+
+def _rate(link: switch_pb2.LinkStatus) -> str:
+    if not link.rate:
+        return "unknown"
+    return format_rate(link.rate) + (", measured" if link.rate != link.given_rate else "")
+
+
+def _unsteered_row(sender: switch_pb2.Unsteered) -> list[str]:
+    who = f"{sender.program}, process {sender.pid}" if sender.pid else sender.program or "unknown"
+    way = f"{'from' if sender.incoming else 'to'} {sender.peer or 'anywhere'}"
+    rate = format_rate(sender.rate) + (f", {sender.share:.0%}" if sender.share else "")
+    return [who, f"{sender.host} {sender.nic} {way}", rate, f"{sender.reason}; {sender.remedy}"]
+
+
+def _job_row(job: switch_pb2.JobStatus) -> list[str]:
     learned = ["unknown", "?", "?", "?"]
     if job.volume:
         bursts = str(job.bursts or "?")
@@ -76,14 +101,14 @@ def _job_row(job: switch_pb2.JobStatus) -> list[str]:
         steering = f"grant of {format_rate(job.grant)}"
     if side_rate := sum(transfer.rate for transfer in job.transfers if transfer.side):
         steering += f"; {format_rate(side_rate)} of side traffic"
-    return [job.name, user, f"{job.weight:g}", *learned, steering]
+    return [job.name, user_name(job.user), f"{job.weight:g}", *learned, steering]
 
 
-def _table(columns: Sequence[str], rows: Iterable[Sequence[str]], most: int | None = None) -> Table:
-    table = Table(*(Column(name, overflow="fold") for name in columns), box=box.SIMPLE_HEAD)
+def table(columns: Sequence[str], rows: Iterable[Sequence[str]], most: int | None = None) -> Table:
+    shown = Table(*(Column(name, overflow="fold") for name in columns), box=box.SIMPLE_HEAD)
     rows = list(rows)
     for row in rows[:most]:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    if len(rows) > table.row_count:
-        table.add_row(f"and {len(rows) - table.row_count} more")
-    return table
+        shown.add_row(*(Text(printable(cell)) for cell in row))
+    if len(rows) > shown.row_count:
+        shown.add_row(f"and {len(rows) - shown.row_count} more")
+    return shown

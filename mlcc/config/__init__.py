@@ -2,9 +2,10 @@
 
 from mlcc.config.files import check_writable, parse_toml, read_text, try_lock
 from mlcc.config.flags import argument
-from mlcc.config.settings import CONFIGURABLE_COMMANDS, FILE_VARIABLE, TRUTH, configure
+from mlcc.config.settings import BORROWERS, CONFIGURABLE_COMMANDS, FILE_VARIABLE, TRUTH, configure
 
 __all__ = [
+    "BORROWERS",
     "CONFIGURABLE_COMMANDS",
     "FILE_VARIABLE",
     "TRUTH",

@@ -13,6 +13,11 @@ from mlcc.config.files import parse_toml
 from mlcc.model import UserError, suggest
 
 CONFIGURABLE_COMMANDS = ("agent", "switch", "status")
+BORROWERS = {
+    **dict.fromkeys(("pause", "resume", "weight", "savings"), ("status", ("switch", "tls"))),
+    "doctor": ("agent", ("interfaces", "ignore-ports")),
+}
+"""Commands that have no table of their own, with whose keys they take."""
 DEFAULT_FILE = Path("/etc/mlcc/mlcc.toml")
 FILE_VARIABLE = "MLCC_CONFIG"
 
@@ -20,11 +25,13 @@ TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0":
 
 
 def configure(parser: argparse.ArgumentParser, command: str, argv: Sequence[str]) -> None:
+    command, borrowed = BORROWERS.get(command, (command, None))
     actions = {
         action.option_strings[-1].removeprefix("--"): action
         for action in parser._actions
         if action.option_strings and action.dest not in ("help", "version")
     }
+    actions = {key: actions[key] for key in borrowed} if borrowed else actions
     early = argparse.ArgumentParser(prog=parser.prog, add_help=False, allow_abbrev=False)
     for each in (early, parser):
         each.add_argument(
@@ -45,6 +52,8 @@ def configure(parser: argparse.ArgumentParser, command: str, argv: Sequence[str]
         variable = f"MLCC_{command}_{key}".upper().replace("-", "_")
         settings += [(variable, key, os.environ[variable])] if os.environ.get(variable) else []
     for source, key, text in settings:
+        if key not in actions and borrowed:
+            continue
         if key not in actions:
             raise UserError(f"{source}: unknown key; {suggest(key, actions)}")
         try:

@@ -13,12 +13,14 @@ from mlcc.model.job import (
     NAME_VARIABLE,
     WEIGHT_VARIABLE,
     Job,
+    gpus_of,
     job_of,
     parse_name,
     parse_weight,
 )
 from mlcc.model.phases import MAX_BURSTS, SPREAD, Phases
 from mlcc.model.plan import MIN_GRANTED_BURST_S, Grant, Plan, Rule, Steering
+from mlcc.model.spans import MAX_SPANS, Span
 from mlcc.model.text import printable
 from mlcc.model.topology import (
     FRAMING,
@@ -30,6 +32,7 @@ from mlcc.model.topology import (
     Topology,
     connected,
     islands,
+    nic_link,
 )
 from mlcc.model.units import (
     format_rate,
@@ -39,16 +42,19 @@ from mlcc.model.units import (
     parse_rate,
     parse_size,
 )
+from mlcc.model.unsteered import LISTED_SHARE, Cause, explain
 
 __all__ = [
     "ADDRESS",
     "FRAMING",
     "HEADERS",
+    "LISTED_SHARE",
     "MAGIC",
     "MAX_BURSTS",
     "MAX_CLASSES",
     "MAX_DSCP",
     "MAX_NAME_LENGTH",
+    "MAX_SPANS",
     "MAX_WEIGHT",
     "MESSAGE",
     "MIN_GRANTED_BURST_S",
@@ -57,6 +63,7 @@ __all__ = [
     "PAYLOAD",
     "SPREAD",
     "WEIGHT_VARIABLE",
+    "Cause",
     "Demand",
     "Grant",
     "Job",
@@ -66,15 +73,19 @@ __all__ = [
     "Plan",
     "Progress",
     "Rule",
+    "Span",
     "Steering",
     "Topology",
     "Transfer",
     "UserError",
     "connected",
+    "explain",
     "format_rate",
     "format_size",
+    "gpus_of",
     "islands",
     "job_of",
+    "nic_link",
     "parse_count",
     "parse_duration",
     "parse_name",

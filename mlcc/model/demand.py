@@ -14,6 +14,8 @@ class Transfer(NamedTuple):
     dst: str
     serial: int = 0
     """Tells apart the transfers to different addresses of one host."""
+    nics: tuple[str, str] = ("", "")
+    """At each end. A host's main one has no name."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """How a process's environment names its job."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -31,6 +32,15 @@ def job_of(environment: Mapping[str, str], user: int = 0) -> Job | None:
         weight = 1.0
     # An environment holds any bytes, and the switch takes only UTF-8.
     return Job(name.encode(errors="backslashreplace").decode()[:MAX_NAME_LENGTH], weight, user)
+
+
+def gpus_of(environment: Mapping[str, str]) -> int:
+    """Those that the process's job has on this host; 0 if nothing says. A rank stands for one."""
+    for name in ("SLURM_GPUS_ON_NODE", "LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"):
+        if re.fullmatch(r"[1-9][0-9]{0,2}", count := environment.get(name, "")):
+            return int(count)
+    devices = environment.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    return sum(device.strip() not in ("", "-1") for device in devices[:999])
 
 
 def parse_name(text: str) -> str:

@@ -11,7 +11,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 Link = str
-"""Such as "host/h1/up" or "rack/r2/down"."""
+"""Such as "rack/r2/down", "host/h1/up", or for a NIC beside the main one "host/h1/eth2/up"."""
 
 MAX_CLASSES, MAX_DSCP = 8, 63
 """Ethernet has eight priorities, and a DSCP has six bits."""
@@ -69,11 +69,20 @@ class Topology:
                 )
         return racks
 
-    def path(self, src: str, dst: str) -> tuple[Link, ...]:
+    def take_layout(self, other: "Topology") -> None:
+        """Its racks, pods and classes, and none of its rates."""
+        self._parent, self.classes = dict(other._parent), other.classes
+
+    def uplinks(self, host: str, direction: str) -> list[Link]:
+        return [f"{node}/{direction}" for node in self._lineage(host)[1:]]
+
+    def path(self, src: str, dst: str, nics: tuple[str, str] = ("", "")) -> tuple[Link, ...]:
         """The links of known rate from `src` to `dst`. An unknown host hangs off the root."""
         up, down = self._lineage(src), self._lineage(dst)
         links = [f"{node}/up" for node in up if node not in down]
         links += [f"{node}/down" for node in reversed(down) if node not in up]
+        if links and any(nics):
+            links[0], links[-1] = nic_link(src, nics[0], "up"), nic_link(dst, nics[1], "down")
         return tuple(link for link in links if link in self.capacity)
 
     def _set_rate(self, node: str, rate: float) -> None:
@@ -84,6 +93,10 @@ class Topology:
         while nodes[-1] in self._parent:
             nodes.append(self._parent[nodes[-1]])
         return nodes
+
+
+def nic_link(host: str, nic: str, direction: str) -> Link:
+    return f"host/{host}/{nic}/{direction}" if nic else f"host/{host}/{direction}"
 
 
 def connected(

@@ -9,8 +9,12 @@ from mlcc.rpc.protocol import (
     HEARTBEAT_S,
     IDLE_S,
     MAX_TRANSFERS,
+    MAX_UNSTEERED,
+    WAITING_HEARTBEAT_S,
+    WAITING_LEASE_S,
     is_loopback,
     parse_address,
+    split_address,
 )
 from mlcc.rpc.tls import (
     AUTHORITY,
@@ -31,6 +35,7 @@ from mlcc.rpc.wire import (
     phases_to_wire,
     plan_from_wire,
     plan_to_wire,
+    span_to_wire,
 )
 
 __all__ = [
@@ -42,8 +47,11 @@ __all__ = [
     "IDLE_S",
     "KEY",
     "MAX_TRANSFERS",
+    "MAX_UNSTEERED",
     "OPERATOR_URI",
     "SWITCH_NAME",
+    "WAITING_HEARTBEAT_S",
+    "WAITING_LEASE_S",
     "Credentials",
     "Metric",
     "add_client_arguments",
@@ -60,6 +68,8 @@ __all__ = [
     "plan_from_wire",
     "plan_to_wire",
     "serve_metrics",
+    "span_to_wire",
+    "split_address",
     "switch_pb2",
     "switch_pb2_grpc",
     "until_stopped",

@@ -11,11 +11,15 @@ HEARTBEAT_S = 0.2
 GRANT_LEASE_S = 0.6
 """A side that has been silent for this long is taken for dead: three heartbeats."""
 
+WAITING_HEARTBEAT_S, WAITING_LEASE_S = 0.04, 0.2
+"""The same while a job waits its turn, since it loses all the time that its grant outlives the
+switch. Its agent speaks every 50 ms, so this too is three answers."""
+
 IDLE_S = 2.0
 """An agent with nothing to say speaks this often, so that each side finds out if the other dies."""
 
-MAX_TRANSFERS = 4096
-"""Of one host."""
+MAX_TRANSFERS, MAX_UNSTEERED = 4096, 200
+"""Of one host. No more than 100 senders can each take 1% of a NIC's direction."""
 
 
 def parse_address(text: str) -> str:

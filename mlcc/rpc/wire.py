@@ -1,9 +1,10 @@
-"""Phases, plans and grants to and from their messages. Rates stay as they are given."""
+"""Phases, spans, plans and grants to and from their messages. Rates stay as they are given."""
 
 import math
 
-from mlcc.model import Grant, Phases, Plan, Rule, Steering
+from mlcc.model import Grant, Phases, Plan, Rule, Span, Steering
 from mlcc.rpc.generated import switch_pb2
+from mlcc.rpc.protocol import WAITING_LEASE_S
 
 
 def phases_to_wire(phases: Phases | None) -> switch_pb2.Phases:
@@ -16,6 +17,12 @@ def phases_from_wire(message: switch_pb2.Phases) -> Phases | None:
     if not message.sizes:
         return None
     return Phases(tuple(message.silences), tuple(message.sizes), message.varies)
+
+
+def span_to_wire(span: Span) -> switch_pb2.Span:
+    return switch_pb2.Span(
+        start=span.start, seconds=span.seconds, size=span.size, iterations=span.iterations
+    )
 
 
 def plan_to_wire(user: int, job: str, plan: Plan) -> switch_pb2.Plan:
@@ -50,7 +57,10 @@ def plan_from_wire(message: switch_pb2.Plan) -> Plan:
 
 def grant_to_wire(number: int, grant: Grant) -> switch_pb2.Grant:
     rate = None if grant.rate == math.inf else grant.rate
-    return switch_pb2.Grant(id=number, rate=rate, waiting=grant.waiting, side=grant.side)
+    lease = WAITING_LEASE_S if grant.waiting else 0.0
+    return switch_pb2.Grant(
+        id=number, rate=rate, waiting=grant.waiting, side=grant.side, lease=lease
+    )
 
 
 def grant_from_wire(message: switch_pb2.Grant) -> Grant:

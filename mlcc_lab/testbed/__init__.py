@@ -3,7 +3,7 @@
 from mlcc_lab.testbed.algorithms import Choice, parse_choice
 from mlcc_lab.testbed.cleanup import NAMESPACES
 from mlcc_lab.testbed.namespaces import enter
-from mlcc_lab.testbed.network import CORE, address6_of, address_of
+from mlcc_lab.testbed.network import CORE, address6_of, address_of, set_rate
 from mlcc_lab.testbed.player import FIRST_PORT, replay
 from mlcc_lab.testbed.template_jobs import on_testbed
 from mlcc_lab.testbed.testbed import (
@@ -32,4 +32,5 @@ __all__ = [
     "parse_choice",
     "remove_unowned",
     "replay",
+    "set_rate",
 ]

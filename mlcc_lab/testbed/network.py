@@ -61,8 +61,7 @@ def build_network(
                 f"link set {device} up",
             ]
             if rate is not None and shaped:
-                burst = round(max(rate * BURST_S, MIN_BURST))
-                limit = round(rate * QUEUE_S) + burst
+                burst, limit = _bucket(rate)
                 if network.buffer and device != "eth0":
                     limit = max(network.buffer, MIN_BUFFER)
                 tc[node] += _shaping(device, rate, burst, min(limit, 2**31), network.classes)
@@ -103,6 +102,19 @@ def build_network(
             f'add rule inet mlcc loss oifname "to-h*" {dropped} drop',
         ]
         _run(["ip", "netns", "exec", prefix + rack, "nft", "--file", "-"], rules)
+
+
+def set_rate(ports: list[tuple[str, str]], rate: float) -> None:
+    """Changes ports that have one deep queue. Each is a namespace and a device."""
+    for namespace, device in ports:
+        [command] = _shaping(device, rate, *_bucket(rate), ())
+        _run(["tc", "-n", namespace, "-batch", "-"], [command.replace(" add ", " change ")])
+
+
+def _bucket(rate: float) -> tuple[int, int]:
+    """The bytes that a port lets through at once, and that a deep queue holds."""
+    burst = round(max(rate * BURST_S, MIN_BURST))
+    return burst, round(rate * QUEUE_S) + burst
 
 
 def _shaping(

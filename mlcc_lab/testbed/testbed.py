@@ -70,8 +70,8 @@ class Testbed:
         return (self.folder / f"{daemon}.log").read_text(errors="replace")
 
     def start_switch(self, *flags: str) -> None:
-        topology = ["--topology", str(self.folder / "topology.toml")]
-        self._start({"switch": ["switch", "--listen", SWITCH, "--insecure", *topology, *flags]})
+        files = ["--topology", str(self.folder / "topology.toml"), "--state", str(self.folder)]
+        self._start({"switch": ["switch", "--listen", SWITCH, "--insecure", *files, *flags]})
 
     def start_agents(self, hosts: Sequence[str], *flags: str) -> None:
         def command(host: str) -> list[str]:
@@ -105,13 +105,14 @@ class Testbed:
         *,
         shaped: bool = True,
         observe: bool = False,
+        told: Network | None = None,
     ) -> None:
-        """With no algorithm, the caller starts what it wants."""
+        """With no algorithm, the caller starts what it wants. The switch is `told` a network."""
         hosts = network.host_names
         choice = Choice(algorithm) if isinstance(algorithm, str) else algorithm
         in_kernel = choice.name if choice and choice.is_in_kernel else None
         build_network(network, self.namespace(""), in_kernel, shaped=shaped)
-        (self.folder / "topology.toml").write_text(_topology_text(network))
+        (self.folder / "topology.toml").write_text(_topology_text(told or network))
         names = "".join(f"{address_of(host)} {host}\n" for host in hosts)
         # A listener on both families sees its peers so, and PyTorch waits for their names.
         names += "".join(f"::ffff:{address_of(host)} {host}-mapped\n" for host in hosts)

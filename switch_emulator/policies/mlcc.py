@@ -11,7 +11,7 @@ link that is always full. `1 / remaining` finishes bursts, which is what counts 
 A job's recent slowdown raises its value without bound, so none starves.
 
 No one way suits every mix. So `plan` plays the jobs' phases forward under each, and under equal
-shares. It keeps the one with the least weighted mean slowdown that spares the worst job.
+shares. It keeps the one with the least weighted mean slowdown that spares every job.
 """
 
 from collections.abc import Iterator, Sequence
@@ -49,12 +49,9 @@ HAND_OVER_S = 0.002
 MAX_CLASS_BURST_S = 0.15
 """A job in a worse class gets no ACKs, and TCP times out after 0.2 s. Longer bursts get grants."""
 
-MAX_TURN_BURST_S = 0.08
-"""Longer bursts get grants too. A hand-over costs them little, and a paced job holds its own
-beside traffic that follows no plan, which one with a short window does not."""
-
-WORST_MARGIN = 1.08
-"""How much slower than under equal shares the worst job may be expected to get."""
+JOB_MARGIN = 1.05
+"""How much slower than under equal shares any job may be expected to get. The switch ends steering
+that costs one more than 7%."""
 
 MIN_GAIN = 0.003
 """A look-ahead is no more exact than this, so a smaller gain does not displace an earlier way."""
@@ -131,7 +128,8 @@ class Mlcc(TurnPolicy):
             )
             slowdowns = yield from simulate(now, jobs, sharing, horizon_s, delay_s)
             mean = fmean(slowdowns, weights)
-            if mean < to_beat and max(slowdowns) <= WORST_MARGIN * max(equal):
+            spares_all = all(a <= JOB_MARGIN * b for a, b in zip(slowdowns, equal, strict=True))
+            if mean < to_beat and spares_all:
                 best, to_beat = (
                     way,
                     mean * (1 - (MIN_GAIN if isinstance(way, Setting) else RULE_GAIN)),
@@ -147,11 +145,8 @@ def _ways_for(group: Group) -> list[Setting | dict[str, Rule]]:
     jobs = group.jobs
     all_take_grants = all(job.is_worth_grants for job in jobs)
     classes = () if group.on_nics else group.classes
-    most_s = MAX_TURN_BURST_S if group.on_nics else MAX_CLASS_BURST_S
-    is_long = all_take_grants and max(job.typical_burst_s for job in jobs) > most_s
-    # Buckets that contention runs together look long, but turns suit them better.
-    is_long &= not group.on_nics or all(len(job.bursts_s) == 1 for job in jobs)
-    if is_long or not (group.on_nics or classes):
+    is_long = all_take_grants and max(job.typical_burst_s for job in jobs) > MAX_CLASS_BURST_S
+    if not group.on_nics and (is_long or not classes):
         return [*SETTINGS]
     rules = [rules_for(jobs, kind, classes) for kind in kinds_for(jobs, classes)]
     return [*rules, *(SETTINGS if all_take_grants else [])]

@@ -11,10 +11,10 @@ where no later grant can reach its bytes, and where they delay the next job's AC
 import heapq
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from mlcc.model import PAYLOAD, Demand, Grant, JobReport, Link, Topology, Transfer, connected
-from switch_emulator.scheduler.planner import Planner, Plans
+from switch_emulator.scheduler.planner import OnError, Planner, Plans, reraise
 from switch_emulator.scheduler.policy import ALL_TRICKLES, Policy
 from switch_emulator.scheduler.sharing import EPSILON
 from switch_emulator.scheduler.state import JobState, TransferState
@@ -36,13 +36,23 @@ NEARLY_ALL = 1 - ALL_TRICKLES - EPSILON
 
 
 class Scheduler:
-    def __init__(self, topology: Topology, policy: Policy) -> None:
+    def __init__(
+        self,
+        topology: Topology,
+        policy: Policy,
+        starts_plain: Callable[[Transfer], bool] = lambda first: False,
+        on_error: OnError = reraise,
+    ) -> None:
+        """`on_error` gets the jobs for which the policy has failed. The others are not affected."""
         self.jobs: dict[str, JobState] = {}
         self.capacity: dict[Link, float] = {}
         """In payload, of the links that jobs have crossed."""
+        self.weights: dict[str, float] = {}
+        """In place of those that the jobs ask for. Call `reconsider` after a change."""
+        self._starts_plain, self._on_error = starts_plain, on_error
         self._topology = topology
         self._policy = policy
-        self._planner = Planner(policy, self.jobs, self.capacity, topology.classes)
+        self._planner = Planner(policy, self.jobs, self.capacity, topology, on_error)
         self._homes: dict[Transfer, JobState] = {}
         self._latest: dict[Transfer, Demand] = {}
         self._strays: dict[Transfer, float] = {}  # since when each has gone outside its job
@@ -65,11 +75,12 @@ class Scheduler:
             self._strays.pop(key, None)
             self._outside.discard(key)
         for demand in demands:
-            if transfer := self._find(demand, reshaped, ceilings):
+            if transfer := self._find(now, demand, reshaped, ceilings):
                 job = self._homes[demand.transfer]
                 if not job.awake:
                     self._planner.changed_jobs.add(job.name)
-                reshaped[job] = job.update(now, demand) or reshaped.get(job, False)
+                weight = self.weights.get(demand.transfer.job, demand.weight)
+                reshaped[job] = job.update(now, demand, weight) or reshaped.get(job, False)
                 if not transfer.progress.active:
                     idle = math.inf if demand.summary else self._idle_ceiling(transfer)
                     _set_ceiling(transfer, idle, ceilings)
@@ -80,7 +91,8 @@ class Scheduler:
                 self._planner.changed_jobs.add(job.name)
             if not job.transfers:
                 del self.jobs[job.name]
-                self._policy.forget(job)
+                self._planner.forget(job)
+                self._alarm_of.pop(job.name, None)
         self._decide(now, touched, ceilings)
         return ceilings
 
@@ -95,6 +107,57 @@ class Scheduler:
                 or bool(before.period_s) != bool(report.period_s)
             ):
                 self._planner.changed_jobs.add(job.name)
+
+    def parts(self, name: str) -> list[JobState]:
+        """A job's exchange and its side traffic, as far as it has them."""
+        return [self.jobs[part] for part in (name, name + _SIDE) if part in self.jobs]
+
+    def set_plain(self, now: float, name: str, plain: bool) -> None:
+        """Here and below, `take_planned` has the ceilings that change."""
+        if any(part.plain != plain for part in self.parts(name)):
+            for part in self.parts(name):
+                part.plain = plain
+            self.reconsider(now, name)
+
+    def set_shared_links(self, links: set[Link]) -> None:
+        """Those that also carry bulk traffic which follows no plan."""
+        self._planner.shared_links = links
+
+    def reconsider(self, now: float, name: str) -> None:
+        parts = self.parts(name)
+        before = [(part.sent_at, part.asked_at, part.awake) for part in parts]
+        demands = [self._latest[key] for part in parts for key in part.transfers]
+        self._planned_ceilings |= self.handle(now, demands)
+        for part, state in zip(parts, before, strict=True):
+            part.sent_at, part.asked_at, part.awake = state  # nothing new has been heard
+            self._planner.changed_jobs.add(part.name)
+
+    def follow_topology(self, now: float) -> list[str]:
+        """Takes up changes of its rates and its layout. Returns the jobs that they concern."""
+        rates = self._topology.capacity
+        moved = [
+            key
+            for key, job in self._homes.items()
+            if job.transfers[key].links != self._topology.path(key.src, key.dst, key.nics)
+        ]
+        changed = {
+            link for link, rate in self.capacity.items() if rates.get(link, 0) * PAYLOAD != rate
+        }
+        demands = [self._latest[key] for key in moved]
+        self._planned_ceilings |= dict.fromkeys(moved, math.inf) | self.handle(now, (), moved)
+        for link in changed:
+            if link in rates:
+                self.capacity[link] = rates[link] * PAYLOAD
+            else:
+                del self.capacity[link]
+        self._planned_ceilings |= self.handle(now, demands)
+        jobs = {job for link in changed for job in self._tenants.get(link, ())}
+        for job in sorted(jobs, key=lambda job: job.name):
+            self._reshape(job)
+        names = sorted({job.owner or job.name for job in jobs} | {key.job for key in moved})
+        for name in names:
+            self.reconsider(now, name)
+        return names
 
     def grant(self, key: Transfer, ceiling: float) -> Grant:
         """A ceiling that it has given, with what else the transfer's agent must know."""
@@ -138,8 +201,7 @@ class Scheduler:
             self.jobs[name].owner or name for name in self._planner.changed_jobs & self.jobs.keys()
         }
         for name in sorted(names | {key.job for key in self._strays.keys() - self._outside}):
-            parts = [self.jobs[part] for part in (name, name + _SIDE) if part in self.jobs]
-            keys = [key for part in parts for key in part.transfers]
+            keys = [key for part in self.parts(name) for key in part.transfers]
             members = {key.src for key in keys}
             exchanging = {key.src for key in keys if key.dst in members}
             for key in keys:
@@ -153,7 +215,7 @@ class Scheduler:
                     self._planned_ceilings |= self.handle(now, [self._latest[key]])
 
     def _find(
-        self, demand: Demand, reshaped: dict[JobState, bool], ceilings: Ceilings
+        self, now: float, demand: Demand, reshaped: dict[JobState, bool], ceilings: Ceilings
     ) -> TransferState | None:
         """None for a transfer that crosses no link of known rate.
 
@@ -166,11 +228,15 @@ class Scheduler:
             self._remove(key, reshaped)
             ceilings[key] = math.inf  # so that its agent hears of the move
         if key not in self._homes:
-            if not (links := self._topology.path(key.src, key.dst)):
+            if not (links := self._topology.path(key.src, key.dst, key.nics)):
                 return None
-            job = self.jobs.setdefault(name, JobState(name, key.job if is_side else None))
+            if (job := self.jobs.get(name)) is None:
+                kin = self.parts(key.job)
+                plain = kin[0].plain if kin else self._starts_plain(key)
+                job = JobState(name, key.job if is_side else None, plain=plain, woke_at=now)
+                self.jobs[name] = job
             for link in links:
-                self.capacity[link] = self._topology.capacity[link] * PAYLOAD
+                self.capacity.setdefault(link, self._topology.capacity[link] * PAYLOAD)
                 tenants = self._tenants.setdefault(link, Counter())
                 if len(tenants) == 1:
                     reshaped.setdefault(next(iter(tenants)), False)
@@ -223,7 +289,11 @@ class Scheduler:
     def _allocate(
         self, now: float, jobs: list[JobState], links: dict[Link, float], ceilings: Ceilings
     ) -> None:
-        rates = self._policy.allocate(now, jobs, links) if links else {}
+        try:
+            rates = self._policy.allocate(now, jobs, links) if links else {}
+        except Exception as error:
+            rates = {}
+            self._on_error([job.name for job in jobs], error)
         for job in jobs:
             job.allot(now, [rates.get(transfer, transfer.full_rate) for transfer in job.active])
         self._set_ceilings([transfer for job in jobs for transfer in job.active], links, ceilings)
@@ -253,7 +323,7 @@ class Scheduler:
     def _is_paced(self, transfer: TransferState) -> bool:
         own = self._homes[transfer.key]
         rivals = (job for link in transfer.links for job in self._tenants[link] if job is not own)
-        return self._policy.paces and any(job.awake for job in rivals)
+        return self._policy.paces and not own.plain and any(j.awake and not j.plain for j in rivals)
 
     def _idle_ceiling(self, transfer: TransferState) -> float:
         if not self._is_paced(transfer):

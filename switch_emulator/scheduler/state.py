@@ -141,7 +141,10 @@ class JobState:
     reports: dict[str, JobReport] = field(default_factory=dict)
     plans: dict[str, Plan] = field(default_factory=dict)
     """By host, as their agents have been told."""
+    plain: bool = False
+    """It is left to plain TCP, and the others are planned without it."""
     awake: bool = True
+    woke_at: float = 0.0
     sent_at: float = 0.0
     asked_at: float = -math.inf
     """When it last sent with a demand for a grant."""
@@ -159,15 +162,16 @@ class JobState:
     _lost_s: float = 0.0
     _lost_at: float = 0.0
 
-    def update(self, now: float, demand: Demand) -> bool:
+    def update(self, now: float, demand: Demand, weight: float) -> bool:
         """Returns whether its load may have changed."""
-        self.weight = demand.weight * (SIDE_WEIGHT if self.owner else 1.0)
+        self.weight = weight * (SIDE_WEIGHT if self.owner else 1.0)
         transfer, progress = self.transfers[demand.transfer], demand.progress
         if progress.active or transfer.sending:
+            self.woke_at = self.woke_at if self.awake else now
             self.sent_at, self.awake = now, True
             self.asked_at = self.asked_at if demand.summary else now
         transfer.sockets, transfer.sending = demand.sockets, progress.active
-        if demand.summary:
+        if demand.summary or self.plain:
             transfer.mean_period_s = progress.period_s
             progress = replace(progress, active=False)
         return transfer.update(now, progress)

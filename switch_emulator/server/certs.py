@@ -12,6 +12,7 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import pkcs12
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from mlcc.config import argument
@@ -21,6 +22,8 @@ from mlcc.schema import load_topology
 
 LIFETIME = timedelta(days=3650)
 CLOCK_SKEW = timedelta(days=1)
+BROWSER_FILE = "browser.p12"
+"""The operator's certificate and key, in the form that browsers import."""
 PEM = serialization.Encoding.PEM
 
 Signer = tuple[x509.Certificate, ec.EllipticCurvePrivateKey]
@@ -51,6 +54,7 @@ def run(args: argparse.Namespace) -> int:
             if not (folder := args.folder / place).joinpath(CERTIFICATE).exists():
                 _save(folder, _issue(name, authority), authority[0])
                 print(f"made {folder}")
+        _bundle_for_browsers(args.folder / "operator")
     except OSError as error:
         raise UserError(f"{error.filename}: {error.strerror}") from None
     return 0
@@ -64,6 +68,10 @@ def _authority(root: Path) -> Signer:
         authority = _issue(None, None)
         _save(folder, authority, authority[0])
         print(f"made {folder}; it signs the others, so keep it off the cluster")
+    return _load(folder)
+
+
+def _load(folder: Path) -> Signer:
     try:
         key = serialization.load_pem_private_key((folder / KEY).read_bytes(), None)
         if isinstance(key, ec.EllipticCurvePrivateKey):
@@ -98,10 +106,23 @@ def _save(folder: Path, own: Signer, authority: x509.Certificate) -> None:
     """The certificate comes last: a folder that has one is complete."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     key = own[1].private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    with open(folder / KEY, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-        file.write(key)
+    _write_secret(folder / KEY, key)
     (folder / AUTHORITY).write_bytes(authority.public_bytes(PEM))
     (folder / CERTIFICATE).write_bytes(own[0].public_bytes(PEM))
+
+
+def _bundle_for_browsers(folder: Path) -> None:
+    if not (folder / BROWSER_FILE).exists():
+        certificate, key = _load(folder)
+        bundle = pkcs12.serialize_key_and_certificates(
+            b"MLCC operator", key, certificate, None, serialization.NoEncryption()
+        )
+        _write_secret(folder / BROWSER_FILE, bundle)
+
+
+def _write_secret(path: Path, secret: bytes) -> None:
+    with open(path, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+        file.write(secret)
 
 
 def _parse_host(text: str) -> str:

@@ -2,17 +2,24 @@
 
 import asyncio
 import logging
+import math
+import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import grpc
 
-from mlcc.model import Demand, Phases, Plan, Topology
+from mlcc.model import Demand, Link, Phases, Plan, nic_link
 from mlcc.rpc import switch_pb2
 from switch_emulator.scheduler import Ceilings
+from switch_emulator.server.links import Links
 from switch_emulator.server.messages import Allowance
 
 MAX_HOSTS = 100_000
 """That have ever connected."""
+
+DRIFT = 1e-4
+"""The most that two machines' clocks run apart."""
 
 log = logging.getLogger(__name__)
 
@@ -20,9 +27,17 @@ log = logging.getLogger(__name__)
 @dataclass(eq=False)
 class Agent:
     host: str
-    addresses: list[str]
     peer: str
     """The address that it connects from."""
+    hello: switch_pb2.Hello = field(default_factory=switch_pb2.Hello)
+    nic_at: dict[str, str] = field(default_factory=dict)
+    """By address, for those that are not on its main NIC."""
+    unsteered: list[switch_pb2.Unsteered] = field(default_factory=list)
+    connected_at: float = field(default_factory=time.monotonic)
+    clock_offset_s: float = math.inf
+    """Our clock less its clock, by the quickest of its recent messages."""
+    waiting: set[int] = field(default_factory=set)
+    """The transfers whose grant has a short lease."""
     demands: dict[int, Demand] = field(default_factory=dict)
     phases: dict[str, Phases | None] = field(default_factory=dict)
     pending_grants: Ceilings = field(default_factory=dict)
@@ -39,18 +54,32 @@ class Agent:
         self.ended = self.ended or (code, reason)
         self.has_pending.set()
 
+    def read_clock(self, now: float, clock: float) -> None:
+        drift_s = DRIFT * (now - self.heard_at)
+        self.clock_offset_s = min(self.clock_offset_s + drift_s, now - clock)
+
+    def nic(self, name: str) -> str:
+        """As links are named: the main NIC, and any that the agent has not listed, have no name."""
+        return name if any(nic.name == name for nic in self.hello.nics[1:]) else ""
+
+    def link_of(self, sender: switch_pb2.Unsteered) -> Link:
+        return nic_link(self.host, self.nic(sender.nic), "down" if sender.incoming else "up")
+
 
 class Hosts:
-    def __init__(self, topology: Topology) -> None:
+    def __init__(self, links: Links) -> None:
         self.agents: dict[str, Agent] = {}
-        self._topology = topology
-        self._configured = set(topology.capacity)
+        self._links = links
+        self._topology = links.topology
         self._claims: dict[str, list[Agent]] = {}  # by address
-        self._absences = {
-            host: "no agent has connected"
-            for hosts in topology.hosts_by_rack().values()
-            for host in hosts
-        }
+        self._absences: dict[str, str] = {}
+        self.follow_topology()
+
+    def follow_topology(self) -> None:
+        never = "no agent has connected"
+        listed = {host for hosts in self._topology.hosts_by_rack().values() for host in hosts}
+        left = {host: reason for host, reason in self._absences.items() if reason != never}
+        self._absences = dict.fromkeys(listed - self.agents.keys(), never) | left
 
     @property
     def names(self) -> list[str]:
@@ -61,25 +90,27 @@ class Hosts:
         return known or len(self.agents) + len(self._absences) < MAX_HOSTS
 
     def add(self, hello: switch_pb2.Hello, peer: str) -> Agent:
-        agent = self.agents[hello.host] = Agent(hello.host, sorted(set(hello.addresses)), peer)
+        agent = self.agents[hello.host] = Agent(hello.host, peer)
         self._absences.pop(agent.host, None)
-        for address in agent.addresses:
-            self._claims.setdefault(address, []).append(agent)
-        if hello.link_rate and f"host/{agent.host}/up" not in self._configured:
-            self._topology.add_host(agent.host, hello.link_rate)
+        self.update(agent, hello)
         log.info("host %r connected from %s", agent.host, peer)
         if problem := self.fallback(agent.host):
             log.warning("host %r: %s", agent.host, problem)
-        if self._configured and not self._topology.has_rack(agent.host):
+        if self._links.has_layout and not self._topology.has_rack(agent.host):
             log.warning("host %r is in no rack of the topology; see its agent's --host", agent.host)
         return agent
 
+    def update(self, agent: Agent, hello: switch_pb2.Hello) -> None:
+        self._drop_claims(agent)
+        agent.hello = hello
+        agent.nic_at = {address: nic.name for nic in hello.nics[1:] for address in nic.addresses}
+        for address in set(hello.addresses):
+            self._claims.setdefault(address, []).append(agent)
+        self._links.add_host(hello)
+
     def remove(self, agent: Agent) -> None:
         del self.agents[agent.host]
-        for address in agent.addresses:
-            self._claims[address].remove(agent)
-            if not self._claims[address]:
-                del self._claims[address]
+        self._drop_claims(agent)
         reason = agent.ended[1] if agent.ended else ""
         self._absences[agent.host] = f"its agent has left{reason and ': '}{reason}"
         log.info("host %r: %s", agent.host, self._absences[agent.host])
@@ -90,16 +121,32 @@ class Hosts:
             return self._absences.get(host, "")
         if agent.silent:
             return "its agent is silent"
-        if self._topology.host_rate(host) is None:
+        if not self._links.rate(nic_link(host, "", "up")):
             return "its link's rate is unknown; give its agent --link-rate"
         return agent.trouble
 
-    def host_at(self, address: str) -> str:
-        """Of several hosts that claim an address, only one that connects from it is believed.
+    def locate(self, address: str) -> tuple[str, str]:
+        """The host and the NIC. Of several that claim it, one that connects from it is believed.
 
         An address of no host stands for one of its own, under a name that no agent can come with.
         """
         claims = self._claims.get(address, [])
         if len(claims) == 1 or len(claims := [a for a in claims if a.peer == address]) == 1:
-            return claims[0].host
-        return address if self._topology.has_rack(address) else f"unknown host at {address}"
+            return claims[0].host, claims[0].nic_at.get(address, "")
+        return address if self._topology.has_rack(address) else f"unknown host at {address}", ""
+
+    def unsteered(self) -> Iterator[tuple[Agent, switch_pb2.Unsteered]]:
+        """What a program of no job receives may still be steered, as a job's upload is."""
+        for agent in self.agents.values():
+            for sender in agent.unsteered:
+                source = self.agents.get(self.locate(sender.peer)[0]) if sender.incoming else None
+                if not (source and source.hello.measures) or any(
+                    not s.incoming for s in source.unsteered
+                ):
+                    yield agent, sender
+
+    def _drop_claims(self, agent: Agent) -> None:
+        for address in set(agent.hello.addresses):
+            self._claims[address].remove(agent)
+            if not self._claims[address]:
+                del self._claims[address]

@@ -3,23 +3,29 @@
 The limits are far above what real clusters bring. docs/operations.md lists them.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from mlcc.model import (
     MAX_BURSTS,
     MAX_NAME_LENGTH,
+    MAX_SPANS,
     MAX_WEIGHT,
     MIN_WEIGHT,
     Demand,
     JobReport,
     Phases,
     Progress,
+    Span,
     Transfer,
 )
-from mlcc.rpc import MAX_TRANSFERS, phases_from_wire, switch_pb2
+from mlcc.rpc import MAX_TRANSFERS, MAX_UNSTEERED, phases_from_wire, switch_pb2
 
 MAX_MESSAGE_SIZE = 8 << 20
 MAX_ADDRESSES = 4096
+MAX_NICS = 64
+MAX_GPUS = 1000
+MAX_CLOCK_S = 1e10
 MAX_REASON_LENGTH = 1024
 MAX_SOCKETS = 1 << 20
 MAX_RATE = 2.0**40
@@ -45,9 +51,9 @@ class Allowance:
     def spend(self, now: float, message: switch_pb2.AgentMessage) -> bool:
         self._tokens = min(MESSAGES_PER_S, self._tokens + (now - self._at) * MESSAGES_PER_S)
         self._tokens -= 1 + (len(message.demands) + len(message.closed)) / DEMANDS_PER_MESSAGE
-        self._tokens -= (
-            sum(1 + len(job.phases.sizes) / 10 for job in message.jobs) / DEMANDS_PER_MESSAGE
-        )
+        figures = sum(len(j.phases.sizes) + len(j.bursts) + len(j.laps) for j in message.jobs)
+        entries = len(message.jobs) + len(message.survey.senders) + len(message.hello.addresses)
+        self._tokens -= (entries + figures / 10) / DEMANDS_PER_MESSAGE
         self._at = now
         return self._tokens >= 0
 
@@ -59,6 +65,14 @@ def check_hello(hello: switch_pb2.Hello) -> None:
         _check("the length of an address", len(address), 1, MAX_NAME_LENGTH)
     if hello.link_rate:
         _check("hello.link_rate", hello.link_rate, 1, MAX_RATE)
+    _check("the number of hello.nics", len(hello.nics), 0, MAX_NICS)
+    _check(
+        "the number of NICs' addresses", sum(len(n.addresses) for n in hello.nics), 0, MAX_ADDRESSES
+    )
+    for nic in hello.nics:
+        _check("the length of a NIC's name", len(nic.name), 1, MAX_NAME_LENGTH)
+        _check("a NIC's rate", nic.rate or 1, 1, MAX_RATE)
+        _check("a NIC's share", nic.share, 1e-6, 1)
 
 
 def check_message(message: switch_pb2.AgentMessage) -> None:
@@ -66,9 +80,17 @@ def check_message(message: switch_pb2.AgentMessage) -> None:
     _check("the number of closed transfers", len(message.closed), 0, 2 * MAX_TRANSFERS)
     _check("the number of jobs", len(message.jobs), 0, MAX_JOBS)
     _check("the length of health.fallback", len(message.health.fallback), 0, MAX_REASON_LENGTH)
+    _check("clock", message.clock, 0, MAX_CLOCK_S)
+    _check("the number of survey.senders", len(message.survey.senders), 0, MAX_UNSTEERED)
+    for sender in message.survey.senders:
+        _check("the size of a sender", sender.ByteSize(), 0, MAX_REASON_LENGTH)
+        _check("a sender's rate", sender.rate, 0, MAX_RATE)
 
 
-def read_demand(demand: switch_pb2.Demand, src: str, dst: str, max_weight: float) -> Demand:
+def read_demand(
+    demand: switch_pb2.Demand, src: tuple[str, str], dst: tuple[str, str], max_weight: float
+) -> Demand:
+    """Each end is a host and its NIC."""
     _check("the length of job", len(demand.job), 1, MAX_NAME_LENGTH)
     _check("the length of destination", len(demand.destination), 1, MAX_NAME_LENGTH)
     _check("weight", weight := demand.weight or 1.0, MIN_WEIGHT, MAX_WEIGHT)
@@ -80,7 +102,7 @@ def read_demand(demand: switch_pb2.Demand, src: str, dst: str, max_weight: float
     _check("gap", demand.gap, 0, MAX_PERIOD_S)
     rate = demand.rate if demand.rate >= 1 else 0.0
     progress = Progress(demand.active, demand.sent, rate, demand.volume, demand.period, demand.gap)
-    transfer = Transfer(f"{demand.user}/{demand.job}", src, dst, demand.id)
+    transfer = Transfer(f"{demand.user}/{demand.job}", src[0], dst[0], demand.id, (src[1], dst[1]))
     weight = min(weight, max_weight)
     return Demand(transfer, progress, weight, demand.sockets, demand.summary, demand.side)
 
@@ -91,6 +113,18 @@ def read_report(
     """`known` has the phases that the host has sent for each job, and is brought up to date."""
     _check("the length of job", len(report.job), 1, MAX_NAME_LENGTH)
     _check("period", report.period, 0, MAX_PERIOD_S)
+    _check("burst_start", report.burst_start, 0, MAX_CLOCK_S)
+    _check("gpus", report.gpus, 0, MAX_GPUS)
+    _check("the number of bursts", len(report.bursts), 0, MAX_SPANS + 1)
+    _check("the number of laps", len(report.laps), 0, MAX_SPANS)
+    for span in (*report.bursts, *report.laps):
+        _check("a span's start", span.start, 0, MAX_CLOCK_S)
+        _check("a span's seconds", span.seconds, 0, MAX_PERIOD_S)
+        _check("a span's size", span.size, 0, MAX_BYTES)
+    for lap in report.laps:
+        _check("a lap's seconds", lap.seconds, MIN_SILENCE_S, MAX_PERIOD_S)
+        _check("a lap's size", lap.size, 1, MAX_BYTES)
+        _check("a lap's iterations", lap.iterations, 1, 2**32)
     job, phases = f"{report.user}/{report.job}", report.phases
     if report.HasField("phases"):
         _check("the number of phases.sizes", len(phases.sizes), 0, MAX_BURSTS)
@@ -101,6 +135,12 @@ def read_report(
         known[job] = phases_from_wire(phases)
         _check("the number of jobs", len(known), 0, MAX_JOBS)
     return JobReport(job, host, known.get(job), report.period, report.classes_ignored)
+
+
+def read_spans(spans: Iterable[switch_pb2.Span], offset_s: float, since: float) -> list[Span]:
+    """On the switch's clock, without those that began before `since`."""
+    moved = (Span(s.start + offset_s, s.seconds, s.size, s.iterations) for s in spans)
+    return [span for span in moved if span.start >= since]
 
 
 def split_job(key: str) -> tuple[int, str]:

@@ -1,280 +1,122 @@
-"""The gRPC service: one stream per agent, all feeding one scheduler. It holds only soft state."""
+"""The gRPC service: it puts the switch's parts together, and answers agents and operators."""
 
 import asyncio
-import logging
-import math
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
-from urllib.parse import unquote
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from typing import Any, Generic, TypeVar
 
 import grpc
 from grpc import StatusCode
 
-from mlcc.model import PAYLOAD, Demand, Topology, Transfer
-from mlcc.rpc import (
-    GRANT_LEASE_S,
-    HEARTBEAT_S,
-    IDLE_S,
-    MAX_TRANSFERS,
-    Metric,
-    grant_to_wire,
-    host_uri,
-    plan_to_wire,
-    switch_pb2,
-)
-from switch_emulator.scheduler import PLAN_EVERY_S, Ceilings, Policy, Scheduler
-from switch_emulator.server.hosts import Agent, Hosts
-from switch_emulator.server.messages import (
-    MESSAGES_PER_S,
-    check_hello,
-    check_message,
-    read_demand,
-    read_report,
-    split_job,
-)
-from switch_emulator.server.status import as_metrics, describe_status
+from mlcc.cli import analysis
+from mlcc.rpc import OPERATOR_URI, Metric, switch_pb2
+from switch_emulator.history import Store
+from switch_emulator.scheduler import Policy
+from switch_emulator.server.accounts import Accounts
+from switch_emulator.server.controls import Controls
+from switch_emulator.server.hosts import Hosts
+from switch_emulator.server.links import Links
+from switch_emulator.server.metrics import as_metrics
+from switch_emulator.server.status import describe_status, describe_timeline
+from switch_emulator.server.streams import Rules, Streams, peer_of
+from switch_emulator.server.supervisor import Supervisor
 
-PLAN_SLICE_S = 0.0005
-"""Planning works this long at a time, then rests as long, so that events need not wait for it."""
+REST = 9
+"""An answer is served again for this many times as long as it took, which caps it at 10% of CPU."""
 
-HELLO_S = 5.0
-"""A stream that says nothing for this long is ended, so that idle ones cannot pile up."""
-
-STATUS_REST = 9
-"""A status is served again for this many times as long as it took, which caps it at 10% of CPU."""
-
+T = TypeVar("T")
 _Context = grpc.aio.ServicerContext
-_Messages = AsyncIterator[switch_pb2.AgentMessage]
-
-log = logging.getLogger(__name__)
 
 
-class _Refusal(Exception):
-    def __init__(self, code: StatusCode, reason: str) -> None:
-        super().__init__(reason)
-        self.code = code
+class _Recent(Generic[T]):
+    def __init__(self, make: Callable[[], Awaitable[T]]) -> None:
+        self.until = 0.0
+        self._make = make
+        self._making = asyncio.Lock()
 
-
-@dataclass(frozen=True)
-class Rules:
-    policy_name: str
-    observing: bool
-    checks_identity: bool
-    max_weight: float
+    async def get(self) -> T:
+        async with self._making:
+            if (start := time.monotonic()) > self.until:
+                self._value = await self._make()
+                self.until = start + (time.monotonic() - start) * (1 + REST)
+            return self._value
 
 
 class SwitchService:
-    def __init__(self, topology: Topology, policy: Policy, rules: Rules) -> None:
-        self._scheduler = Scheduler(topology, policy)
-        self._hosts = Hosts(topology)
-        self._topology = topology
-        self._rules = rules
-        self._alarm: asyncio.TimerHandle | None = None
-        self._waiting: list[Demand] = []
-        self._events: Counter[str] = Counter()
-        self._status, self._status_until = switch_pb2.Status(), 0.0
-        self._describing = asyncio.Lock()
+    def __init__(self, links: Links, policy: Policy, store: Store, rules: Rules) -> None:
+        self._links, self._store, self._rules = links, store, rules
+        self._hosts = Hosts(links)
+        self._accounts = Accounts(store)
+        checks = rules.observing or rules.policy_name == "mlcc"
+        self._supervisor = Supervisor(
+            links, self._hosts, policy, self._accounts, checks=checks, observing=rules.observing
+        )
+        self._controls = Controls(self._supervisor, store)
+        self._streams = Streams(self._hosts, self._supervisor, rules)
+        self._status = _Recent(self._describe)
+        self._prediction = _Recent(self._predict)
+        self._savings = _Recent(lambda: self._add_up(0.0))
 
-    async def Schedule(self, requests: _Messages, context: "_Context[Any, Any]") -> None:
-        peer = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
-        try:
-            first = await asyncio.wait_for(anext(requests, switch_pb2.AgentMessage()), HELLO_S)
-            agent = self._admit(first.hello, peer, context)
-        except (_Refusal, ValueError, TimeoutError) as error:
-            await context.abort(*self._refuse(peer, error))
-        listener = asyncio.create_task(self._listen(agent, first, requests))
-        try:
-            while agent.ended is None:
-                agent.has_pending.clear()
-                await context.write(self._take_pending(agent))
-                await agent.has_pending.wait()
-            context.set_code(agent.ended[0])
-            context.set_details(agent.ended[1])
-        finally:
-            listener.cancel()
-            self._dismiss(agent)
-
-    async def GetStatus(self, request: object = None, context: object = None) -> switch_pb2.Status:
-        async with self._describing:
-            if (start := time.monotonic()) > self._status_until:
-                status = await describe_status(self._topology, self._hosts, self._scheduler)
-                status.policy, status.observing = self._rules.policy_name, self._rules.observing
-                self._status = status
-                self._status_until = start + (time.monotonic() - start) * (1 + STATUS_REST)
-            return self._status
-
-    async def measure(self) -> list[Metric]:
-        return as_metrics(await self.GetStatus(), self._events)
-
-    async def keep_time(self) -> None:
-        while True:
-            await asyncio.sleep(HEARTBEAT_S / 2)
-            now = time.monotonic()
-            for agent in list(self._hosts.agents.values()):
-                if agent.silent or now - agent.heard_at <= GRANT_LEASE_S:
-                    continue
-                sending = any(d.progress.active and not d.summary for d in agent.demands.values())
-                if sending or now - agent.heard_at > 3 * IDLE_S:
-                    log.warning("host %r is silent; its share is freed", agent.host)
-                    agent.silent = True
-                    self._submit(
-                        replace(demand, progress=replace(demand.progress, active=False, rate=0.0))
-                        for demand in agent.demands.values()
-                    )
-
-    async def keep_planning(self) -> None:
-        while True:
-            await asyncio.sleep(PLAN_EVERY_S)
-            since = time.monotonic()
-            try:
-                for _ in self._scheduler.plan(since):
-                    if time.monotonic() - since > PLAN_SLICE_S:
-                        self._queue_planned()
-                        await asyncio.sleep(PLAN_SLICE_S)
-                        since = time.monotonic()
-            except ArithmeticError:
-                log.exception("planning failed; the last plan holds")
-            self._queue_planned()
-
-    def _admit(self, hello: switch_pb2.Hello, peer: str, context: "_Context[Any, Any]") -> Agent:
-        check_hello(hello)
-        identities = context.peer_identities() or ()
-        if self._rules.checks_identity and host_uri(hello.host).encode() not in identities:
-            reason = f"its certificate is not that of host {hello.host!r}"
-            raise _Refusal(StatusCode.PERMISSION_DENIED, reason)
-        if not self._hosts.has_room_for(hello.host):
-            raise _Refusal(StatusCode.RESOURCE_EXHAUSTED, "the switch has too many hosts")
-        if earlier := self._hosts.agents.get(hello.host):
-            earlier.end(StatusCode.ABORTED, f"another agent is now host {hello.host!r}")
-            self._dismiss(earlier)
-        return self._hosts.add(hello, peer)
-
-    def _refuse(self, who: str, error: Exception) -> tuple[StatusCode, str]:
-        reason = str(error) or "it sent no hello"
-        self._events["refusals"] += 1
-        if (count := self._events["refusals"]) < 100 or count % 100 == 0:
-            log.warning("refusal %d, of %r: %s", count, who, reason)
-        return error.code if isinstance(error, _Refusal) else StatusCode.INVALID_ARGUMENT, reason
-
-    def _dismiss(self, agent: Agent) -> None:
-        if self._hosts.agents.get(agent.host) is agent:
-            self._hosts.remove(agent)
-            self._submit((), [demand.transfer for demand in agent.demands.values()])
-
-    async def _listen(self, agent: Agent, first: switch_pb2.AgentMessage, rest: _Messages) -> None:
-        try:
-            self._handle_message(agent, first)
-            async for message in rest:
-                self._handle_message(agent, message)
-            agent.end(StatusCode.OK, "")
-        except (_Refusal, ValueError) as error:
-            agent.end(*self._refuse(agent.host, error))
-        except Exception:
-            log.exception("host %r is dropped", agent.host)
-            agent.end(StatusCode.INTERNAL, "the switch failed; see its log")
-        self._dismiss(agent)  # at once, even if a write to it is stuck
-
-    def _handle_message(self, agent: Agent, message: switch_pb2.AgentMessage) -> None:
-        if agent.ended:
-            return
-        demands = self._read(agent, message, now := time.monotonic())
-        if message.HasField("health"):
-            agent.trouble = message.health.fallback
-        closed = []
-        for demand in demands:
-            earlier = agent.demands.get(demand.transfer.serial)
-            if earlier and earlier.transfer != demand.transfer:  # its peer's agent came or went
-                closed.append(earlier.transfer)
-                agent.pending_grants[demand.transfer] = math.inf
-                agent.has_pending.set()
-            agent.demands[demand.transfer.serial] = demand
-        closed += [agent.demands.pop(n).transfer for n in message.closed if n in agent.demands]
-        if message.closed:
-            jobs = {demand.transfer.job for demand in agent.demands.values()}
-            agent.phases = {job: phases for job, phases in agent.phases.items() if job in jobs}
-        reports = [read_report(report, agent.host, agent.phases) for report in message.jobs]
-        if agent.silent:
-            demands = list(agent.demands.values())
-        agent.heard_at, agent.silent = now, False
-        if demands or closed:
-            self._submit([d for d in demands if agent.demands.get(d.transfer.serial) is d], closed)
-        if reports:
-            self._decide()  # the demands first, since a job is known by them
-        for report in reports:
-            self._scheduler.report(report)
-        for transfer in closed:
-            agent.pending_grants.pop(transfer, None)
-        if now - agent.written_at >= HEARTBEAT_S:
-            agent.has_pending.set()
-
-    def _read(self, agent: Agent, message: switch_pb2.AgentMessage, now: float) -> list[Demand]:
-        check_message(message)
-        if not agent.allowance.spend(now, message):
-            reason = f"it sends more than {MESSAGES_PER_S} messages a second"
-            raise _Refusal(StatusCode.RESOURCE_EXHAUSTED, reason)
-        if len(agent.demands) + len(message.demands) > MAX_TRANSFERS:
-            ids = {*agent.demands, *(demand.id for demand in message.demands)} - {*message.closed}
-            if len(ids) > MAX_TRANSFERS:
-                reason = f"it has more than {MAX_TRANSFERS} transfers"
-                raise _Refusal(StatusCode.RESOURCE_EXHAUSTED, reason)
-        self._events["demands"] += len(message.demands)
-        host_at, max_weight = self._hosts.host_at, self._rules.max_weight
+    def tasks(self) -> list[Coroutine[Any, Any, None]]:
         return [
-            read_demand(demand, agent.host, host_at(demand.destination), max_weight)
-            for demand in message.demands
+            self._streams.keep_time(),
+            self._streams.keep_planning(),
+            self._accounts.keep_saving(),
+            self._controls.keep_tidy(),
         ]
 
-    def _submit(self, demands: Iterable[Demand], closed: Sequence[Transfer] = ()) -> None:
-        """Demands that arrive together, as a ring's do, are decided together."""
-        if closed:
-            self._decide()  # first, or a waiting demand would open its transfer again
-            self._queue_grants(self._scheduler.handle(time.monotonic(), demands, closed))
-            return
-        if not self._waiting:
-            asyncio.get_running_loop().call_soon(self._decide)
-        self._waiting += demands
+    async def Schedule(
+        self, requests: AsyncIterator[switch_pb2.AgentMessage], context: "_Context[Any, Any]"
+    ) -> None:
+        await self._streams.serve(requests, context)
 
-    def _decide(self) -> None:
-        demands, self._waiting = self._waiting, []
-        self._queue_grants(self._scheduler.handle(time.monotonic(), demands))
+    async def GetStatus(self, request: object = None, context: object = None) -> switch_pb2.Status:
+        return await self._status.get()
 
-    def _wake(self) -> None:
-        self._alarm = None
-        self._queue_grants(self._scheduler.wake(time.monotonic()))
+    async def GetSavings(
+        self, request: switch_pb2.SavingsRequest, context: object = None
+    ) -> switch_pb2.Savings:
+        return await (self._add_up(request.since) if request.since > 0 else self._savings.get())
 
-    def _queue_grants(self, ceilings: Ceilings) -> None:
-        for transfer, ceiling in ceilings.items():
-            if agent := self._hosts.agents.get(transfer.src):
-                agent.pending_grants[transfer] = ceiling
-                agent.has_pending.set()
-        due = self._scheduler.next_alarm
-        if due is not None and (self._alarm is None or due < self._alarm.when()):
-            if self._alarm is not None:
-                self._alarm.cancel()
-            self._alarm = asyncio.get_running_loop().call_at(due, self._wake)
+    async def Control(
+        self, request: switch_pb2.ControlRequest, context: "_Context[Any, Any]"
+    ) -> switch_pb2.ControlReply:
+        identities = context.peer_identities() or ()
+        if self._rules.checks_identity and OPERATOR_URI.encode() not in identities:
+            self._streams.events["refusals"] += 1
+            reason = "this needs the operator's certificate; give --tls that folder"
+            await context.abort(StatusCode.PERMISSION_DENIED, reason)
+        try:
+            return await self._controls.carry_out(request, peer_of(context))
+        except ValueError as error:
+            await context.abort(StatusCode.INVALID_ARGUMENT, str(error))
+        finally:
+            self._streams.queue_planned()
+            self._status.until = 0.0
 
-    def _queue_planned(self) -> None:
-        ceilings, plans = self._scheduler.take_planned()
-        self._queue_grants(ceilings)
-        for (job, host), plan in plans.items():
-            if agent := self._hosts.agents.get(host):
-                agent.pending_plans[job] = plan
-                agent.has_pending.set()
+    async def measure(self) -> list[Metric]:
+        events = self._streams.events + Counter(errors=self._supervisor.errors)
+        # A forecast can take longer than a scrape may.
+        savings = None if self._rules.observing else await self._savings.get()
+        return as_metrics(await self._status.get(), savings, events)
 
-    def _take_pending(self, agent: Agent) -> switch_pb2.SwitchMessage:
-        """The scheduler's rates are of payload, and those in a message are on the wire."""
-        message = switch_pb2.SwitchMessage()
-        for key, ceiling in agent.pending_grants.items():
-            grant = self._scheduler.grant(key, ceiling)
-            message.grants.append(grant_to_wire(key.serial, grant._replace(rate=ceiling / PAYLOAD)))
-        for job, plan in agent.pending_plans.items():
-            message.plans.append(
-                plan_to_wire(*split_job(job), plan._replace(rate=plan.rate / PAYLOAD))
-            )
-        self._events["grants"] += len(message.grants)
-        self._events["plans"] += len(message.plans)
-        agent.pending_grants, agent.pending_plans, agent.written_at = {}, {}, time.monotonic()
-        return message
+    async def picture(self) -> tuple[switch_pb2.Status, list[list[tuple[float, float]]]]:
+        """The status, and each of its jobs' latest bursts."""
+        status = await self._status.get()
+        return status, describe_timeline(status, self._links, self._supervisor.scheduler)
+
+    async def _describe(self) -> switch_pb2.Status:
+        status = await describe_status(self._links, self._hosts, self._supervisor)
+        status.policy, status.observing = self._rules.policy_name, self._rules.observing
+        status.warnings.extend(filter(None, [self._store.problem]))
+        return status
+
+    async def _predict(self) -> dict[str, Any]:
+        status = await self._status.get()
+        prediction: dict[str, Any] = await asyncio.to_thread(lambda: analysis("predict")(status))
+        return prediction | {"running": {(j.user, j.name): bool(j.period) for j in status.jobs}}
+
+    async def _add_up(self, since: float) -> switch_pb2.Savings:
+        prediction = await self._prediction.get() if self._rules.observing else None
+        return await self._accounts.savings(since, prediction)

@@ -1,23 +1,31 @@
-"""What the switch shows of itself: the status, and the same as metrics."""
+"""What the switch shows of itself."""
 
 import asyncio
 import math
+import time
 from collections import Counter
+from collections.abc import Iterator
 
-from mlcc.model import PAYLOAD, Link, Steering, Topology
-from mlcc.rpc import Metric, phases_to_wire, switch_pb2
-from switch_emulator.scheduler import JobState, Scheduler, TransferState, at_full_speed, forecast
+from mlcc.model import LISTED_SHARE, PAYLOAD, Link, Steering, explain
+from mlcc.rpc import phases_to_wire, switch_pb2
+from switch_emulator.scheduler import JobState, Scheduler, TransferState, forecast
+from switch_emulator.server.groups import load_of
 from switch_emulator.server.hosts import Hosts
+from switch_emulator.server.links import Links
 from switch_emulator.server.messages import split_job
+from switch_emulator.server.supervisor import Supervisor
 
 JOBS_PER_SLICE = 8
 """Then events get their turn."""
 
 
-async def describe_status(
-    topology: Topology, hosts: Hosts, scheduler: Scheduler
-) -> switch_pb2.Status:
-    status = switch_pb2.Status()
+async def describe_status(rates: Links, hosts: Hosts, supervisor: Supervisor) -> switch_pb2.Status:
+    topology, scheduler = rates.topology, supervisor.scheduler
+    status = switch_pb2.Status(
+        paused="" in supervisor.orders.paused,
+        warnings=[*rates.warnings(), *supervisor.warnings()],
+        unsteered=_unsteered(rates, hosts),
+    )
     for host in hosts.names:
         rack, pod = topology.place(host)
         connected, fallback = host in hosts.agents, hosts.fallback(host)
@@ -36,15 +44,16 @@ async def describe_status(
             continue
         for transfer in (transfer for part in (job, *side) for transfer in part.transfers.values()):
             for link in transfer.links:
-                entry = switch_pb2.LinkStatus(name=link, rate=topology.capacity[link])
-                links.setdefault(link, entry).load += (
-                    _mean_rate(transfer) / scheduler.capacity[link]
-                )
-        for link, share in at_full_speed(job.transfers.values(), scheduler.capacity)[1]:
+                if link not in links:
+                    links[link] = _describe_link(link, rates, supervisor)
+                if job.awake and links[link].rate:
+                    links[link].load += _mean_rate(transfer) / PAYLOAD / links[link].rate
+        for link, share in load_of(job, scheduler.capacity) if job.awake else ():
             links[link].jobs.append(len(status.jobs))
             wanted[link] = wanted.get(link, 0.0) + share
             links[link].contended = wanted[link] > 1.001
         status.jobs.append(_describe_job(name, [job, *side], scheduler))
+        status.jobs[-1].reason = supervisor.reason(name)
         if senders := sorted(
             host for host, report in job.reports.items() if report.classes_ignored
         ):
@@ -54,6 +63,16 @@ async def describe_status(
             )
     status.links.extend(links[name] for name in sorted(links))
     return status
+
+
+def _describe_link(link: Link, links: Links, supervisor: Supervisor) -> switch_pb2.LinkStatus:
+    rate, others = links.rate(link), supervisor.other_rates.get(link, 0.0)
+    return switch_pb2.LinkStatus(
+        name=link,
+        rate=rate,
+        given_rate=links.given_rate(link),
+        unsteered_load=others / rate if rate else 0.0,
+    )
 
 
 def _mean_rate(transfer: TransferState) -> float:
@@ -86,7 +105,8 @@ def _describe_job(key: str, parts: list[JobState], scheduler: Scheduler) -> swit
         entry.grant = min(grants)
     steerings = {plan.steering for plan in job.plans.values()} - {Steering.UNPLANNED}
     unplanned = Steering.GRANTS if grants else Steering.SHARE
-    entry.steering = max(steerings, default=unplanned).value  # type: ignore[assignment]
+    steering = Steering.SHARE if job.plain else max(steerings, default=unplanned)
+    entry.steering = steering.value  # type: ignore[assignment]
     if not job.owner and (alone := forecast(job, scheduler.capacity)):
         report, largest = job.main_report, max(job.transfers.values(), key=lambda t: t.usual_volume)
         if period_s := report.period_s if report else largest.mean_period_s:
@@ -99,30 +119,25 @@ def _describe_job(key: str, parts: list[JobState], scheduler: Scheduler) -> swit
     return entry
 
 
-def as_metrics(status: switch_pb2.Status, events: Counter[str]) -> list[Metric]:
-    # Not "job", which Prometheus sets to the name of what it scrapes.
-    jobs = [({"name": job.name, "user": str(job.user)}, job) for job in status.jobs]
-    periodic = [(labels, job) for labels, job in jobs if job.volume]
-    hosts = [({"host": host.name}, host) for host in status.hosts]
-    links = [({"link": link.name}, link) for link in status.links]
-    return [
-        Metric(
-            "mlcc_host_connected", "Its agent is connected", [(k, h.connected) for k, h in hosts]
-        ),
-        Metric(
-            "mlcc_host_fallback", "It is not scheduled", [(k, bool(h.fallback)) for k, h in hosts]
-        ),
-        Metric("mlcc_job_period_seconds", "Of an iteration", [(k, j.period) for k, j in periodic]),
-        Metric("mlcc_job_volume_bytes", "Of an iteration", [(k, j.volume) for k, j in periodic]),
-        Metric("mlcc_job_slowdown_ratio", "Estimated", [(k, j.slowdown) for k, j in periodic]),
-        Metric(
-            "mlcc_job_grant_bytes_per_second",
-            "The lowest ceiling of its transfers",
-            [(k, j.grant if j.HasField("grant") else math.inf) for k, j in jobs],
-        ),
-        Metric("mlcc_link_load_ratio", "Used by jobs", [(k, link.load) for k, link in links]),
-        Metric("mlcc_switch_demands_total", "Heard from agents", [({}, events["demands"])]),
-        Metric("mlcc_switch_grants_total", "Sent to agents", [({}, events["grants"])]),
-        Metric("mlcc_switch_plans_total", "Sent to agents", [({}, events["plans"])]),
-        Metric("mlcc_switch_refusals_total", "Streams that it ended", [({}, events["refusals"])]),
-    ]
+def _unsteered(links: Links, hosts: Hosts) -> Iterator[switch_pb2.Unsteered]:
+    for agent, sender in sorted(hosts.unsteered(), key=lambda pair: pair[0].host):
+        rate = links.rate(agent.link_of(sender))
+        if sender.rate >= LISTED_SHARE * rate:
+            entry = switch_pb2.Unsteered()
+            entry.CopyFrom(sender)
+            entry.host, entry.share = agent.host, sender.rate / rate if rate else 0.0
+            entry.reason, entry.remedy = explain(sender.cause)
+            yield entry
+
+
+def describe_timeline(
+    status: switch_pb2.Status, links: Links, scheduler: Scheduler
+) -> list[list[tuple[float, float]]]:
+    """For each job, its main host's bursts: how long ago each began, and how long it lasted."""
+    now, rows = time.monotonic(), []
+    for entry in status.jobs:
+        job = scheduler.jobs.get(key := f"{entry.user}/{entry.name}")
+        report = job and (job.main_report or next(iter(job.reports.values()), None))
+        bursts = links.meter.bursts(key, report.host) if report else []
+        rows.append([(round(now - b.start, 4), round(b.seconds, 4)) for b in bursts if b.size])
+    return rows

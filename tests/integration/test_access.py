@@ -26,9 +26,12 @@ def demands(count=1, first=0, **fields):
     )
 
 
+def report(**fields):
+    return switch_pb2.AgentMessage(jobs=[switch_pb2.JobReport(job="z", **fields)])
+
+
 def phases(**fields):
-    report = switch_pb2.JobReport(job="z", phases=switch_pb2.Phases(**fields))
-    return switch_pb2.AgentMessage(jobs=[report])
+    return report(phases=switch_pb2.Phases(**fields))
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +81,10 @@ async def test_absurd_messages_are_refused(switch, certs):
             ([hello(), phases(sizes=[1], silences=[])], "number of phases.silences"),
             ([hello(), phases(sizes=[1], silences=[math.nan])], "silence is nan"),
             ([hello(), phases(sizes=[1] * 3000, silences=[1] * 3000)], "number of phases.sizes"),
+            ([hello(nics=[switch_pb2.Nic(name="eth0", share=2)])], "share is 2"),
+            ([hello(), hello("b")], "hello.host may not change"),
+            ([hello(), report(laps=[switch_pb2.Span(seconds=1, iterations=1)])], "lap's size"),
+            ([hello(), report(bursts=[switch_pb2.Span(start=math.nan)])], "start is nan"),
             ([hello(), demands(5000)], "number of demands"),
             ([hello(), demands(3000), demands(3000, first=3000)], "more than 4096 transfers"),
             (

@@ -29,7 +29,10 @@ def running_switch(*flags):
     command = [*MLCC, "switch", "--listen", "127.0.0.1:0", *map(str, flags)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
-            process.address = re.search(r"listening on (\S+)", process.stderr.readline())[1]
+            found = filter(
+                None, (re.search(r"listening on (\S+)", line) for line in process.stderr)
+            )
+            process.address = next(found)[1]
             yield process
         finally:
             process.kill()
@@ -39,13 +42,20 @@ class Host:
     """Its job, if it has one, sends to the host "sink" without end."""
 
     def __init__(self, name, job, addresses, certs):
-        hello = switch_pb2.Hello(host=name, addresses=[name], link_rate=LINK)
-        self.job, self.grant = job, math.inf
-        self.client = SwitchClient(lambda: hello)
+        self.job, self.grant, self.link_rate = job, math.inf, LINK
+        self.client = SwitchClient(
+            lambda: switch_pb2.Hello(host=name, addresses=[name], link_rate=self.link_rate)
+        )
         self.client.open_transfer(1, lambda grant: setattr(self, "grant", grant.rate))
         tls = certs and Credentials.read(certs / "hosts" / name)
         services = (Failover(self.client, addresses, tls).serve(), self._report())
         self.tasks = [asyncio.create_task(service) for service in services]
+
+    @staticmethod
+    async def stop(hosts):
+        for task in (tasks := [task for host in hosts for task in host.tasks]):
+            task.cancel()
+        await asyncio.wait(tasks)
 
     async def is_granted(self, rate):
         await until(lambda: self.grant == pytest.approx(rate))
@@ -74,9 +84,7 @@ async def two_senders(*switches, certs=None, job="x"):
         await hosts[1].is_granted(LINK / 2)
         yield hosts[1:]
     finally:
-        for task in (tasks := [task for host in hosts for task in host.tasks]):
-            task.cancel()
-        await asyncio.wait(tasks)
+        await Host.stop(hosts)
 
 
 async def refusal(switch, messages, tls=None):

@@ -1,32 +1,20 @@
 """What a real agent manages, and what the switch then shows."""
 
 import json
-import os
-import socket
-import subprocess
 import sys
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
 
 import pytest
 from commands import MLCC
-from rig import eventually, inside
+from rig import eventually
+from watching import on, playing, start_sending, status
 
-from mlcc_lab.testbed import SWITCH, address_of, owned_testbed, replay
+from ccp_agent.host import STATE
+from mlcc_lab.testbed import SWITCH, address_of, owned_testbed
 from mlcc_lab.testbed.network import SWITCH_ADDRESS
 from mlcc_workloads.scenarios import JobSpec, Network, find_scenario, load_scenario
 
 pytestmark = pytest.mark.kernel
-
-SENDER = """
-import os, socket, sys
-connection = socket.create_connection((sys.argv[1], int(sys.argv[2])))
-os.setuid(int(sys.argv[3]))
-while True:
-    connection.sendall(bytes(1 << 16))
-"""
 
 
 @pytest.fixture
@@ -34,42 +22,6 @@ def testbed():
     with owned_testbed() as testbed:
         testbed.build(Network(hosts=3, link="200Mbit"), None)
         yield testbed
-
-
-def on(testbed, node, *command):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return testbed.popen(node, list(map(str, command)), **pipes).communicate()[0]
-
-
-def status(testbed, *flags):
-    command = [*MLCC, "status", "--switch", SWITCH, "--json", *flags]
-    return json.loads(on(testbed, "core", *command))
-
-
-@contextmanager
-def playing(testbed, jobs):
-    stop = threading.Event()
-    with ThreadPoolExecutor() as pool:
-        player = pool.submit(replay, testbed, jobs, 10**6, stop=stop, checked=True)
-        try:
-            yield
-        finally:
-            stop.set()
-        player.result()
-
-
-def start_sending(testbed, job, node, address, port, user=0):
-    with inside(testbed, node):
-        server = socket.create_server((address, port))
-    command = [sys.executable, "-c", SENDER, address, str(port), str(user)]
-    testbed.popen("h1", command, env=os.environ | {"MLCC_JOB": job})
-
-    def drain():
-        with suppress(OSError), server, server.accept()[0] as connection:
-            while connection.recv(1 << 20):
-                pass
-
-    threading.Thread(target=drain, daemon=True).start()
 
 
 def test_only_jobs_on_the_chosen_nic_are_scheduled_and_users_are_kept_apart(testbed):
@@ -85,6 +37,7 @@ def test_only_jobs_on_the_chosen_nic_are_scheduled_and_users_are_kept_apart(test
 
     eventually(lambda: len(jobs()) >= 2)
     assert jobs() == [("train", 0, 0.5), ("train", 65534, 0.5)]
+    eventually(lambda: {s["cause"] for s in status(testbed)["unsteered"]} == {"nic", "port"})
 
 
 def test_hosts_in_fallback_are_shown_with_the_reason(testbed):
@@ -104,6 +57,7 @@ def test_hosts_in_fallback_are_shown_with_the_reason(testbed):
         "no agent has connected",
     ]
     eventually(lambda: [host["fallback"] for host in status(testbed)["hosts"]] == expected)
+    eventually(lambda: not list(STATE.glob(f"ml_{testbed.name}_h2.*")))
 
 
 def test_observing_grants_nothing_and_saves_what_it_saw(testbed, tmp_path):
@@ -120,6 +74,8 @@ def test_observing_grants_nothing_and_saves_what_it_saw(testbed, tmp_path):
         eventually(lambda: sum(bool(job["volume"]) for job in status(testbed)["jobs"]) == 2)
         time.sleep(3)
         seen = status(testbed, "--save-scenario", tmp_path / "seen.toml")
+        forecast = json.loads(on(testbed, "core", *MLCC, "savings", "--switch", SWITCH, "--json"))
+    assert (forecast["simulated"], len(forecast["jobs"])) == (True, 2)
     assert not any("grant" in job for job in seen["jobs"])
     assert {job["name"] for job in seen["prediction"]["jobs"]} == {'"ps"', "ring"}
     for job, saved in zip(jobs, load_scenario(tmp_path / "seen.toml").jobs, strict=True):
@@ -183,6 +139,19 @@ def test_uploads_are_told_from_exchanges(testbed, host):
             lambda job: (
                 any(transfer["side"] for transfer in job["transfers"])
                 and job["volume"] == pytest.approx(4e6, rel=0.03)
+                and job["steering"] in ("TURNS", "GRANTS")
             ),
         )
-    assert [job["steering"] in ("TURNS", "GRANTS") for job in jobs] == [True, True]
+    assert [job["reason"] for job in jobs] == ["", ""]
+
+
+def test_each_nic_is_a_link_and_a_change_of_route_is_followed(testbed):
+    def links():
+        return {link["name"] for link in status(testbed)["links"]}
+
+    testbed.start_switch()
+    testbed.start_agents(["h1"])
+    start_sending(testbed, "train", "core", SWITCH_ADDRESS, 9000)
+    eventually(lambda: "host/h1/ctl0/up" in links())
+    on(testbed, "h1", "ip", "route", "delete", SWITCH_ADDRESS)
+    eventually(lambda: "host/h1/up" in links() and "host/h1/ctl0/up" not in links())

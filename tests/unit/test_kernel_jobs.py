@@ -1,7 +1,7 @@
 """How the datapath follows and steers jobs. The link carries 100 MB/s."""
 
 import pytest
-from toy_host import CLOSE, LOSE, SET_RTT, SET_TOS, TIME_OUT, Burst, Host, Outlasted, Progress
+from toy_host import CLOSE, LOSE, SET_TOS, TIME_OUT, Burst, Host, Outlasted, Progress
 
 from ccp_agent.shaping.datapaths import KernelJobs
 from mlcc.model import Grant, Plan, Rule, Steering
@@ -96,15 +96,6 @@ def test_a_loss_while_it_waits_leaves_its_window_alone(host):
     long.ack(4)
     long.ack(0)
     assert long.cwnd == 145  # 1.25 ms and two round trips
-
-
-def test_a_queue_that_others_fill_widens_the_window(host):
-    socket = job(host, 0, 3 * MB)
-    socket.write(3 * MB)
-    assert socket.cwnd == 145
-    socket.do(SET_RTT, 13_800)  # 8 ms more than four short queues
-    socket.ack()
-    assert socket.cwnd == 145 + 350
 
 
 def test_a_control_connection_is_never_held(host):

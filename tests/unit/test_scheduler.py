@@ -1,7 +1,8 @@
 import math
+import re
 from argparse import ArgumentParser
 from collections import Counter
-from itertools import permutations
+from itertools import islice, permutations, product
 
 import pytest
 from hypothesis import given, settings
@@ -337,3 +338,64 @@ def test_no_shared_link_is_oversubscribed_and_no_transfer_is_stopped(policy, eve
 def test_equal_input_gives_equal_output(policy, events):
     first, second = ([ceilings for _, ceilings in play(policy, events)] for _ in range(2))
     assert first == second
+
+
+def test_a_plain_job_has_no_ceiling_and_holds_nobody_back():
+    cluster = Cluster()
+    cluster.demand("x", volume=50, sent=40)
+    cluster.demand("y", volume=50)
+    cluster.scheduler.set_plain(0, "x", True)
+    cluster.wait(0)
+    assert (cluster.rate("x"), cluster.rate("y")) == (math.inf, math.inf)
+    cluster.scheduler.set_plain(0, "x", False)
+    cluster.wait(0)
+    assert (cluster.rate("x"), cluster.rate("y")) == (97, 3)
+
+
+def test_jobs_take_no_turns_on_a_nic_that_they_share_with_other_traffic():
+    cluster = Cluster()
+    for job in "xy":
+        cluster.follow(job, "ab", [1], [0.02])
+    cluster.wait(0.1)
+    assert cluster.steering("x") is Steering.TURNS
+    cluster.scheduler.set_shared_links({"host/a/up"})
+    cluster.wait(0.1)
+    assert cluster.steering("x") is Steering.SHARE
+
+
+@pytest.mark.parametrize("method", ["plan", "steering", "speeds"])
+def test_an_error_in_the_policy_costs_only_its_group(method, monkeypatch):
+    cluster, failed = Cluster(), set()
+    policy = make_policy("mlcc")
+    cluster.scheduler = Scheduler(cluster.topology, policy, on_error=lambda n, _: failed.update(n))
+    working = getattr(policy, method)
+
+    def failing(*args, **options):
+        if "name='bad" in repr(args):
+            raise KeyError
+        return working(*args, **options)
+
+    monkeypatch.setattr(policy, method, failing)
+    for job, hosts in [("bad1", "ab"), ("bad2", "ab"), ("x", "de"), ("y", "de")]:
+        cluster.follow(job, hosts, [1], [0.02])
+    for job in ("bad1", "bad2") if method == "speeds" else ():
+        cluster.demand(job, volume=1)
+    cluster.wait(0.1)
+    assert (failed, cluster.steering("x", "d")) == ({"bad1", "bad2"}, Steering.TURNS)
+
+
+def test_jobs_that_have_left_leave_nothing_even_in_the_middle_of_a_plan():
+    cluster = Cluster()
+    for steps in range(12):
+        jobs = [f"{name}{steps}" for name in "xyz"]
+        for job in jobs:
+            cluster.follow(job, "ab", [1], [0.02])
+        planning = cluster.scheduler.plan(cluster.now)
+        list(islice(planning, steps))
+        for job, route in product(jobs, ["ab", "ba"]):
+            cluster.leave(job, route)
+        list(planning)
+    cluster.wait(1)
+    scheduler = cluster.scheduler
+    parts = scheduler, scheduler._planner, scheduler._policy
+    assert not re.findall(r"'[xyz]\d+", repr([vars(part) for part in parts]))

@@ -1,8 +1,11 @@
 """The agent's jobs and transfers, between the datapath in user space and a switch's messages."""
 
 import asyncio
+import os
+import subprocess
 import time
 from ipaddress import ip_address
+from types import SimpleNamespace
 
 import pytest
 from toy_host import Burst, Host, Progress
@@ -17,7 +20,7 @@ from ccp_agent.shaping.jobs import KEEP_S, Jobs
 from ccp_agent.shaping.reference import ReferenceJobs
 from ccp_agent.shaping.transfer import Route
 from mlcc.model import Grant, Job, Plan, Steering
-from mlcc.rpc import switch_pb2
+from mlcc.rpc import grant_to_wire, switch_pb2
 
 MB = 1_000_000
 ROUTE = Route(Job("train"), "10.0.0.2", outlasted=False)
@@ -29,7 +32,7 @@ class Agent:
         self.jobs = Jobs(KernelJobs(self.host), self.client)
         self.sockets = self.host.sockets[:sockets]
         for socket in self.sockets:
-            self.transfer = self.jobs.add_socket(socket.sid, ROUTE, 0.9)
+            self.transfer = self.jobs.add_socket(socket.sid, os.getpid(), ROUTE, 0.9)
         self.job = self.jobs.find(0, "train")
         self.events = 0
 
@@ -118,9 +121,44 @@ def test_a_job_ends_a_while_after_its_last_socket(agent_with):
     assert list(agent.message().closed) == [1]
 
 
+def test_a_job_ends_at_once_when_its_process_has_too(agent_with):
+    agent = agent_with(1)
+    (child := subprocess.Popen(["true"])).wait()
+    agent.transfer.sids.clear()
+    agent.transfer.pids = {child.pid}
+    assert agent.jobs.update(agent.host.now) == [ROUTE.job]
+
+
+def test_a_report_has_the_bursts_and_laps_since_the_last(agent_with):
+    agent = agent_with(1)
+    agent.iterate(4, 0.1, 0.2)
+    report = agent.message().jobs[0]
+    assert (report.bursts[-1].size, report.bursts[-1].seconds) == (MB, pytest.approx(0.1))
+    assert [(lap.size, lap.seconds) for lap in report.laps] == [(MB, pytest.approx(0.3))]
+    agent.iterate(400, 0.001, 0.003)
+    left_out, *bursts = agent.message().jobs[0].bursts
+    assert (left_out.size, len(bursts)) == (0, 63)
+    assert left_out.start + left_out.seconds == pytest.approx(bursts[0].start)
+
+
+def test_a_job_that_waits_its_turn_outlives_a_silent_switch_only_briefly(agent_with, monkeypatch):
+    async def story():
+        agent, timers = agent_with(1), []
+        agent.iterate(4, 0.1, 0.2)
+        loop = asyncio.get_running_loop()
+        monkeypatch.setattr(loop, "call_later", lambda *timer: timers.append(timer))
+        agent.receive(grants=[grant_to_wire(1, Grant(1e6, waiting=True))])
+        [(seconds, end_lease)] = timers
+        end_lease()
+        agent.sockets[0].write(MB)
+        assert (seconds, agent.sockets[0].paced) == (0.2, 0)
+
+    asyncio.run(story())
+
+
 def test_jobs_beyond_the_datapaths_room_are_left_alone(agent_with):
     jobs = agent_with(1).jobs
-    added = [jobs.add_socket(2, ROUTE._replace(job=Job(str(i))), 1) for i in range(128)]
+    added = [jobs.add_socket(2, 1, ROUTE._replace(job=Job(str(i))), 1) for i in range(128)]
     assert [transfer is None for transfer in added] == [False] * 127 + [True]
 
 
@@ -175,3 +213,23 @@ def test_a_physical_link_also_carries_the_framing(monkeypatch, physical, info, o
     nics = Nics()
     nics.refresh()
     assert nics.payload_share(info) == info.mss / on_the_wire
+
+
+def test_nics_are_the_ports_that_reach_hardware(monkeypatch, tmp_path):
+    """A bond under a VLAN, a NIC that reports no speed, and a container's bridge and veth."""
+    layers = {"bond0": "bonding lower_e0 lower_e1", "bond0.7": "lower_bond0", "docker0": "lower_v0"}
+    for name, entries in (layers | dict.fromkeys(["e0", "e1", "ens5"], "device")).items():
+        for entry in entries.split():
+            (tmp_path / name / entry).mkdir(parents=True)
+    speeds = dict.fromkeys(["e0", "e1", "docker0", "v0"], 10_000) | {"ens5": 0}
+    speeds |= {"bond0": 20_000, "bond0.7": 20_000}
+    stats = {name: SimpleNamespace(isup=True, speed=speed) for name, speed in speeds.items()}
+    addresses = {"bond0.7": ["10.0.0.1"], "ens5": ["10.1.0.1"], "docker0": ["172.17.0.1"]}
+    monkeypatch.setattr(nics_module, "INTERFACES", tmp_path)
+    monkeypatch.setattr(nics_module.psutil, "net_if_stats", lambda: stats)
+    monkeypatch.setattr(nics_module, "_addresses", lambda: addresses)
+    (nics := Nics()).refresh()
+    assert [nic[:2] for nic in nics.managed] == [("bond0", 2.5e9), ("ens5", 0)]
+    del addresses["bond0.7"]
+    nics.refresh()
+    assert nics.link_rate() == 0

@@ -1,0 +1,92 @@
+"""Show what MLCC has saved, as measured against short samples without steering."""
+
+import argparse
+import asyncio
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+
+from rich.console import Console, RenderableType
+from rich.text import Text
+
+from mlcc.cli.client import call, print_json
+from mlcc.cli.status_view import MAX_ROWS, table, user_name
+from mlcc.config import argument
+from mlcc.model import parse_duration
+from mlcc.rpc import Credentials, add_client_arguments, switch_pb2
+
+ANSWER_S = 60.0
+"""An observing switch simulates its jobs first."""
+
+_Saving = switch_pb2.Saving
+_WORDS = {_Saving.NOT_KNOWN_YET: "not known yet", _Saving.NOTHING: "nothing"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_client_arguments(parser)
+    parser.add_argument(
+        "--since",
+        type=argument(_parse_since),
+        default=0.0,
+        metavar="TIME",
+        help="how long ago, like 12h or 7d, or a local time, like 2026-03-01T08:00 (default: ever)",
+    )
+    parser.add_argument("--json", action="store_true", help="print it as one JSON object")
+
+
+def run(args: argparse.Namespace) -> int:
+    tls = Credentials.read(args.tls) if args.tls else None
+    request = switch_pb2.SavingsRequest(since=args.since)
+    savings = asyncio.run(call(args.switch, tls, "GetSavings", request, ANSWER_S))
+    if args.json:
+        print_json(savings)
+    else:
+        for part in _parts(savings):
+            Console().print(part)
+    return 0
+
+
+def _parts(savings: switch_pb2.Savings) -> Iterator[RenderableType]:
+    total = savings.total
+    title = "Simulated: MLCC would have saved" if savings.simulated else "Saved"
+    if not savings.jobs:
+        yield Text(f"{title}: not known yet. No job has run in that time.")
+        return
+    since = datetime.fromtimestamp(savings.since).strftime("%Y-%m-%d %H:%M")
+    figures = f"{total.gpu_hours.value:.3g} GPU-hours, or {_percent(total)}"
+    yield Text(f"{title} since {since}: {_WORDS.get(total.verdict, figures)}.")
+    columns = ["job", "user", "GPU-hours used", "GPU-hours saved", "time saved"]
+    yield table(columns, map(_row, savings.jobs), MAX_ROWS)
+    meaning = "the simulator's usual error" if savings.simulated else "95% confidence intervals"
+    yield Text(f"Brackets give {meaning}.")
+    if total.verdict == _Saving.LOST:
+        yield Text("A saving below zero is time that steering has cost.")
+    if total.unmeasured_gpu_hours:
+        yield Text(f"{total.unmeasured_gpu_hours:.3g} GPU-hours are not judged, and count as none.")
+    if total.gpus_assumed:
+        yield Text("A host on which a job does not tell its GPUs counts as having one.")
+
+
+def _row(job: switch_pb2.Saving) -> list[str]:
+    hours = job.gpu_hours
+    saved = _WORDS.get(job.verdict, f"{hours.value:.3g} ({hours.low:.3g} to {hours.high:.3g})")
+    is_timed = job.verdict != _Saving.NOT_KNOWN_YET and hours.low != hours.high
+    used = f"{job.used_gpu_hours:.3g}"
+    return [job.name, user_name(job.user), used, saved, _percent(job) if is_timed else ""]
+
+
+def _percent(saving: switch_pb2.Saving) -> str:
+    percent = saving.percent
+    return f"{percent.value:.1f}% ({percent.low:.1f} to {percent.high:.1f})"
+
+
+def _parse_since(text: str) -> float:
+    if days := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(?:d|days?)\s*", text, re.IGNORECASE):
+        return time.time() - float(days[1]) * 86400
+    with suppress(ValueError):
+        return time.time() - parse_duration(text)
+    with suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(text.strip()).timestamp()
+    raise ValueError(f"{text!r} is no time; write it like 30min, 12h, 7d or 2026-03-01T08:00")

@@ -1,0 +1,20 @@
+"""Stretches of a job's time, as one host has measured them."""
+
+from typing import NamedTuple
+
+MAX_SPANS = 64
+"""Of each kind in a report. Bursts that come faster than this are too short to measure a link."""
+
+
+class Span(NamedTuple):
+    """A burst, or a *lap*: a run of whole iterations."""
+
+    start: float
+    seconds: float
+    size: int
+    """A burst of no bytes stands for several that are left out."""
+    iterations: int = 0
+
+    @property
+    def end(self) -> float:
+        return self.start + self.seconds

@@ -1,0 +1,48 @@
+"""Why some bulk traffic is not steered, and what an operator can do about it."""
+
+from enum import StrEnum
+
+LISTED_SHARE = 0.01
+"""Of a link. A sender that takes less is not worth an operator's attention."""
+
+
+class Cause(StrEnum):
+    NO_JOB = "no-job"
+    PORT = "port"
+    NIC = "nic"
+    CONTROL = "control"
+    ROOM = "room"
+    UNSEEN = "unseen"
+
+
+_EXPLANATIONS: dict[str, tuple[str, str]] = {
+    Cause.NO_JOB: (
+        "its environment names no job",
+        "if it is one, start it with mlcc run --job NAME",
+    ),
+    Cause.PORT: (
+        "its port is one that the agent ignores",
+        "to steer it, take the port out of the agent's --ignore-ports",
+    ),
+    Cause.NIC: (
+        "its route leaves by a NIC that the agent does not manage",
+        "add the NIC to the agent's --interfaces",
+    ),
+    Cause.CONTROL: (
+        "its sockets use another congestion control",
+        "start the agent before the job, and let neither the job nor its route choose one",
+    ),
+    Cause.ROOM: (
+        "the host has more jobs or transfers than the datapath holds",
+        "run fewer jobs on this host",
+    ),
+    Cause.UNSEEN: (
+        "no lasting TCP socket of the host accounts for it",
+        "look for UDP, forwarding, short connections or containers with their own network",
+    ),
+}
+
+
+def explain(cause: str) -> tuple[str, str]:
+    """The reason and the remedy."""
+    return _EXPLANATIONS.get(cause, (cause, "upgrade the switch to learn more"))

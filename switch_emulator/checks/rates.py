@@ -1,0 +1,284 @@
+"""Measures links from the bursts that cross them.
+
+Bursts that overlap on a link form a *busy period*. Its bytes over its length is a rate that the
+link can certainly carry, so:
+
+    a belief is dropped  when the link's busy periods deliver more, until the next rule applies;
+    a link is lowered    when a host's unsteered bursts are slow, and no link on their way is full.
+
+Of the links on that way, the one to blame is at its own peak, and carries the most. Steered bursts
+never lower a link, since pacing would then confirm its own mistake. Rates are of payload.
+"""
+
+import math
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import median
+from typing import NamedTuple
+
+from mlcc.model import Link, Span
+
+MIN_BYTES, MIN_PERIOD_S = 1_000_000, 0.005
+"""Of a busy period. In a smaller one, buffers and the hosts' clocks would count for too much."""
+
+SLACK_BYTES = 131_072
+"""What a shaper lets through at once, beyond its rate."""
+
+KEEP_S, KEEP_BURSTS, MAX_BURSTS = 5.0, 4, 512
+"""A sender's bursts are kept for this long, but at least and at most this many."""
+
+JUDGED_S, JUDGED_BURSTS = 2.0, 2
+"""A sender is judged on its bursts of this long, and on at least this many."""
+
+FULL = 0.8
+"""A link that delivers this share of its rate explains why a burst is no faster."""
+
+AGREES = 0.1
+"""A measure within this share of the given rate confirms it."""
+
+STEP = 1.025
+"""A measure is raised when deliveries pass it by this factor, which is half of the headroom."""
+
+HEADROOM = 1.05
+"""A measured link is planned this much faster, so that a rise in its rate shows under pacing."""
+
+OBSCURED = 0.05
+"""Beside other traffic of this share of its deliveries, a link's own rate does not show."""
+
+DOUBT_S = 4.0
+"""Other traffic is noticed within this long. It voids what was lowered meanwhile."""
+
+
+class Route(NamedTuple):
+    """How a host's bursts of one job load a link."""
+
+    share: float
+    exact: bool
+    """Every burst has that share. Otherwise it is only their mean."""
+
+
+class _Burst(NamedTuple):
+    span: Span
+    plain: bool
+
+
+@dataclass(eq=False)
+class _Sender:
+    routes: Mapping[Link, Route] = field(default_factory=dict)
+    bursts: deque[_Burst] = field(default_factory=lambda: deque(maxlen=MAX_BURSTS))
+    known_until: float = -math.inf
+
+
+@dataclass
+class _Period:
+    start: float
+    end: float
+    size: float = 0.0
+    exact_size: float = 0.0
+    telling: bool = True
+    """All that crossed the link meanwhile is known, and none of it was steered."""
+
+    @property
+    def is_large(self) -> bool:
+        return self.size >= MIN_BYTES and self.end - self.start >= MIN_PERIOD_S
+
+    def rate(self, size: float | None = None) -> float:
+        return ((self.size if size is None else size) - SLACK_BYTES) / (self.end - self.start)
+
+
+class Meter:
+    def __init__(self, given: Mapping[Link, float]) -> None:
+        """`given` has the first guesses, with infinity where there is none."""
+        self.measured: dict[Link, float] = {}
+        """Only where it differs from the guess."""
+        self.at_least: dict[Link, float] = {}
+        """For links that have passed their guess, but have not been seen to limit a burst."""
+        self._given = given
+        self._senders: dict[str, dict[str, _Sender]] = {}  # by job, then host
+        self._users: dict[Link, dict[_Sender, str]] = {}
+        self._fresh: dict[_Sender, None] = {}
+        self._lowered: dict[Link, tuple[float, float]] = {}  # when, and on bursts since when
+
+    def planned_rate(self, link: Link) -> float:
+        return self.measured[link] * HEADROOM if link in self.measured else self._believed(link)
+
+    def is_sure(self, now: float, link: Link) -> bool:
+        return now - self._lowered.get(link, (-math.inf, 0.0))[0] >= DOUBT_S
+
+    def bursts(self, job: str, host: str) -> list[Span]:
+        sender = self._senders.get(job, {}).get(host)
+        return [burst.span for burst in sender.bursts] if sender else []
+
+    def record(
+        self,
+        sender_name: tuple[str, str],
+        routes: Mapping[Link, Route],
+        bursts: Sequence[Span],
+        known_until: float,
+        plain_since: float,
+    ) -> None:
+        """What a job's host has sent. The burst that began at `known_until` is not among it."""
+        job, host = sender_name
+        sender = self._senders.setdefault(job, {}).setdefault(host, _Sender())
+        if routes.keys() != sender.routes.keys():
+            self._detach(sender)
+            sender.bursts.clear()
+        for link in routes:
+            self._users.setdefault(link, {})[sender] = job
+        sender.routes, sender.known_until = routes, known_until
+        sender.bursts.extend(_Burst(span, span.start >= plain_since) for span in bursts)
+        while len(sender.bursts) > KEEP_BURSTS and sender.bursts[0].span.end < known_until - KEEP_S:
+            sender.bursts.popleft()
+        self._fresh[sender] = None
+
+    def forget_job(self, job: str) -> None:
+        for sender in self._senders.pop(job, {}).values():
+            self._detach(sender)
+            self._fresh.pop(sender, None)
+
+    def forget_link(self, link: Link) -> None:
+        for table in (self.measured, self.at_least, self._lowered):
+            table.pop(link, None)
+
+    def measure(self, now: float, others: Mapping[Link, float]) -> Iterator[None]:
+        """`others` has the rate of traffic whose bursts are not reported. It pauses at yields."""
+        for link, (at, _) in list(self._lowered.items()):
+            if now - at < DOUBT_S and others.get(link, 0) > OBSCURED * self.measured[link]:
+                rate = self.measured[link]
+                self.forget_link(link)
+                if rate > self._given[link]:
+                    self.at_least[link] = rate
+        fresh, self._fresh = self._fresh, {}
+        periods: dict[Link, list[_Period]] = {}
+        for sender in fresh:
+            links = [link for link in sender.routes if link in self._given]
+            for link in links:
+                if link not in periods:
+                    periods[link] = self._periods(link)
+                    self._raise(link, periods[link])
+            if links:
+                self._lower(now, sender, {link: periods[link] for link in links}, others)
+            yield
+
+    def _detach(self, sender: _Sender) -> None:
+        for link in sender.routes:
+            del self._users[link][sender]
+            if not self._users[link]:
+                del self._users[link]
+        sender.routes = {}
+
+    def _believed(self, link: Link) -> float:
+        return self.measured.get(link, math.inf if link in self.at_least else self._given[link])
+
+    def _periods(self, link: Link) -> list[_Period]:
+        senders = self._users.get(link, {})
+        periods: list[_Period] = []
+        for (span, plain), route in sorted(
+            (burst, sender.routes[link]) for sender in senders for burst in sender.bursts
+        ):
+            if not periods or span.start > periods[-1].end:
+                periods.append(_Period(span.start, span.end))
+            period = periods[-1]
+            period.end = max(period.end, span.end)
+            period.size += span.size * route.share
+            period.exact_size += span.size * route.share * route.exact
+            period.telling &= plain and span.size > 0
+        return periods
+
+    def _raise(self, link: Link, periods: list[_Period]) -> None:
+        _, since = self._lowered.get(link, (0.0, -math.inf))
+        rates = [p.rate(p.exact_size) for p in periods if p.is_large and p.start >= since]
+        believed = self._believed(link)
+        if len(rates) < 2:
+            return
+        rate = sorted(rates)[(len(rates) - 1) * 3 // 4]  # no single period decides
+        if link in self.at_least:
+            self.at_least[link] = max(self.at_least[link], rate)
+        elif link in self.measured and STEP * believed < rate < believed / FULL:
+            self._set(link, rate)
+        elif rate > believed * (1 + AGREES):
+            self.forget_link(link)
+            if rate > self._given[link] * (1 + AGREES):
+                self.at_least[link] = rate
+
+    def _set(self, link: Link, rate: float) -> None:
+        self.at_least.pop(link, None)
+        self.measured[link] = rate
+        if math.isclose(rate, self._given[link], rel_tol=AGREES):
+            self.forget_link(link)
+
+    def _lower(
+        self,
+        now: float,
+        sender: _Sender,
+        periods: dict[Link, list[_Period]],
+        others: Mapping[Link, float],
+    ) -> None:
+        around = self._periods_around_bursts(sender, periods)
+        slow = [
+            row
+            for span, row in around.items()
+            if all(p.rate(p.size + SLACK_BYTES) < FULL * self._believed(n) for n, p in row.items())
+            and span.size < FULL * span.seconds * self._even_rate(sender, span, row)
+        ]
+        if len(slow) < max(JUDGED_BURSTS, 0.75 * len(around)):
+            return
+        since = min(period.start for period in slow[0].values())
+        usual = {link: median(row[link].rate() for row in slow) for link in periods}
+        if any(others.get(link, 0.0) > OBSCURED * usual[link] for link in periods):
+            return
+        peaks = {
+            link: max(p.rate() for p in own if p.is_large and p.end > since)
+            for link, own in periods.items()
+        }
+        suspects = [
+            link
+            for link, peak in peaks.items()
+            if FULL * peak <= usual[link] and peak < FULL * self._believed(link)
+        ]
+        most = max((usual[link] for link in suspects), default=0.0)
+        suspects = [link for link in suspects if usual[link] >= (1 - AGREES) * most]
+        # Of links that the bursts cannot tell apart, those that most jobs share explain the most.
+        jobs = {link: len(set(self._users[link].values())) for link in suspects}
+        for link in suspects:
+            if jobs[link] == max(jobs.values()):
+                self._lowered[link] = now, since
+                self._set(link, peaks[link])
+
+    def _even_rate(self, sender: _Sender, burst: Span, links: Iterable[Link]) -> float:
+        """What the burst would get at the believed rates, sharing evenly with those that it met.
+
+        Several links may each have limited a part of it, and so none look full for long.
+        """
+        rates = []
+        for link in links:
+            spans = (span for user in self._users[link] for span, _ in user.bursts)
+            met_s = sum(max(min(s.end, burst.end) - max(s.start, burst.start), 0) for s in spans)
+            senders = met_s / burst.seconds if met_s else 1.0
+            rates.append(self._believed(link) / senders / sender.routes[link].share)
+        return min(rates)
+
+    def _periods_around_bursts(
+        self, sender: _Sender, periods: dict[Link, list[_Period]]
+    ) -> dict[Span, dict[Link, _Period]]:
+        """For each of its latest bursts that tells of all of its links, their periods."""
+        rivals = {rival for link in periods for rival in self._users.get(link, ())}
+        # A rival's latest burst is reported only once its next begins.
+        settled = min(
+            (r.known_until for r in rivals if r.known_until > sender.known_until - KEEP_S),
+            default=0.0,
+        )
+        spans = [span for span, _ in sender.bursts if span.size and span.end <= settled]
+        recent = sum(span.end > settled - JUDGED_S for span in spans)
+        rows = {}
+        for span in spans[-max(recent, JUDGED_BURSTS) :]:
+            row = {
+                link: own[at - 1]
+                for link, own in periods.items()
+                if (at := bisect_right(own, span.start, key=lambda period: period.start))
+            }
+            if len(row) == len(periods) and all(p.telling and p.is_large for p in row.values()):
+                rows[span] = row
+        return rows

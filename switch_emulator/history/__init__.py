@@ -1,0 +1,6 @@
+"""What outlasts the switch: the operator's orders, and the record of what steering has saved."""
+
+from switch_emulator.history.savings import Entry, summarise
+from switch_emulator.history.store import Orders, Store, default_folder
+
+__all__ = ["Entry", "Orders", "Store", "default_folder", "summarise"]

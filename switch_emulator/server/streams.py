@@ -1,0 +1,289 @@
+"""The agents' streams, one for each, which all feed one scheduler. Their state is soft."""
+
+import asyncio
+import logging
+import math
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+from urllib.parse import unquote
+
+import grpc
+from grpc import StatusCode
+
+from mlcc.model import PAYLOAD, Demand, Transfer
+from mlcc.rpc import (
+    GRANT_LEASE_S,
+    HEARTBEAT_S,
+    IDLE_S,
+    MAX_TRANSFERS,
+    WAITING_HEARTBEAT_S,
+    grant_to_wire,
+    host_uri,
+    plan_to_wire,
+    switch_pb2,
+)
+from switch_emulator.scheduler import PLAN_EVERY_S, Ceilings
+from switch_emulator.server.hosts import Agent, Hosts
+from switch_emulator.server.messages import (
+    MESSAGES_PER_S,
+    check_hello,
+    check_message,
+    read_demand,
+    read_report,
+    split_job,
+)
+from switch_emulator.server.supervisor import Supervisor
+
+PLAN_SLICE_S = 0.0005
+"""Planning works this long at a time, then rests as long, so that events need not wait for it."""
+
+PLAN_REST = 4
+"""News starts a round early, but only after a rest of this many times the last one's length."""
+
+HELLO_S = 5.0
+"""A stream that says nothing for this long is ended, so that idle ones cannot pile up."""
+
+_Context = grpc.aio.ServicerContext
+_Messages = AsyncIterator[switch_pb2.AgentMessage]
+
+log = logging.getLogger(__name__)
+
+
+class _Refusal(Exception):
+    def __init__(self, code: StatusCode, reason: str) -> None:
+        super().__init__(reason)
+        self.code = code
+
+
+@dataclass(frozen=True)
+class Rules:
+    policy_name: str
+    observing: bool
+    checks_identity: bool
+    max_weight: float
+
+
+def peer_of(context: "_Context[Any, Any]") -> str:
+    return unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
+
+
+class Streams:
+    def __init__(self, hosts: Hosts, supervisor: Supervisor, rules: Rules) -> None:
+        self.events: Counter[str] = Counter()
+        self._scheduler = supervisor.scheduler
+        self._supervisor = supervisor
+        self._hosts = hosts
+        self._rules = rules
+        self._alarm: asyncio.TimerHandle | None = None
+        self._waiting: list[Demand] = []
+
+    async def serve(self, requests: _Messages, context: "_Context[Any, Any]") -> None:
+        peer = peer_of(context)
+        try:
+            first = await asyncio.wait_for(anext(requests, switch_pb2.AgentMessage()), HELLO_S)
+            agent = self._admit(first.hello, peer, context)
+        except (_Refusal, ValueError, TimeoutError) as error:
+            await context.abort(*self._refuse(peer, error))
+        listener = asyncio.create_task(self._listen(agent, first, requests))
+        try:
+            while agent.ended is None:
+                agent.has_pending.clear()
+                await context.write(self._take_pending(agent))
+                await agent.has_pending.wait()
+            context.set_code(agent.ended[0])
+            context.set_details(agent.ended[1])
+        finally:
+            listener.cancel()
+            self._dismiss(agent)
+
+    async def keep_time(self) -> None:
+        while True:
+            await asyncio.sleep(HEARTBEAT_S / 2)
+            now = time.monotonic()
+            for agent in list(self._hosts.agents.values()):
+                if agent.silent or now - agent.heard_at <= GRANT_LEASE_S:
+                    continue
+                sending = any(d.progress.active and not d.summary for d in agent.demands.values())
+                if sending or now - agent.heard_at > 3 * IDLE_S:
+                    log.warning("host %r is silent; its share is freed", agent.host)
+                    agent.silent = True
+                    self._submit(
+                        replace(demand, progress=replace(demand.progress, active=False, rate=0.0))
+                        for demand in agent.demands.values()
+                    )
+
+    async def keep_planning(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._supervisor.has_news.wait(), PLAN_EVERY_S)
+            self._supervisor.has_news.clear()
+            start = time.monotonic()
+            for work in (self._supervisor.check, self._scheduler.plan):
+                since = time.monotonic()
+                try:
+                    for _ in work(since):
+                        if time.monotonic() - since > PLAN_SLICE_S:
+                            self.queue_planned()
+                            await asyncio.sleep(PLAN_SLICE_S)
+                            since = time.monotonic()
+                except Exception:
+                    self._supervisor.errors += 1
+                    if self._supervisor.errors.bit_count() == 1:  # 1, 2, 4, 8 and so on
+                        log.exception("a round of planning failed; the last plans hold")
+                self.queue_planned()
+            await asyncio.sleep(min((time.monotonic() - start) * PLAN_REST, PLAN_EVERY_S))
+
+    def _admit(self, hello: switch_pb2.Hello, peer: str, context: "_Context[Any, Any]") -> Agent:
+        check_hello(hello)
+        identities = context.peer_identities() or ()
+        if self._rules.checks_identity and host_uri(hello.host).encode() not in identities:
+            reason = f"its certificate is not that of host {hello.host!r}"
+            raise _Refusal(StatusCode.PERMISSION_DENIED, reason)
+        if not self._hosts.has_room_for(hello.host):
+            raise _Refusal(StatusCode.RESOURCE_EXHAUSTED, "the switch has too many hosts")
+        if earlier := self._hosts.agents.get(hello.host):
+            earlier.end(StatusCode.ABORTED, f"another agent is now host {hello.host!r}")
+            self._dismiss(earlier)
+        return self._hosts.add(hello, peer)
+
+    def _refuse(self, who: str, error: Exception) -> tuple[StatusCode, str]:
+        reason = str(error) or "it sent no hello"
+        self.events["refusals"] += 1
+        if (count := self.events["refusals"]) < 100 or count % 100 == 0:
+            log.warning("refusal %d, of %r: %s", count, who, reason)
+        return error.code if isinstance(error, _Refusal) else StatusCode.INVALID_ARGUMENT, reason
+
+    def _dismiss(self, agent: Agent) -> None:
+        if self._hosts.agents.get(agent.host) is agent:
+            self._hosts.remove(agent)
+            self._submit((), [demand.transfer for demand in agent.demands.values()])
+
+    async def _listen(self, agent: Agent, first: switch_pb2.AgentMessage, rest: _Messages) -> None:
+        try:
+            self._handle_message(agent, first)
+            async for message in rest:
+                self._handle_message(agent, message)
+            agent.end(StatusCode.OK, "")
+        except (_Refusal, ValueError) as error:
+            agent.end(*self._refuse(agent.host, error))
+        except Exception:
+            log.exception("host %r is dropped", agent.host)
+            agent.end(StatusCode.INTERNAL, "the switch failed; see its log")
+        self._dismiss(agent)  # at once, even if a write to it is stuck
+
+    def _handle_message(self, agent: Agent, message: switch_pb2.AgentMessage) -> None:
+        if agent.ended:
+            return
+        demands = self._read(agent, message, now := time.monotonic())
+        agent.read_clock(now, message.clock)
+        if message.HasField("survey"):
+            agent.unsteered = list(message.survey.senders)
+        if message.HasField("health"):
+            agent.trouble = message.health.fallback
+        closed = []
+        for demand in demands:
+            earlier = agent.demands.get(demand.transfer.serial)
+            if earlier and earlier.transfer != demand.transfer:  # its peer's agent came or went
+                closed.append(earlier.transfer)
+                agent.pending_grants[demand.transfer] = math.inf
+                agent.has_pending.set()
+            agent.demands[demand.transfer.serial] = demand
+        closed += [agent.demands.pop(n).transfer for n in message.closed if n in agent.demands]
+        if message.closed:
+            jobs = {demand.transfer.job for demand in agent.demands.values()}
+            agent.phases = {job: phases for job, phases in agent.phases.items() if job in jobs}
+        reports = [read_report(report, agent.host, agent.phases) for report in message.jobs]
+        if agent.silent:
+            demands = list(agent.demands.values())
+        agent.heard_at, agent.silent = now, False
+        if demands or closed:
+            self._submit([d for d in demands if agent.demands.get(d.transfer.serial) is d], closed)
+        if reports:
+            self._decide()  # the demands first, since a job is known by them
+        for report, measures in zip(reports, message.jobs, strict=True):
+            self._scheduler.report(report)
+            self._supervisor.record(agent, report.job, measures)
+        agent.waiting.difference_update(message.closed)
+        for transfer in closed:
+            agent.pending_grants.pop(transfer, None)
+        if now - agent.written_at >= (WAITING_HEARTBEAT_S if agent.waiting else HEARTBEAT_S):
+            agent.has_pending.set()
+
+    def _read(self, agent: Agent, message: switch_pb2.AgentMessage, now: float) -> list[Demand]:
+        check_message(message)
+        if not agent.allowance.spend(now, message):
+            reason = f"it sends more than {MESSAGES_PER_S} messages a second"
+            raise _Refusal(StatusCode.RESOURCE_EXHAUSTED, reason)
+        if len(agent.demands) + len(message.demands) > MAX_TRANSFERS:
+            ids = {*agent.demands, *(demand.id for demand in message.demands)} - {*message.closed}
+            if len(ids) > MAX_TRANSFERS:
+                reason = f"it has more than {MAX_TRANSFERS} transfers"
+                raise _Refusal(StatusCode.RESOURCE_EXHAUSTED, reason)
+        self.events["demands"] += len(message.demands)
+        if message.HasField("hello") and message.hello != agent.hello:
+            check_hello(message.hello)
+            if message.hello.host != agent.host:
+                raise ValueError("hello.host may not change")
+            self._hosts.update(agent, message.hello)
+        locate, max_weight = self._hosts.locate, self._rules.max_weight
+        return [
+            read_demand(d, (agent.host, agent.nic(d.nic)), locate(d.destination), max_weight)
+            for d in message.demands
+        ]
+
+    def _submit(self, demands: Iterable[Demand], closed: Sequence[Transfer] = ()) -> None:
+        """Demands that arrive together, as a ring's do, are decided together."""
+        if closed:
+            self._decide()  # first, or a waiting demand would open its transfer again
+            self._queue_grants(self._scheduler.handle(time.monotonic(), demands, closed))
+            return
+        if not self._waiting:
+            asyncio.get_running_loop().call_soon(self._decide)
+        self._waiting += demands
+
+    def _decide(self) -> None:
+        demands, self._waiting = self._waiting, []
+        self._queue_grants(self._scheduler.handle(time.monotonic(), demands))
+
+    def _wake(self) -> None:
+        self._alarm = None
+        self._queue_grants(self._scheduler.wake(time.monotonic()))
+
+    def _queue_grants(self, ceilings: Ceilings) -> None:
+        for transfer, ceiling in ceilings.items():
+            if agent := self._hosts.agents.get(transfer.src):
+                agent.pending_grants[transfer] = ceiling
+                agent.has_pending.set()
+        due = self._scheduler.next_alarm
+        if due is not None and (self._alarm is None or due < self._alarm.when()):
+            if self._alarm is not None:
+                self._alarm.cancel()
+            self._alarm = asyncio.get_running_loop().call_at(due, self._wake)
+
+    def queue_planned(self) -> None:
+        ceilings, plans = self._scheduler.take_planned()
+        self._queue_grants(ceilings)
+        for (job, host), plan in plans.items():
+            if agent := self._hosts.agents.get(host):
+                agent.pending_plans[job] = plan
+                agent.has_pending.set()
+
+    def _take_pending(self, agent: Agent) -> switch_pb2.SwitchMessage:
+        """The scheduler's rates are of payload, and those in a message are on the wire."""
+        message = switch_pb2.SwitchMessage()
+        for key, ceiling in agent.pending_grants.items():
+            grant = self._scheduler.grant(key, ceiling)
+            (agent.waiting.add if grant.waiting else agent.waiting.discard)(key.serial)
+            message.grants.append(grant_to_wire(key.serial, grant._replace(rate=ceiling / PAYLOAD)))
+        for job, plan in agent.pending_plans.items():
+            message.plans.append(
+                plan_to_wire(*split_job(job), plan._replace(rate=plan.rate / PAYLOAD))
+            )
+        self.events["grants"] += len(message.grants)
+        self.events["plans"] += len(message.plans)
+        agent.pending_grants, agent.pending_plans, agent.written_at = {}, {}, time.monotonic()
+        return message

@@ -1,0 +1,106 @@
+"""What the switch concludes of its links from the bursts that cross them."""
+
+import math
+
+import pytest
+
+from mlcc.model import Span
+from switch_emulator.checks import Meter, Route
+
+G, MB = 1e8, 10**6
+WAYS = {"a": ["a/up", "rack", "x/down"], "b": ["b/up", "rack", "y/down"]}
+
+
+class Network:
+    """Jobs a and b have NICs of their own, and share a rack's link."""
+
+    def __init__(self, nics=G, rack=G):
+        given = {link: rack if link == "rack" else nics for way in WAYS.values() for link in way}
+        self.meter, self.now = Meter(given), 0.0
+
+    def play(
+        self, rounds, rate, *, apart=False, steered=False, others=(), size=20 * MB, exact=True
+    ):
+        """Each job gets `rate`, both at once or one after the other."""
+        for _ in range(rounds):
+            seconds, start = size / rate, self.now
+            self.now += 2 * seconds + 0.1
+            for i, (job, way) in enumerate(WAYS.items()):
+                burst = Span(start + i * apart * (seconds + 0.01), seconds, size)
+                routes = dict.fromkeys(way, Route(1.0, exact))
+                self.meter.record((job, job), routes, [burst], self.now, math.inf if steered else 0)
+            list(self.meter.measure(self.now, dict(others)))
+        return {link: round(rate / G, 1) for link, rate in self.meter.measured.items()}
+
+
+@pytest.mark.parametrize(("rate", "apart"), [(G / 2, False), (G, True), (0.9 * G, True)])
+def test_rates_that_are_right_are_left_alone(rate, apart):
+    network = Network()
+    assert network.play(8, rate, apart=apart) == {}
+    assert network.meter.at_least == {}
+
+
+@pytest.mark.parametrize("factor", [0.1, 0.5, 2, 10, math.inf])
+def test_a_shared_link_is_measured_whatever_was_given(factor):
+    assert Network(rack=factor * G).play(4, G / 2) == {"rack": 1.0}
+
+
+def test_of_links_that_carry_the_same_the_shared_one_is_blamed():
+    assert Network().play(4, G / 2, apart=True) == {"rack": 0.5}
+
+
+def test_a_link_that_carries_more_for_two_is_not_blamed_for_one():
+    network = Network(nics=10 * G, rack=4 * G)
+    network.play(1, G)
+    assert network.play(2, G, apart=True) | {"rack": None} == {
+        **dict.fromkeys(WAYS["a"] + WAYS["b"], 1.0),
+        "rack": None,
+    }
+
+
+def test_a_link_that_limits_nothing_is_not_planned_at_what_it_has_carried():
+    network = Network(nics=G / 10)
+    assert network.play(4, G / 2) == {}
+    assert network.meter.at_least["a/up"] == pytest.approx(G / 2, rel=0.01)
+    assert network.meter.planned_rate("a/up") == math.inf
+
+
+def test_a_rate_that_falls_is_followed_down_and_then_back_up_under_pacing():
+    network = Network()
+    network.play(4, G / 2)
+    assert network.play(4, G / 4) == {"rack": 0.5}
+    for _ in range(200):
+        network.play(1, min(G, network.meter.planned_rate("rack")), apart=True, steered=True)
+    assert network.meter.planned_rate("rack") == G
+
+
+@pytest.mark.parametrize(
+    "cause", [{"steered": True}, {"others": {"rack": G / 3}}, {"size": MB // 4}], ids=str
+)
+def test_bursts_that_say_nothing_of_the_link_do_not_lower_it(cause):
+    assert Network().play(8, G / 3, **cause) == {}
+
+
+def test_bursts_that_two_links_limit_in_turn_lower_neither():
+    meter = Network(rack=1.5 * G).meter
+    for start in range(8):
+        # The rack's link limits all of a's burst, but is full for only a small part of b's.
+        bursts = {"a": Span(start, 0.1, int(7.5 * MB)), "b": Span(start, 0.9, int(87.5 * MB))}
+        for job, burst in bursts.items():
+            routes = dict.fromkeys(WAYS[job], Route(1, True))
+            meter.record((job, job), routes, [burst], start + 1, 0)
+        list(meter.measure(start + 1, {}))
+    assert meter.measured == {}
+
+
+def test_other_traffic_that_is_noticed_late_voids_the_measure():
+    network = Network()
+    assert network.play(2, G / 3) == {"rack": 0.7}
+    assert not network.meter.is_sure(network.now, "rack")
+    assert network.play(1, G / 3, others={"rack": G / 3}) == {}
+
+
+def test_shares_that_are_only_a_mean_do_not_raise_a_link():
+    network = Network(rack=G / 10)
+    network.play(8, G / 2, exact=False)
+    assert network.meter.planned_rate("rack") == G / 10

@@ -1,0 +1,135 @@
+"""Whether a group is steered, given the times that its jobs get each way."""
+
+import random
+from statistics import fmean
+
+import pytest
+
+from mlcc.model import Span
+from switch_emulator.checks import Member, Trials
+from switch_emulator.checks.comparison import Lap, compare
+
+
+class Group:
+    """Two jobs that take 1 s alone. Each way has a time for both, or one for each."""
+
+    def __init__(self, plain, steered, *, noise=0.005, seed=0, sockets=(1, 1)):
+        self.times, self.noise, self.rng = {False: plain, True: steered}, noise, random.Random(seed)
+        self.members = [Member(n, n, 1.0, s, 1.0, True) for n, s in zip("ab", sockets, strict=True)]
+        self.trials, self.now, self.setting = Trials(), 0.0, "together"
+        self.history, self.reason = [], ""
+
+    def time(self, steered, i):
+        time = self.times[steered]
+        return (time[i] if isinstance(time, tuple) else time) * self.rng.gauss(1, self.noise)
+
+    def run(self, laps):
+        """Returns the share of them that were steered."""
+        for _ in range(laps):
+            for name in "ab":
+                self.trials.set_setting(self.now, name, self.setting, self.now)
+            self.reason = self.trials.decide(self.now, self.members)
+            times = [self.time(not self.reason, i) for i in range(2)]
+            for name, time in zip("ab", times, strict=True):
+                self.trials.add_laps(name, [Span(self.now, time, 1, 1)])
+            self.now += max(times)
+            self.history.append((not self.reason, fmean(times)))
+        return fmean(steered for steered, _ in self.history[-laps:])
+
+
+def test_jobs_are_timed_twice_and_then_steered():
+    group = Group(1.46, 1.0)
+    assert (group.run(2), group.run(100)) == (0, 1)
+    assert group.trials.stint("a").gain.value == pytest.approx(0.46, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("steered", "reason"),
+    [
+        (1.5, "steering made job 'a' 25% slower"),
+        (1.25, "steering made these jobs 4% slower"),
+        ((1.0, 1.38), "steering made job 'b' 15% slower"),
+        (1.2, "steering could not be shown to help"),
+    ],
+)
+def test_steering_that_does_not_help_ends(steered, reason):
+    group = Group(1.2, steered, noise=0)
+    group.run(8)
+    assert group.reason == reason
+
+
+def test_a_job_may_lose_what_it_had_gained_by_its_sockets():
+    assert Group((2.7, 1.1), (1.2, 1.6), sockets=(1, 8)).run(100) == 0.98
+
+
+def test_jobs_that_run_as_fast_as_alone_stay_steered_though_a_sample_shows_no_gain():
+    assert Group(1.0, 1.0).run(100) == 0.98
+
+
+@pytest.mark.parametrize(
+    ("plain", "steered"), [(1.46, 1.0), (1.15, 1.09), (1.2, 1.2), (1.2, 1.3), (1.2, 5.0)]
+)
+def test_trying_the_other_way_costs_under_one_percent(plain, steered):
+    group = Group(plain, steered, noise=0.03)
+    group.run(9000)
+    assert fmean(time for _, time in group.history) < 1.01 * min(plain, steered)
+    assert len({way for way, _ in group.history[100:]}) == 2
+
+
+def test_steering_that_turns_bad_ends_within_a_few_laps():
+    group = Group(1.46, 1.0)
+    group.run(50)
+    group.times[True] = 3.0
+    assert group.run(50) <= 8 / 50
+    assert "slower" in group.reason
+
+
+def test_steering_comes_back_when_plain_jobs_drift_into_each_other():
+    group = Group(1.05, 1.1)
+    assert group.run(30) < 0.2
+    for _ in range(40):
+        group.times[False] += 0.01
+        group.run(1)
+    assert group.run(50) == 1
+
+
+def test_a_later_sample_waits_for_the_turns_to_wear_off():
+    class Drifting(Group):
+        def time(self, steered, i):
+            plain_for = next((n for n, (way, _) in enumerate(reversed(self.history)) if way), 60)
+            return 1.0 if steered else 1 + 0.46 * min(plain_for / 60, 1)
+
+    group = Drifting(None, None)
+    group.run(10)
+    while group.run(1):
+        pass
+    assert 0.2 < group.run(100) < 0.4
+    assert group.trials.stint("a").gain.value == pytest.approx(0.46, abs=0.02)
+
+
+def test_rivals_that_come_back_need_no_new_sample():
+    group = Group(1.46, 1.0)
+    group.run(20)
+    group.setting = "with a visitor"
+    assert group.run(10) < 1
+    group.setting = "together"
+    assert group.run(10) == 1
+
+
+def test_jobs_with_no_period_are_left_alone_unless_their_agents_are_too_old_to_say():
+    trials = Trials()
+    trials.set_setting(0, "a", None, 0)
+    member = Member("a", "a", 1, 1, 0, is_timed=True)
+    assert "shows a period" in trials.decide(0, [member])
+    assert trials.decide(1, [member._replace(is_timed=False)]) == ""
+
+
+@pytest.mark.parametrize("plain_laps", [2, 8, 32])
+def test_the_interval_holds_the_true_gain_nineteen_times_in_twenty(plain_laps):
+    rng = random.Random(1)
+
+    def laps(mean, count):
+        return [Lap(mean * rng.gauss(1, 0.05), 0) for _ in range(count)]
+
+    gains = [compare(laps(1.3, plain_laps), laps(1.0, 20)) for _ in range(400)]
+    assert 0.93 <= fmean(abs(gain.value - 0.3) <= gain.margin for gain in gains) < 1
