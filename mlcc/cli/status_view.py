@@ -97,7 +97,7 @@ def _job_row(job: switch_pb2.JobStatus) -> list[str]:
         bursts = str(job.bursts or "?")
         learned = [f"{job.period:.3f} s", format_size(job.volume), bursts, f"{job.slowdown:.2f}"]
     steering = STEERINGS.get(job.steering, "plain TCP")
-    if job.HasField("grant"):
+    if job.HasField("grant") and job.steering not in STEERINGS:
         steering = f"grant of {format_rate(job.grant)}"
     if side_rate := sum(transfer.rate for transfer in job.transfers if transfer.side):
         steering += f"; {format_rate(side_rate)} of side traffic"

@@ -32,7 +32,7 @@ def as_metrics(
         Metric("mlcc_job_slowdown_ratio", "Estimated", [(k, j.slowdown) for k, j in periodic]),
         Metric(
             "mlcc_job_grant_bytes_per_second",
-            "The lowest ceiling of its transfers",
+            "The lowest ceiling of its transfers, or its plan's rate",
             [(k, j.grant if j.HasField("grant") else math.inf) for k, j in jobs],
         ),
         Metric("mlcc_link_load_ratio", "Used by jobs", [(k, link.load) for k, link in links]),

@@ -107,6 +107,8 @@ def _describe_job(key: str, parts: list[JobState], scheduler: Scheduler) -> swit
     unplanned = Steering.GRANTS if grants else Steering.SHARE
     steering = Steering.SHARE if job.plain else max(steerings, default=unplanned)
     entry.steering = steering.value  # type: ignore[assignment]
+    if not grants and steering in (Steering.TURNS, Steering.CLASSES):
+        entry.grant = min(plan.rate for plan in job.plans.values()) / PAYLOAD
     if not job.owner and (alone := forecast(job, scheduler.capacity)):
         report, largest = job.main_report, max(job.transfers.values(), key=lambda t: t.usual_volume)
         if period_s := report.period_s if report else largest.mean_period_s:

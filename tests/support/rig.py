@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median
 
 from ccp_agent import Algorithm
-from ccp_agent.host import sole_agent
+from ccp_agent.host import STATE
 from ccp_agent.native import Transport
 from ccp_agent.runtime import Runtime
 from mlcc_lab.testbed import NAMESPACES, address6_of, address_of
@@ -183,7 +183,8 @@ class Agent:
 
     def __init__(self, testbed, datapath, algorithm, on_job_event=lambda event: None):
         name = agent_name(testbed.name, "h1")
-        with sole_agent(name), inside(testbed, "h1"):  # the janitor goes by the lock's file
+        (STATE / f"{name}.rig").touch()  # the janitor unloads a datapath that has a file there
+        with inside(testbed, "h1"):
             self.transport = Transport.bpf(name) if datapath == "bpf" else Transport.netlink()
         self.control = name if datapath == "bpf" else "ccp"
         self._runtime = Runtime(self.transport, algorithm, on_job_event)

@@ -109,6 +109,7 @@ def test_sharded_jobs_are_learned_and_steered_by_the_datapath(name, steering):
                 on(testbed, "r1", "tc", "-s", "-j", "qdisc", "show", "dev", "to-h1")
             )
     assert [job["volume"] for job in jobs] == pytest.approx([54e6] * 2, rel=0.02)
+    assert [job["grant"] for job in jobs] == pytest.approx([125e6] * 2, rel=0.1)
     used = [queue["bytes"] > 10**6 for queue in queues if queue["kind"] == "bfifo"]
     assert sum(used) == (4 if steering == "CLASSES" else 1)
 
