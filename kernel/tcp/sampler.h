@@ -82,7 +82,9 @@ CCP_INLINE void ccp_sample(struct ccp_sampler *s, const struct tcp_sock *tp, u64
 	regs[CCP_REG_LOST_PACKETS] = tp->lost - s->lost;
 	regs[CCP_REG_NOW_US] = tp->tcp_mstamp;
 	regs[CCP_REG_PACKETS_IN_FLIGHT] = ccp_packets_in_flight(tp);
-	regs[CCP_REG_BYTES_IN_FLIGHT] = ccp_packets_in_flight(tp) * mss;
+	/* Small packets are not full ones: four of them would make 36 KB at an MTU of 9,001. */
+	regs[CCP_REG_BYTES_IN_FLIGHT] =
+		ccp_min(ccp_packets_in_flight(tp) * mss, (u64)(u32)(tp->snd_nxt - tp->snd_una));
 	regs[CCP_REG_BYTES_PENDING] = tp->write_seq - tp->snd_nxt;
 	/* RACK keeps the latest sample, but only where SACK is on. */
 	regs[CCP_REG_RTT_US] = tp->rack.rtt_us ?: ccp_srtt_us(tp) ?: CCP_INFINITY;

@@ -32,6 +32,9 @@
 #define CCP_HYSTART_SAMPLES 8
 #define CCP_HYSTART_MIN_US 4000
 #define CCP_HYSTART_MAX_US 16000
+/* Or once a train of ACKs, at most 2 ms apart, has lasted half of the least RTT, or 0.5 ms. */
+#define CCP_TRAIN_GAP_US 2000
+#define CCP_MIN_TRAIN_US 500
 
 /* Lives in icsk_ca_priv, so the fallback needs no memory of its own. */
 struct ccp_window {
@@ -40,6 +43,8 @@ struct ccp_window {
 	u32 delivered; /* tp->delivered at the previous ACK */
 	u32 prr_delivered;
 	u32 min_rtt_us;
+	u32 round_end; /* tp->delivered once what was in flight at the round's start has arrived */
+	u32 round_us, train_us; /* the round's first ACK, and the last of those close behind it */
 	u8 late_acks; /* in a row */
 	u8 state; /* TCP_CA_* */
 	u8 timed_out; /* since the previous ACK */
@@ -49,7 +54,8 @@ struct ccp_window {
 
 CCP_INLINE void ccp_window_init(struct ccp_window *w, const struct tcp_sock *tp)
 {
-	*w = (struct ccp_window){.cwnd = tp->snd_cwnd, .delivered = tp->delivered};
+	*w = (struct ccp_window){
+		.cwnd = tp->snd_cwnd, .delivered = tp->delivered, .round_end = tp->delivered};
 	ccp_cubic_restart(&w->cubic, w->cwnd);
 }
 
@@ -117,20 +123,42 @@ CCP_INLINE bool ccp_window_sees_queue(struct ccp_window *w, const struct tcp_soc
 	return w->late_acks == CCP_HYSTART_SAMPLES;
 }
 
+/*
+ * Whether the round's ACKs have come back to back for so long that the window fills the path. They
+ * must also span a quarter of the current RTT, or a flow that starts into another's queue would
+ * stop at a small part of its share. Not a half, since the ACKs may wait in a queue of their own.
+ */
+CCP_INLINE bool ccp_window_sees_train(struct ccp_window *w, const struct tcp_sock *tp)
+{
+	u32 now_us = tp->tcp_mstamp, least_us = ccp_max(w->min_rtt_us / 2, CCP_MIN_TRAIN_US);
+
+	if ((s32)(tp->delivered - w->round_end) > 0) {
+		w->round_end = tp->delivered + tp->packets_out;
+		w->round_us = w->train_us = now_us;
+	}
+	if (now_us - w->train_us > CCP_TRAIN_GAP_US)
+		return false;
+	w->train_us = now_us;
+	return now_us - w->round_us > ccp_max(least_us, ccp_srtt_us(tp) / 4);
+}
+
 /* The fallback's answer to an ACK. It is `following` where an algorithm ends slow start. */
 CCP_INLINE void ccp_window_on_ack(struct ccp_window *w, struct tcp_sock *tp, bool following)
 {
 	u32 acked = tp->delivered - w->delivered, cwnd = w->cubic.cwnd;
 	bool limiting = cwnd < tp->snd_ssthresh ? cwnd < 2 * tp->max_packets_out
 						: tp->snd_cwnd >= cwnd && ccp_is_cwnd_limited(tp);
+	bool is_full;
 
 	w->delivered = tp->delivered;
 	if (w->state == TCP_CA_CWR || w->state == TCP_CA_Recovery) {
 		w->cwnd = ccp_window_recover(w, tp, acked);
 		return;
 	}
-	if (ccp_window_sees_queue(w, tp) && cwnd < tp->snd_ssthresh && limiting && !w->pacing &&
-	    !following && cwnd >= CCP_HYSTART_MIN_CWND)
+	is_full = ccp_window_sees_queue(w, tp);
+	is_full |= ccp_window_sees_train(w, tp);
+	if (is_full && cwnd < tp->snd_ssthresh && limiting && !w->pacing && !following &&
+	    cwnd >= CCP_HYSTART_MIN_CWND)
 		tp->snd_ssthresh = cwnd;
 	if (acked && limiting)
 		ccp_cubic_grow(&w->cubic, acked, tp->snd_ssthresh, ccp_srtt_us(tp), tp->tcp_mstamp);

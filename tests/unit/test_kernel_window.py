@@ -11,7 +11,10 @@ RTT = 0.1
 def sending(rounds=0, rtt=RTT, leased=False):
     socket = Host(leased=leased, rtt=rtt).sockets[0]
     socket.write()
-    socket.rounds(rounds, rtt)
+    for _ in range(rounds):  # on a path with room to spare, a round's ACKs come all at once
+        socket.host.advance(rtt)
+        for _ in range(socket.in_flight):
+            socket.ack()
     return socket
 
 
@@ -48,11 +51,17 @@ def test_a_queue_ends_slow_start_without_a_loss():
     assert socket.ssthresh == socket.cwnd == 47
 
 
+def test_acks_that_come_back_to_back_for_half_a_round_end_slow_start():
+    socket = sending(4)
+    socket.rounds(1, RTT)
+    assert socket.ssthresh == pytest.approx(160 * 1.5, abs=3)
+
+
 def test_a_flow_that_has_lost_nothing_grows_by_a_twentieth_each_round():
     socket = sending(5, rtt=0.001)
     socket.do(SET_RTT, 5001)
     socket.rounds(10, 0.005)
-    assert (socket.ssthresh, socket.cwnd) == (327, pytest.approx(327 * 1.05**10, rel=0.02))
+    assert socket.cwnd == pytest.approx(socket.ssthresh * 1.05**10, rel=0.02)
 
 
 def test_a_loss_cuts_the_window_to_seven_tenths_gradually():
@@ -112,6 +121,14 @@ def test_a_rate_bounds_the_window_until_the_lease_ends():
     socket.host.advance(0.5)
     socket.ack(0)
     assert (socket.paced, socket.cwnd) == (0, 161)
+
+
+def test_a_small_packet_in_flight_counts_for_its_own_bytes():
+    socket = Host().sockets[0]
+    run(socket, "(def (Report (n 0))) (when true (:= Report.n Flow.bytes_in_flight) (report))")
+    socket.write(MSS + 100)
+    socket.ack()
+    assert socket.host.read(Measure)[-1].values == (100,)
 
 
 def test_the_sampler_counts_bytes_marks_losses_and_rates():
