@@ -25,10 +25,10 @@ from mlcc_workloads.scenarios import JobSpec, Network
 
 SHAPE = {"pattern": "ring", "compute": "130ms", "size": "12MB", "sockets": 2, "jitter": 0.01}
 LAYOUTS: dict[str, tuple[dict[str, object], list[list[str]]]] = {
-    "turns": ({"hosts": 2}, [["h1", "h2"], ["h1", "h2"]]),
-    "grants": ({"hosts": 4, "racks": 2, "uplink": "1Gbit"}, [["h1", "h3"], ["h2", "h4"]]),
+    "nic": ({"hosts": 2}, [["h1", "h2"], ["h1", "h2"]]),
+    "uplink": ({"hosts": 4, "racks": 2, "uplink": "1Gbit"}, [["h1", "h3"], ["h2", "h4"]]),
 }
-"""A network and the two jobs' hosts, by how they are steered there."""
+"""A network and the two jobs' hosts, by where they meet."""
 
 MAX_EXTRA_S = 1.0
 MAX_SWITCH_EXTRA_S = 0.25
@@ -224,6 +224,8 @@ def run(layout: str, names: list[str], rng: random.Random, outcomes: dict[str, O
     keys, places = LAYOUTS[layout]
     network = Network.model_validate({"link": "1Gbit", **keys})
     jobs = [job_on(name, hosts) for name, hosts in zip("ab", places, strict=True)]
+    if layout == "nic":  # with bursts short enough for turns, where the uplink's get grants
+        jobs = [job.model_copy(update={"compute": 0.065, "size": 6 * 10**6}) for job in jobs]
     cubic_s, visited_cubic_s = worst_under_cubic(network, jobs, min(len(names) / 2 + 2, 20))
     windows, logs = [], []
     with owned_testbed() as testbed:
@@ -250,7 +252,7 @@ def run(layout: str, names: list[str], rng: random.Random, outcomes: dict[str, O
         outcomes[name].extras_s.append(
             worst_s - (visited_cubic_s if FAULTS[name] is visited else cubic_s)
         )
-    print(f"Under {layout}, all bytes of {len(iterations)} iterations were right.", end=" ")
+    print(f"On the {layout}, all bytes of {len(iterations)} iterations were right.", end=" ")
     print(f"Cubic's slowest took {cubic_s:.2f} s.")
     crashed = [
         log for log in logs if log.count("Traceback") > log.count("\nsitecustomize.Injected")

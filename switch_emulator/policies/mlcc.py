@@ -49,6 +49,10 @@ HAND_OVER_S = 0.002
 MAX_CLASS_BURST_S = 0.15
 """A job in a worse class gets no ACKs, and TCP times out after 0.2 s. Longer bursts get grants."""
 
+MAX_TURN_BURST_S = 0.08
+"""Longer bursts get grants too. A hand-over costs them little, and pacing works wherever the queue
+builds. Turns need it in the host's own NIC, which a peer's slower link can put an end to."""
+
 JOB_MARGIN = 1.05
 """How much slower than under equal shares any job may be expected to get. The switch ends steering
 that costs one more than 7%."""
@@ -145,8 +149,11 @@ def _ways_for(group: Group) -> list[Setting | dict[str, Rule]]:
     jobs = group.jobs
     all_take_grants = all(job.is_worth_grants for job in jobs)
     classes = () if group.on_nics else group.classes
-    is_long = all_take_grants and max(job.typical_burst_s for job in jobs) > MAX_CLASS_BURST_S
-    if not group.on_nics and (is_long or not classes):
+    most_s = MAX_TURN_BURST_S if group.on_nics else MAX_CLASS_BURST_S
+    is_long = all_take_grants and max(job.typical_burst_s for job in jobs) > most_s
+    # Buckets that contention runs together look long, but turns suit them better.
+    is_long &= not group.on_nics or all(len(job.bursts_s) == 1 for job in jobs)
+    if is_long or not (group.on_nics or classes):
         return [*SETTINGS]
     rules = [rules_for(jobs, kind, classes) for kind in kinds_for(jobs, classes)]
     return [*rules, *(SETTINGS if all_take_grants else [])]

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.kernel
 def test_jobs_survive_one_fault_of_each_kind():
     script = Path(__file__).parents[2] / "benchmarks" / "chaos.py"
     done = subprocess.run(
-        [sys.executable, script, "--faults=11", "--layouts=grants"], capture_output=True, text=True
+        [sys.executable, script, "--faults=11", "--layouts=uplink"], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count("| 1 |") == 11
