@@ -1,4 +1,4 @@
-"""Finds the job that a socket belongs to: from its addresses to its owner's environment."""
+"""Finds the job that a socket belongs to: from its addresses to the process that holds it."""
 
 import asyncio
 import time
@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import psutil
 
+from ccp_agent.identity.processes import job_and_gpus
 from ccp_agent.runtime import Endpoint
-from mlcc.model import Job, gpus_of, job_of
+from mlcc.model import Job
 
 Connection = tuple[Endpoint, Endpoint]
 
@@ -40,7 +41,7 @@ def find_holders(connections: Collection[Connection]) -> dict[Connection, tuple[
 def find_owners(connections: Collection[Connection]) -> dict[Connection, Owner | None]:
     """Of each connection that a process of this network namespace holds; None if it has no job."""
     holders = find_holders(connections)
-    jobs = {pid: _job_and_gpus(pid) for pid in {pid for pid, _ in holders.values()}}
+    jobs = {pid: job_and_gpus(pid) for pid in {pid for pid, _ in holders.values()}}
     found = {}
     for connection, (pid, fd) in holders.items():
         job, gpus = jobs[pid]
@@ -87,26 +88,6 @@ class Discovery:
 def _timed_scan(asked: list[Connection]) -> tuple[dict[Connection, Owner | None], float]:
     start = time.thread_time()
     return find_owners(asked), time.thread_time() - start
-
-
-def job_of_process(pid: int) -> Job | None:
-    return _job_and_gpus(pid)[0]
-
-
-def has_exited(pid: int) -> bool:
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
-def _job_and_gpus(pid: int) -> tuple[Job | None, int]:
-    try:
-        process = psutil.Process(pid)
-        environment = process.environ()
-        return job_of(environment, process.uids().real), gpus_of(environment)
-    except (psutil.Error, OSError):
-        return None, 0
 
 
 def _endpoint(text: str, port: int) -> Endpoint:
