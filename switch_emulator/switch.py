@@ -101,6 +101,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    sys.setswitchinterval(0.0005)  # so that no other thread keeps a grant waiting for long
     for address, could in ((args.listen, "steer"), (args.page, "see all")):
         if address and not (args.tls or args.insecure or is_loopback(address)):
             raise UserError(

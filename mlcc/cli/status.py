@@ -73,6 +73,8 @@ def _print_json(status: switch_pb2.Status, prediction: Json | None) -> None:
 def _save_scenario(status: switch_pb2.Status, path: Path) -> None:
     if not any(job.volume and job.period for job in status.jobs):
         raise UserError("no job shows a period yet, so there is no scenario to save")
+    if not any(link.rate for link in status.links):
+        raise UserError("no link's rate is known yet, so there is no scenario to save")
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(analysis("scenario")(status))

@@ -47,7 +47,7 @@ def observed_jobs(status: switch_pb2.Status) -> dict[int, Observed]:
 
 def predict(status: switch_pb2.Status) -> Json:
     """What MLCC would save the jobs that contend: their periods now, against simulated ones."""
-    contending = {i for link in status.links if link.contended for i in link.jobs}
+    contending = {i for link in status.links if link.contended and link.rate for i in link.jobs}
     jobs = [job for i, job in observed_jobs(status).items() if i in contending]
     if not jobs:
         return {"saving": 0.0, "jobs": []}
@@ -66,7 +66,7 @@ def scenario_text(status: switch_pb2.Status) -> str:
     racks: dict[str, list[str]] = {}
     for host in sorted({host for job in jobs for host in job.all_hosts}):
         racks.setdefault(topology.place(host)[0], []).append(host)
-    links = [link.rate for link in status.links if link.name.startswith("host/")]
+    links = [link.rate for link in status.links if link.name.startswith("host/") and link.rate]
     uplinks = [link.rate for link in status.links if link.name.startswith("rack/")]
     if not uplinks:
         racks = {"": [host for hosts in racks.values() for host in hosts]}
@@ -150,12 +150,15 @@ def _in_ring_order(transfers: list[switch_pb2.TransferStatus], hosts: list[str])
 
 
 def _topology(status: switch_pb2.Status) -> Topology:
-    rates = {link.name: link.rate for link in status.links}
+    rates = {link.name: link.rate for link in status.links if link.rate}
     fastest, topology = max(rates.values(), default=1.0), Topology(classes=tuple(status.classes))
+
+    other_nics = {name.rsplit("/", 2)[0]: rate for name, rate in rates.items() if "host/" in name}
 
     def rate(node: str) -> float:
         """A link of unknown rate is taken to limit nothing."""
-        return rates.get(f"{node}/up") or rates.get(f"{node}/down") or fastest * 1000
+        own = rates.get(f"{node}/up") or rates.get(f"{node}/down")
+        return own or other_nics.get(node) or fastest * 1000
 
     for host in status.hosts:
         if host.pod:
