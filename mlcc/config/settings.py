@@ -14,7 +14,9 @@ from mlcc.model import UserError, suggest
 
 CONFIGURABLE_COMMANDS = ("agent", "switch", "status")
 BORROWERS = {
-    **dict.fromkeys(("pause", "resume", "weight", "savings"), ("status", ("switch", "tls"))),
+    **dict.fromkeys(
+        ("pause", "resume", "weight", "savings", "place"), ("status", ("switch", "tls"))
+    ),
     "doctor": ("agent", ("interfaces", "ignore-ports")),
 }
 """Commands that have no table of their own, with whose keys they take."""

@@ -6,6 +6,7 @@ It uses only the standard library, since training scripts import it through `mlc
 from mlcc.model.demand import Demand, JobReport, Progress, Transfer
 from mlcc.model.errors import UserError, suggest
 from mlcc.model.hook_message import ADDRESS, MAGIC, MESSAGE
+from mlcc.model.hostlists import format_hostlist, parse_hostlist
 from mlcc.model.job import (
     MAX_NAME_LENGTH,
     MAX_WEIGHT,
@@ -80,6 +81,7 @@ __all__ = [
     "UserError",
     "connected",
     "explain",
+    "format_hostlist",
     "format_rate",
     "format_size",
     "gpus_of",
@@ -88,6 +90,7 @@ __all__ = [
     "nic_link",
     "parse_count",
     "parse_duration",
+    "parse_hostlist",
     "parse_name",
     "parse_rate",
     "parse_size",

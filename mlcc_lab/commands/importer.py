@@ -7,21 +7,30 @@ from pathlib import Path
 import tomli_w
 
 from mlcc.config import argument
-from mlcc.model import UserError, parse_duration, parse_rate, parse_size
-from mlcc_lab.traces import Table, read_collectives, read_profile
-
-HOST, POD, RACK = "ip", "PSW", "ASW"
+from mlcc.model import UserError, format_hostlist, parse_duration, parse_rate, parse_size, printable
+from mlcc_lab.traces import read_collectives, read_layout, read_profile
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     kinds = parser.add_subparsers(required=True, metavar="KIND")
     topology = kinds.add_parser(
-        "topology", help=f"from a CSV file with the columns {HOST}, {POD} (pod) and {RACK} (rack)"
+        "topology",
+        help="from Slurm's topology.conf or topology.yaml, kubectl get nodes -o json, or a table",
     )
     topology.add_argument("file", type=Path, metavar="FILE")
-    for flag, whose in [("--link", "host"), ("--rack-uplink", "rack"), ("--pod-uplink", "pod")]:
+    rate = argument(parse_rate)
+    topology.add_argument(
+        "--link", type=rate, metavar="RATE", help="of each host (default: what its agent reports)"
+    )
+    topology.add_argument(
+        "--rack-uplink", type=rate, required=True, metavar="RATE", help="of each rack"
+    )
+    topology.add_argument(
+        "--pod-uplink", type=rate, metavar="RATE", help="of each pod, if there are any"
+    )
+    for place in ("rack", "pod"):
         topology.add_argument(
-            flag, type=argument(parse_rate), required=True, metavar="RATE", help=f"of each {whose}"
+            f"--{place}-label", metavar="KEY", help=f"names a Kubernetes node's {place}"
         )
     topology.set_defaults(convert=_topology)
     profile = kinds.add_parser("profile", help="from a PipeDream, AICB or ASTRA-sim file")
@@ -54,29 +63,19 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _topology(args: argparse.Namespace) -> str:
-    rows = Table(args.file).under_header([HOST, POD, RACK])
-    if not rows:
-        raise UserError(
-            f"{args.file}: needs a header with {HOST}, {POD} and {RACK}, and hosts below"
-        )
-    racks: dict[tuple[str, str], list[str]] = {}
-    lines_of: dict[str, int] = {}
-    for row in rows:
-        if (line := lines_of.setdefault(host := row.text(HOST), row.line)) != row.line:
-            raise row.error(HOST, f"{host!r} is on line {line} too; list it once")
-        # Rack names repeat across pods.
-        racks.setdefault((row.text(POD).upper(), row.text(RACK).upper()), []).append(host)
-
-    pods = [
-        {"name": pod, "uplink": _rate(args.pod_uplink)} for pod in sorted({p for p, _ in racks})
-    ]
-    rack_tables = [
-        {"name": f"{pod}/{rack}", "pod": pod, "uplink": _rate(args.rack_uplink), "hosts": hosts}
-        for (pod, rack), hosts in sorted(racks.items())
-    ]
-    parts = [tomli_w.dumps({"version": 1, "link": _rate(args.link)})]
-    parts += [f"[[pod]]\n{tomli_w.dumps(table)}" for table in pods]
-    return "\n".join(parts + [f"[[rack]]\n{tomli_w.dumps(table)}" for table in rack_tables])
+    racks, left_out = read_layout(args.file, args.rack_label, args.pod_label)
+    pods = sorted({pod for pod, _ in racks} - {""})
+    if pods and not args.pod_uplink:
+        raise UserError(f"{args.file}: has racks in pods; give their rate with --pod-uplink")
+    if left_out:
+        print(printable(f"in no rack, and left out: {format_hostlist(left_out)}"), file=sys.stderr)
+    parts = [tomli_w.dumps({"version": 1} | ({"link": _rate(args.link)} if args.link else {}))]
+    for pod in pods:
+        parts.append(f"[[pod]]\n{tomli_w.dumps({'name': pod, 'uplink': _rate(args.pod_uplink)})}")
+    for (pod, rack), hosts in sorted(racks.items()):
+        table = {"name": rack, "pod": pod, "uplink": _rate(args.rack_uplink), "hosts": hosts}
+        parts.append(f"[[rack]]\n{tomli_w.dumps({k: v for k, v in table.items() if v})}")
+    return "\n".join(parts)
 
 
 def _profile(args: argparse.Namespace) -> str:

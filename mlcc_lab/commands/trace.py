@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -14,13 +15,22 @@ from mlcc.model import Topology, UserError, parse_count
 from mlcc.schema import load_topology
 from mlcc_lab.commands.progress import stage
 from mlcc_lab.results import FORMAT_VERSION, Json, parse_algorithms, print_table
-from mlcc_lab.traces import KINDS, Gpus, Sampler, Stay, read_trace, replay_trace
+from mlcc_lab.traces import (
+    KINDS,
+    UNNAMED,
+    Gpus,
+    Sampler,
+    Stay,
+    parse_stand_in,
+    read_trace,
+    replay_trace,
+)
 from switch_emulator.policies import NAMES, add_policy_arguments, make_policy
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "trace", type=Path, metavar="TRACE", help="in Gavel's or ElasticFlow's form"
+        "trace", type=Path, metavar="TRACE", help="in Gavel's or ElasticFlow's form, or from sacct"
     )
     parser.add_argument(
         "--topology", type=Path, required=True, metavar="FILE", help="see mlcc import topology"
@@ -35,7 +45,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--placement",
         choices=KINDS,
         default="packed",
-        help="on the fewest hosts (the default), or on a quarter of each host at most",
+        help="on the fewest hosts (the default), on a quarter of each, or as mlcc place says",
+    )
+    parser.add_argument(
+        "--model",
+        type=argument(parse_stand_in),
+        action="append",
+        default=[],
+        metavar="[NAME=]MODEL",
+        help="the catalogue's model for a job type or name, or for all that are unknown",
     )
     parser.add_argument(
         "--gpus-per-host", type=argument(parse_count), default=8, metavar="N", help="(default: 8)"
@@ -53,7 +71,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     names = parse_algorithms(args.algorithms, NAMES)
-    trace, topology = read_trace(args.trace), _load_topology(args.topology)
+    trace, topology = read_trace(args.trace, dict(args.model)), _load_topology(args.topology)
+    if assumed := sum(job.is_assumed for job in trace):
+        print(f"{assumed} jobs name no model, and count as {UNNAMED}; see --model", file=sys.stderr)
     gpus = Gpus(topology, args.gpus_per_host, args.placement)
     if (largest := max(trace, key=lambda job: job.gpus)).gpus > gpus.largest_job:
         raise UserError(
@@ -76,7 +96,15 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps({"version": FORMAT_VERSION, **about, "runs": runs}))
     else:
         title = f"{args.trace.stem}, {args.placement}, simulated: slowdown of jobs that span hosts"
-        columns = ["algorithm", "mean", "worst job", "p99", "mean completion"]
+        columns = [
+            "algorithm",
+            "mean",
+            "worst job",
+            "p99",
+            "by GPUs",
+            "mean completion",
+            "GPUs busy",
+        ]
         columns += ["sampling error"] if args.audit else []
         print_table(title, columns, [_row(run)[: len(columns)] for run in runs])
     return 0
@@ -93,11 +121,17 @@ def _load_topology(path: Path) -> Topology:
 
 def _summarise(algorithm: str, stays: Sequence[Stay]) -> Json:
     slowdowns = [stay.iteration_s / stay.alone_s for stay in stays if stay.ring] or [1.0]
+    gpus = [stay.job.gpus for stay in stays if stay.ring] or [1]
+    computed = sum(stay.job.gpus * stay.job.iterations * stay.compute_s for stay in stays)
+    held = sum(stay.job.gpus * (stay.end_s - stay.start_s) for stay in stays)
     return {
         "algorithm": algorithm,
         "mean_slowdown": round(fmean(slowdowns), 4),
         "worst_slowdown": round(max(slowdowns), 4),
         "p99_slowdown": round(float(np.percentile(slowdowns, 99)), 4),
+        "gpu_weighted_slowdown": round(fmean(slowdowns, gpus), 4),
+        "gpu_utilisation": round(computed / held, 4),
+        "mean_queueing_s": round(fmean(stay.start_s - stay.job.arrival_s for stay in stays), 3),
         "mean_completion_s": round(fmean(stay.end_s - stay.job.arrival_s for stay in stays), 3),
         "jobs": [
             {
@@ -117,5 +151,8 @@ def _summarise(algorithm: str, stays: Sequence[Stay]) -> Json:
 
 def _row(run: Json) -> list[str]:
     error = f"{run.get('sampling_error', 0):.1%}, bias {run.get('sampling_bias', 0):+.1%}"
-    slowdowns = [f"{run[f'{kind}_slowdown']:.3f}" for kind in ("mean", "worst", "p99")]
-    return [run["algorithm"], *slowdowns, f"{run['mean_completion_s'] / 3600:.2f} h", error]
+    slowdowns = [
+        f"{run[f'{kind}_slowdown']:.3f}" for kind in ("mean", "worst", "p99", "gpu_weighted")
+    ]
+    times = [f"{run['mean_completion_s'] / 3600:.2f} h", f"{run['gpu_utilisation']:.1%}"]
+    return [run["algorithm"], *slowdowns, *times, error]

@@ -1,11 +1,16 @@
 """Gives jobs their GPUs. Hosts are tried rack by rack, so the cluster fills from one end."""
 
+from collections.abc import Callable
+
 from mlcc.model import Topology
 
 Placement = dict[str, int]
 """The GPUs taken on each host, in the order of the job's ring."""
 
-KINDS = ("packed", "fragmented")
+KINDS = ("packed", "fragmented", "advised")
+
+Adviser = Callable[[list[str], int], list[str]]
+"""Of the free hosts, it chooses that many."""
 
 FRAGMENT = 4
 """A fragmented job takes at most a quarter of a host."""
@@ -15,18 +20,30 @@ class Gpus:
     def __init__(self, topology: Topology, per_host: int, kind: str) -> None:
         self._racks = list(topology.hosts_by_rack().values())
         self._free = {host: per_host for hosts in self._racks for host in hosts}
-        self._packed = kind == "packed"
+        self._packed, self._advised = kind != "fragmented", kind == "advised"
         self._piece = per_host if self._packed else max(1, per_host // FRAGMENT)
         self.largest_job = self._piece * len(self._free)
 
-    def take(self, gpus: int) -> Placement | None:
+    def take(self, gpus: int, adviser: Adviser | None = None) -> Placement | None:
         """None if the job must wait. A packed job stays in one rack if any has room."""
-        for hosts in [*(self._racks if self._packed else ()), list(self._free)]:
+        choices = [*(self._racks if self._packed else ()), list(self._free)]
+        if self._advised and adviser:
+            choices.insert(0, self._advised_hosts(gpus, adviser))
+        for hosts in choices:
             if placement := self._fit(gpus, hosts):
                 for host, count in placement.items():
                     self._free[host] -= count
                 return placement
         return None
+
+    def _advised_hosts(self, gpus: int, adviser: Adviser) -> list[str]:
+        """A small job goes to the fullest host that has room, since it sends nothing."""
+        used = [host for host, free in self._free.items() if gpus <= free < self._piece]
+        if used:
+            return [min(used, key=self._free.__getitem__)]
+        idle = [host for host, free in self._free.items() if free == self._piece]
+        count = -(-gpus // self._piece)
+        return adviser(idle, count) if len(idle) >= count else []
 
     def give_back(self, placement: Placement) -> None:
         for host, count in placement.items():

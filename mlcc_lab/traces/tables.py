@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 from pathlib import Path
 
 from mlcc.config import read_text
@@ -61,29 +62,31 @@ class Table:
             splits = [_split(text, delimiter) for delimiter in DELIMITERS]
         except csv.Error as error:
             raise UserError(f"{path}: not a table: {error}") from None
-        self._lines = max(splits, key=_usual_width)
+        self._splits = sorted(splits, key=_usual_width, reverse=True)
 
-    def under_header(self, columns: Sequence[str]) -> list[Row] | None:
+    def under_header(
+        self, columns: Sequence[str], optional: Sequence[str] = ()
+    ) -> list[Row] | None:
         """The rows below the line that names all of `columns`, or None if no line does."""
-        for at, (_, cells) in enumerate(self._lines):
-            header = [_fold(cell) for cell in cells]
-            if all(_fold(column) in header for column in columns):
-                places = {column: header.index(_fold(column)) for column in columns}
-                below = [
-                    (n, row) for n, row in self._lines[at + 1 :] if list(map(_fold, row)) != header
-                ]
-                return [self._row(line, row, places, len(header)) for line, row in below]
+        for lines in self._splits:
+            for at, (_, cells) in enumerate(lines):
+                header = [_fold(cell) for cell in cells] if len(cells) >= len(columns) else []
+                if all(_fold(column) in header for column in columns):
+                    present = [name for name in (*columns, *optional) if _fold(name) in header]
+                    places = {name: header.index(_fold(name)) for name in present}
+                    below = [
+                        (n, row) for n, row in lines[at + 1 :] if list(map(_fold, row)) != header
+                    ]
+                    return [self._row(line, row, places, len(header)) for line, row in below]
         return None
 
     def without_header(self, columns: Sequence[str]) -> list[Row] | None:
-        """All rows from the first that has exactly `columns`, or None if none has."""
-        places = {column: i for i, column in enumerate(columns)}
-        for at, (_, cells) in enumerate(self._lines):
-            if len(cells) == len(columns):
-                return [
-                    self._row(line, row, places, len(columns)) for line, row in self._lines[at:]
-                ]
-        return None
+        """None unless some line has exactly `columns`. Only titles above the rows are skipped."""
+        lines, places = self._splits[0], {column: i for i, column in enumerate(columns)}
+        if not any(len(cells) == len(columns) for _, cells in lines):
+            return None
+        rows = dropwhile(lambda line: 2 * len(line[1]) < len(columns), lines)
+        return [self._row(line, row, places, len(columns)) for line, row in rows]
 
     def _row(self, line: int, cells: list[str], places: dict[str, int], width: int) -> Row:
         if len(cells) > width:

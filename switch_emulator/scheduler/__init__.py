@@ -1,6 +1,6 @@
 """The scheduler, and what policies are written with. It does no I/O, and is told the time."""
 
-from switch_emulator.scheduler.forecasts import Forecast, Group, forecast
+from switch_emulator.scheduler.forecasts import Forecast, Group, forecast, with_distinct_links
 from switch_emulator.scheduler.lookahead import Runner, Sharing, simulate
 from switch_emulator.scheduler.policy import (
     TRICKLE,
@@ -40,5 +40,6 @@ __all__ = [
     "forecast",
     "in_order",
     "simulate",
+    "with_distinct_links",
     "with_trickles",
 ]

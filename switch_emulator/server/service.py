@@ -79,6 +79,14 @@ class SwitchService:
     ) -> switch_pb2.Savings:
         return await (self._add_up(request.since) if request.since > 0 else self._savings.get())
 
+    async def Place(
+        self, request: switch_pb2.PlaceRequest, context: "_Context[Any, Any]"
+    ) -> switch_pb2.Placement:
+        try:  # in a thread, so that no grant waits for all of it
+            return await asyncio.to_thread(self._supervisor.adviser.place, request)
+        except ValueError as error:
+            await context.abort(StatusCode.INVALID_ARGUMENT, str(error))
+
     async def Control(
         self, request: switch_pb2.ControlRequest, context: "_Context[Any, Any]"
     ) -> switch_pb2.ControlReply:

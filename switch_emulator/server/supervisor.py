@@ -11,8 +11,9 @@ from mlcc.model import PAYLOAD, Link, Steering, Transfer
 from mlcc.rpc import switch_pb2
 from switch_emulator.checks import NO_PERIOD, SAMPLING, Member, Trials
 from switch_emulator.history import Orders
-from switch_emulator.scheduler import JobState, Load, Policy, Scheduler, forecast
+from switch_emulator.scheduler import Forecast, JobState, Load, Policy, Scheduler, forecast
 from switch_emulator.server.accounts import Accounts
+from switch_emulator.server.adviser import Adviser
 from switch_emulator.server.groups import crowded_links, groups_on, load_of, routes_of
 from switch_emulator.server.hosts import Agent, Hosts
 from switch_emulator.server.links import Links
@@ -64,6 +65,7 @@ class Supervisor:
         """Without `checks`, rates are believed and all jobs are steered, as rival policies do."""
         self.orders = Orders()
         self.errors = 0
+        self.adviser = Adviser(links.topology)
         self.has_news = asyncio.Event()
         """Jobs may be waiting for the next check."""
         self.other_rates: dict[Link, float] = {}
@@ -73,6 +75,7 @@ class Supervisor:
         self._checks, self._observing = checks, observing
         self._trials = Trials()
         self._jobs: dict[str, _Job] = {}
+        self._forecasts: dict[str, Forecast] = {}
         self._shared_until: dict[Link, float] = {}
         self._now = 0.0
 
@@ -129,10 +132,14 @@ class Supervisor:
         self._follow_rates(now)
 
         loads: dict[str, list[Load]] = {}
+        self._forecasts, capacity = {}, self.scheduler.capacity
         for name in self._names():
-            if parts := [part for part in self.scheduler.parts(name) if part.awake]:
-                loads[name] = [load_of(part, self.scheduler.capacity) for part in parts]
+            for part in (part for part in self.scheduler.parts(name) if part.awake):
+                if model := None if part.owner else forecast(part, capacity):
+                    self._forecasts[name] = model
+                loads.setdefault(name, []).append(model.load if model else load_of(part, capacity))
             yield
+        self.adviser.update(self._forecasts)
         held = {
             name: reason for name in loads if (reason := self._order(name) or self._failure(name))
         }
@@ -257,7 +264,7 @@ class Supervisor:
         return set(states)
 
     def _member(self, name: str, state: JobState) -> Member:
-        alone = None if state.owner else forecast(state, self.scheduler.capacity)
+        alone = self._forecasts.get(name)
         phases = report.phases if (report := state.main_report) else None
         sockets = Counter[str]()
         for transfer in state.transfers.values():

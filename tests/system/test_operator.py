@@ -92,6 +92,16 @@ def test_the_status_and_the_doctor_name_the_stranger(testbed):
     )
 
 
+def test_a_job_is_placed_by_the_running_jobs_forecasts(testbed):
+    def place(*flags):
+        command = ["place", "--switch", SWITCH, "--count=2", "--free=h[1-2]", "--json", *flags]
+        return on(testbed, "core", *MLCC, *command)
+
+    advice = json.loads(place("--like=b"))
+    assert (advice["hosts"], advice["slowdown"] > 1.1) == (["h1", "h2"], True)
+    assert "no job 'c' has shown a period" in place("--like=c")
+
+
 def test_a_browser_shows_the_page_and_names_stay_text(testbed, tmp_path):
     flags = ["--headless", "--no-sandbox", "--no-proxy-server", "--disable-background-networking"]
     flags += [f"--user-data-dir={tmp_path}", "--virtual-time-budget=900", "--dump-dom"]

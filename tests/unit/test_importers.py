@@ -78,13 +78,50 @@ def test_both_forms_of_trace(tmp_path):
         ("12.500000", "soon", "line 2: arrival: 'soon' must be a plain number"),
         ("ResNet-50", "Llama", "line 3: job type: unknown model 'Llama'"),
         ("20.000000\t1", "20.000000", "line 3: GPUs: is empty"),
+        ("\t0.000000\t8", "\t0.000000\t", "line 1: GPUs: is empty"),
         (GAVEL, "", "no jobs found"),
+        (GAVEL, "when,what\n1,2", "submit_time.*sacct.*job type"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_a_wrong_trace_names_the_line(tmp_path, old, new, message):
     with pytest.raises(UserError, match=message):
         read_trace(saved(tmp_path, GAVEL.replace(old, new)))
+
+
+def test_the_forms_that_gavel_and_elasticflow_also_publish(tmp_path):
+    wide = "ResNet-50 (batch size 64)\trun\tfolder\t--steps\t1\t4000\t16\t1\t-1\t30\n"
+    assert read_trace(saved(tmp_path, wide)) == [TraceJob("1", "resnet50", 16, 30, 250)]
+    published = (
+        "job_id,submission_time,num_iteration,model_name,num_gpu,duration\nj,5,700,ncf,8,9\n"
+    )
+    assert read_trace(saved(tmp_path, published)) == [TraceJob("1", "vgg16", 8, 5, 700)]
+    raw = "job_id,submission_time,duration,num_gpu\nj,5,306,4\n"
+    assert read_trace(saved(tmp_path, raw)) == [TraceJob("1", "gpt2", 4, 5, 1000, is_assumed=True)]
+
+
+def test_a_user_can_say_what_a_model_is_like(tmp_path):
+    path = saved(tmp_path, GAVEL.replace("ResNet-50", "Llama 3"))
+    for models in ({"llama-3": "gpt2"}, {"": "gpt2"}):
+        assert [job.model for job in read_trace(path, models)] == ["gnmt", "bert", "gpt2"]
+
+
+SACCT = """JobID|JobName|Submit|Elapsed|AllocTRES
+71|tune|2026-03-01T08:00:00|00:04:29|billing=8,cpu=8,gres/gpu:h100=16,gres/gpu=16,mem=64G,node=2
+71.batch|batch|2026-03-01T08:00:05|00:04:29|cpu=8,gres/gpu=8,mem=64G,node=1
+72|unpack|2026-03-01T07:00:00|01:00:00|billing=8,cpu=8,mem=64G,node=1
+73_[1-9]|waiting|2026-03-01T08:30:00|00:00:00|
+74_1|big, "new"|2026-03-01T09:00:00|1-01:30:00|cpu=8,gres/gpu:a=1,gres/gpu:b=2,gres/gpumem=9G
+"""
+
+
+def test_sacct_gives_the_jobs_that_ran_on_gpus(tmp_path):
+    assert read_trace(saved(tmp_path, SACCT), {"tune": "bert"}) == [
+        TraceJob("71.2", "bert", 16, 0, 1000),
+        TraceJob("74_1.6", "gpt2", 3, 3600, 300_000, is_assumed=True),
+    ]
+    with pytest.raises(UserError, match=r"line 2: Submit: .* SLURM_TIME_FORMAT"):
+        read_trace(saved(tmp_path, SACCT.replace("2026-03-01T08:00:00", "1 Mar")))
 
 
 def test_buckets_fill_from_the_last_layer_back(tmp_path):
@@ -112,6 +149,11 @@ def test_a_trace_replays(tmp_path):
     topology = imported_topology(tmp_path, saved(tmp_path, HOSTS))
     command = ["trace", saved(tmp_path, GAVEL), "--topology", topology, "--audit", "2"]
     assert [run["mean_slowdown"] for run in result(*command)["runs"]] == [1, 1]
+    [run] = result(
+        *command, "--placement", "advised", "--algorithms", "fair", "--gpus-per-host", 4
+    )["runs"]
+    assert (run["gpu_weighted_slowdown"], [job["hosts"] for job in run["jobs"]]) == (1, [2, 2, 1])
+    assert 0.6 < run["gpu_utilisation"] < 0.9
     for run in result(*command, "--placement", "fragmented")["runs"]:
         gnmt, bert, lone = run["jobs"]
         assert 1.02 < gnmt["slowdown"] < 1.3

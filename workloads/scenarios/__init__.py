@@ -1,7 +1,7 @@
 """Scenario files, the built-in ones, and the catalogue of models that they may name."""
 
 from mlcc_workloads.scenarios.job import Bucket, JobSpec, Send
-from mlcc_workloads.scenarios.models import find_model
+from mlcc_workloads.scenarios.models import catalogue, find_model
 from mlcc_workloads.scenarios.network import MAX_QUEUES, Network
 from mlcc_workloads.scenarios.scenario import Scenario, find_scenario, load_scenario
 
@@ -12,6 +12,7 @@ __all__ = [
     "Network",
     "Scenario",
     "Send",
+    "catalogue",
     "find_model",
     "find_scenario",
     "load_scenario",

@@ -1,0 +1,42 @@
+"""Answers where to put a new job, from the running jobs' forecasts."""
+
+from mlcc.model import MAX_NAME_LENGTH, Topology
+from mlcc.rpc import switch_pb2
+from switch_emulator.placement import Traffic, advise
+from switch_emulator.scheduler import Forecast
+from switch_emulator.server.messages import split_job
+
+REMEMBERED = 1000
+"""Ended jobs that a new one can be said to be like."""
+
+
+class Adviser:
+    def __init__(self, topology: Topology) -> None:
+        self._topology = topology
+        self._running: dict[str, Forecast] = {}
+        self._ended: dict[str, Traffic] = {}
+
+    def update(self, running: dict[str, Forecast]) -> None:
+        for key in self._running.keys() - running.keys():
+            self._ended.pop(name := split_job(key)[1], None)
+            self._ended[name] = Traffic.of(self._running[key])
+            if len(self._ended) > REMEMBERED:
+                del self._ended[next(iter(self._ended))]
+        self._running = running
+
+    def place(self, request: switch_pb2.PlaceRequest) -> switch_pb2.Placement:
+        """A ValueError says what is wrong with the request."""
+        like = self._traffic(request.like) if request.like else Traffic()
+        free, running = list(dict.fromkeys(request.free)), list(self._running.values())
+        hosts, slowdown = advise(self._topology, running, free, request.count, like)
+        return switch_pb2.Placement(hosts=hosts, slowdown=slowdown)
+
+    def _traffic(self, name: str) -> Traffic:
+        for key, job in self._running.items():
+            if split_job(key)[1] == name:
+                return Traffic.of(job)
+        if name not in self._ended:
+            raise ValueError(
+                f"no job {name[:MAX_NAME_LENGTH]!r} has shown a period; see mlcc status"
+            )
+        return self._ended[name]
