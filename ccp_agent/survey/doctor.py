@@ -16,7 +16,10 @@ from ccp_agent.host import (
 )
 from ccp_agent.survey.senders import Survey
 from mlcc.config import argument
-from mlcc.model import LISTED_SHARE, explain, format_rate, printable
+from mlcc.model import explain, format_rate, printable
+
+LISTED = 20
+"""The largest senders. Only the switch knows what share of a link each takes."""
 
 READING_S = 0.5
 """Two of them show most jobs' bursts, and keep the command quick."""
@@ -69,12 +72,10 @@ def _unsteered(nics: Nics) -> list[str]:
         senders = survey.read().senders
     except OSError as error:
         return [f"cannot list the sockets: {error.strerror}; it needs CONFIG_INET_DIAG"]
-    rates = {nic.name: nic.rate for nic in nics.managed}
     lines = []
-    for sender in senders:
-        if sender.rate >= LISTED_SHARE * rates.get(sender.nic, 0.0):
-            who = f"{sender.program} (process {sender.pid})" if sender.program else "something"
-            what = f"{'receives' if sender.incoming else 'sends'} {format_rate(sender.rate)}"
-            why = "; ".join(explain(sender.cause))
-            lines.append(printable(f"{who} {what} on {sender.nic}: {why}"))
+    for sender in senders[:LISTED]:
+        who = f"{sender.program} (process {sender.pid})" if sender.program else "something"
+        what = f"{'receives' if sender.incoming else 'sends'} {format_rate(sender.rate)}"
+        why = "; ".join(explain(sender.cause))
+        lines.append(printable(f"{who} {what} on {sender.nic}: {why}"))
     return lines

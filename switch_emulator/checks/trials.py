@@ -170,7 +170,10 @@ class Trials:
         if any(job.laps for _, job in timed):
             reason, skip_s = self._choose(now, timed)
         else:
-            reason, skip_s = NO_PERIOD if timed else "", 0.0
+            # Nothing can be timed. But unequal weights are an order, which plain TCP would ignore.
+            is_even = len({member.weight for member in members}) == 1
+            has_period = any(member.alone_s_per_byte for member in members)
+            reason, skip_s = NO_PERIOD if timed and (is_even or has_period) else "", 0.0
         for job in jobs:
             if job.trial.spell.steered == bool(reason):
                 job.trial.begin(now, not reason, skip_s if reason else job.lap_s)

@@ -111,10 +111,14 @@ def test_two_jobs_take_turns(cluster):
     stop, learned_after = threading.Event(), []
 
     def on_progress(done):
-        """Unscheduled jobs can drift apart by chance, so they are judged once they are known."""
+        """Unscheduled jobs can drift apart by chance, so they are judged once they are steered."""
         if (iterations := round(done * MAX_ITERATIONS)) >= LEARNING and not learned_after:
-            if learned_volumes(cluster, "ab") == pytest.approx([LINK * TURN_S] * 2, rel=0.05):
-                learned_after.append(iterations)
+            volumes, is_steered = (
+                learned_volumes(cluster, "ab"),
+                "is steered" in cluster.log("switch"),
+            )
+            if is_steered and volumes == pytest.approx([LINK * TURN_S] * 2, rel=0.05):
+                learned_after.append(iterations + 1)
         elif learned_after and iterations >= learned_after[0] + COUNTED:
             stop.set()
 

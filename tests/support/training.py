@@ -21,11 +21,16 @@ def train(network, jobs, algorithm, iterations):
         if algorithm == "mlcc":
             testbed.start_switch()
             testbed.start_agents(network.host_names, f"--metrics={METRICS}")
-        times, _ = replay(testbed, jobs, iterations)
         text = ""
-        if algorithm == "mlcc":
-            fetch = testbed.popen("h2", [sys.executable, "-c", FETCH], stdout=subprocess.PIPE)
-            text = fetch.communicate()[0].decode()
+
+        def read_at_the_end(done):
+            """The agent forgets a job as soon as it has ended."""
+            nonlocal text
+            if done >= 1 and algorithm == "mlcc":
+                fetch = testbed.popen("h2", [sys.executable, "-c", FETCH], stdout=subprocess.PIPE)
+                text = fetch.communicate()[0].decode()
+
+        times, _ = replay(testbed, jobs, iterations, read_at_the_end)
     known = {
         (sample.labels["name"], sample.labels["source"], family.name.split("_")[3]): sample.value
         for family in text_string_to_metric_families(text)

@@ -124,6 +124,13 @@ def test_jobs_with_no_period_are_left_alone_unless_their_agents_are_too_old_to_s
     assert trials.decide(1, [member._replace(is_timed=False)]) == ""
 
 
+def test_jobs_with_no_period_still_share_by_unequal_weights():
+    trials = Trials()
+    for name in "ab":
+        trials.set_setting(0, name, None, 0)
+    assert trials.decide(0, [Member(n, n, w, 1, 0, True) for n, w in [("a", 1), ("b", 9)]]) == ""
+
+
 @pytest.mark.parametrize("plain_laps", [2, 8, 32])
 def test_the_interval_holds_the_true_gain_nineteen_times_in_twenty(plain_laps):
     rng = random.Random(1)
