@@ -217,10 +217,13 @@ void mlcc_release(u64 *args)
 SEC("struct_ops/mlcc_ack")
 void mlcc_ack(u64 *args)
 {
+	struct sock *sk = (struct sock *)args[0];
 	struct ccp_parts p;
 
-	find_parts((struct sock *)args[0], &p);
-	ccp_on_ack(&p);
+	if (window_of(sk)->cwnd) { /* else this is the SYN's ACK, ahead of init */
+		find_parts(sk, &p);
+		ccp_on_ack(&p);
+	}
 }
 
 /* The one hook that TCP calls before it sends. */

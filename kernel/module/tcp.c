@@ -161,7 +161,8 @@ static void ccp_ack(struct sock *sk, u32 ack, int flag, const struct rate_sample
 static void ccp_ack(struct sock *sk, const struct rate_sample *rs)
 #endif
 {
-	run(sk, ccp_on_ack);
+	if (private_of(sk)->window.cwnd) /* else this is the SYN's ACK, ahead of init */
+		run(sk, ccp_on_ack);
 }
 
 /* The one hook that TCP calls before it sends. */

@@ -95,6 +95,13 @@ def test_reported_rates_are_true(testbed, datapath, mtu):
     assert median(getattr(r, "in") / r.acks for r in reports) == pytest.approx(truth, rel=0.05)
 
 
+def test_an_outgoing_connection_is_announced_once(testbed, datapath):
+    algorithm = Recorder(MEASURING)
+    with Agent(testbed, datapath, algorithm) as agent, Stream(testbed, agent.control) as stream:
+        eventually(lambda: algorithm.flow_of(stream).reports)
+        assert algorithm.announced == [stream.port]
+
+
 def test_a_rate_beyond_32_bits_is_not_truncated(testbed, datapath):
     rate = 2**32 + 50_000
     with paced(testbed, datapath, rate) as (_, stream, _):

@@ -164,12 +164,13 @@ class Recorder(Algorithm):
 
     def __init__(self, source, fields=()):
         self.source, self.fields = source, fields
-        self.flows = {}
+        self.flows, self.announced = {}, []
 
     def datapath_programs(self):
         return {"only": self.source}
 
     def new_flow(self, datapath, datapath_info):
+        self.announced.append(datapath_info.local[1])
         datapath.set_program("only", self.fields)
         flow = self.flows[datapath_info.local[1]] = Recorded(datapath, datapath_info)
         return flow
