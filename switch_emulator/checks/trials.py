@@ -40,11 +40,20 @@ SURE = 0.5
 MAX_DOUBTS = 3
 """Samples after which a gain that still cannot be shown counts as none."""
 
+MAX_LOSSES = 8
+"""Each doubles the wait for the next try, up to this many."""
+
 NEARLY_ALONE = 1.03
 """Jobs that are steered within this of their time alone could not do much better unsteered."""
 
 MAX_HARM = 0.07
 """What steering may cost one job, beyond what it had gained by its sockets or lacks in weight."""
+
+CLEAR_HARM = 0.15
+"""A job whose every steered lap is this much slower than any plain one ends the trial at once."""
+
+ALIKE = 0.15
+"""Jobs whose paces differ by less take turns well even before their phases have settled."""
 
 PARTS = 1.9
 """An iteration that is this much larger than it seemed has only now been seen whole."""
@@ -69,6 +78,8 @@ class Member(NamedTuple):
     """Its pace with the network to itself; 0 if it shows no period."""
     is_timed: bool
     """Otherwise its agents are too old to report laps."""
+    is_settled: bool = True
+    """Otherwise its phases may be only a part of its iteration."""
 
 
 class _Verdict(NamedTuple):
@@ -210,19 +221,25 @@ class Trials:
         laps = STEERED_LAPS if steered else LONG_LAPS if running[0].is_long else PLAIN_LAPS
         waited_s = now - max(trial.spell.counts_from for trial in running)
         overdue = waited_s > PATIENCE * max(laps * lap_s, MIN_SPELL_S)
+        losses = max(trial.losses for trial in trials)
+        if steered and (hurt := _clearly_hurt([(member, job.trial) for member, job in timed])):
+            for trial in trials:
+                trial.losses = min(losses + 1, MAX_LOSSES)
+            return f"steering made job {hurt.label!r} slower", 0.0
+        if not (steered or _are_known([member for member, _ in timed])):
+            return unchanged, 0.0
         if not (overdue or all(t.has_counted(laps, MIN_SPELL_S) for t in [*running, *learning])):
             return unchanged, 0.0
 
         lasted_s = now - min(trial.spell.start for trial in running)
         short_s = max((STEERED_LAPS + 2) * lap_s, MIN_SPELL_S)
-        losses = max(trial.losses for trial in trials)
         verdict = _judge([(member, job.trial) for member, job in timed])
         if verdict is None and not steered:
             return unchanged if lasted_s < short_s * (2**losses - 1) else "", 0.0
         verdict = verdict or _Verdict(UNPROVEN, sure=False, cost=1.0)
         if steered:
             for trial in trials:
-                trial.losses = min(losses + 1, 8) if verdict.reason else 0
+                trial.losses = min(losses + 1, MAX_LOSSES) if verdict.reason else 0
         if steered == bool(verdict.reason):
             return verdict.reason, 0.0
         if not steered:
@@ -239,6 +256,28 @@ def _volume(lap: Span) -> float:
     return lap.size / lap.iterations
 
 
+def _are_known(members: list[Member]) -> bool:
+    """Well enough to be steered: only settled phases let the policy look ahead, and spare all."""
+    paces = [member.alone_s_per_byte for member in members if member.alone_s_per_byte]
+    are_alike = max(paces, default=0.0) <= (1 + ALIKE) * min(paces, default=0.0)
+    return are_alike or all(member.is_settled for member in members)
+
+
+def _allowance(member: Member, group: list[tuple[Member, Trial]]) -> float:
+    """How much slower a job may fairly get: plain TCP shares by sockets, and steering by weight."""
+    return max(other.weight / other.sockets for other, _ in group) * member.sockets / member.weight
+
+
+def _clearly_hurt(group: list[tuple[Member, Trial]]) -> Member | None:
+    for member, trial in group:
+        plain = [lap.s_per_byte for lap in trial.laps[False]]
+        steered = [lap.s_per_byte for lap in trial.laps[True] if lap.spell == trial.spell.number]
+        slower = min(steered) / max(plain) / (1 + CLEAR_HARM) if plain and steered else 0.0
+        if slower > 1 and slower > _allowance(member, group):
+            return member
+    return None
+
+
 def _judge(group: list[tuple[Member, Trial]]) -> _Verdict | None:
     known: list[tuple[Member, Trial, Gain]] = [(m, t, t.gain) for m, t in group if t.gain]
     if not known:
@@ -248,11 +287,11 @@ def _judge(group: list[tuple[Member, Trial]]) -> _Verdict | None:
     saved = fmean([gain.value / (1 + gain.value) for *_, gain in known], weights)
     margin = SURE * fmean([gain.margin / (1 + gain.value) ** 2 for *_, gain in known], weights)
     cost = max(saved / (1 - saved), -saved, MIN_COST)
-    best_claim = max(member.weight / member.sockets for member, _ in group)
     for member, _, gain in known:
-        # Plain TCP shares by sockets, and steering by weight.
-        allowed = (1 + MAX_HARM) * best_claim / (member.weight / member.sockets)
-        if (slower := 1 / (1 + gain.value)) > allowed:
+        slower = 1 / (1 + gain.value)
+        if slower > 1 + MAX_HARM and slower > (
+            allowed := (1 + MAX_HARM) * _allowance(member, group)
+        ):
             reason = f"steering made job {member.label!r} {slower - 1:.0%} slower"
             return _Verdict(
                 reason, (1 + gain.value + gain.margin) * allowed < 1, max(cost, slower - 1)

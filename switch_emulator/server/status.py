@@ -66,7 +66,7 @@ async def describe_status(rates: Links, hosts: Hosts, supervisor: Supervisor) ->
 
 
 def _describe_link(link: Link, links: Links, supervisor: Supervisor) -> switch_pb2.LinkStatus:
-    rate, others = links.rate(link), supervisor.other_rates.get(link, 0.0)
+    rate, others = links.rate(link), supervisor.others.rates.get(link, 0.0)
     return switch_pb2.LinkStatus(
         name=link,
         rate=rate,

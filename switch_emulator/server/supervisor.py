@@ -3,11 +3,12 @@
 import asyncio
 import logging
 import math
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from mlcc.model import PAYLOAD, Link, Steering, Transfer
+from mlcc.model import Link, Steering, Transfer
 from mlcc.rpc import switch_pb2
 from switch_emulator.checks import NO_PERIOD, SAMPLING, Member, Trials
 from switch_emulator.history import Orders
@@ -18,10 +19,7 @@ from switch_emulator.server.groups import crowded_links, groups_on, load_of, rou
 from switch_emulator.server.hosts import Agent, Hosts
 from switch_emulator.server.links import Links
 from switch_emulator.server.messages import read_spans, split_job
-
-SHARED, SHARED_S = 0.05, 30.0
-"""A link counts as shared once other traffic takes this part of it, and for this long after, so
-that a sender which comes in bursts does not start the trials over at each."""
+from switch_emulator.server.others import OtherTraffic
 
 NEW_RATE = 0.15
 """After a link's rate has moved by this share, what steering achieved before says nothing."""
@@ -68,16 +66,14 @@ class Supervisor:
         self.adviser = Adviser(links.topology)
         self.has_news = asyncio.Event()
         """Jobs may be waiting for the next check."""
-        self.other_rates: dict[Link, float] = {}
-        """What agents see on their NICs of traffic that is not steered, on the wire."""
+        self.others = OtherTraffic(links, hosts)
         self.scheduler = Scheduler(links.topology, policy, self._starts_plain, self._fail)
         self._links, self._hosts, self._accounts = links, hosts, accounts
         self._checks, self._observing = checks, observing
         self._trials = Trials()
         self._jobs: dict[str, _Job] = {}
         self._forecasts: dict[str, Forecast] = {}
-        self._shared_until: dict[Link, float] = {}
-        self._now = 0.0
+        self._now = time.monotonic()
 
     def reason(self, name: str) -> str:
         """Why the job is left to plain TCP; empty if it is not."""
@@ -120,15 +116,16 @@ class Supervisor:
 
     def check(self, now: float) -> Iterator[None]:
         """Call this before each plan. Events may be handled at each yield."""
-        elapsed_s, self._now = min(now - self._now, MAX_RETRY_S), now
+        elapsed_s, self._now = now - self._now, now
         if self._links.follow_file():
             self._hosts.follow_topology()
         for name in self._jobs.keys() - set(self._names()):
             del self._jobs[name]
             self._trials.forget(name)
             self._links.meter.forget_job(name)
-        self._note_other_traffic(now)
-        yield from self._links.meter.measure(now, self._unreported_rates())
+        self.others.update(now)
+        unreported = self.others.unreported(self.scheduler.jobs.values())
+        yield from self._links.meter.measure(now, unreported)
         self._follow_rates(now)
 
         loads: dict[str, list[Load]] = {}
@@ -143,7 +140,7 @@ class Supervisor:
         held = {
             name: reason for name in loads if (reason := self._order(name) or self._failure(name))
         }
-        shared = set(self._shared_until)
+        shared = self.others.shared_links
         if "" not in self.orders.paused:
             shared |= {link for name in held for load in loads[name] for link, _ in load}
         self.scheduler.set_shared_links(shared)
@@ -188,32 +185,6 @@ class Supervisor:
             )
         if names:
             log.error("planning failed for %r, which get plain TCP", sorted(names), exc_info=error)
-
-    def _note_other_traffic(self, now: float) -> None:
-        rates: dict[Link, float] = {}
-        for agent, sender in self._hosts.unsteered():
-            if any(nic.name == sender.nic for nic in agent.hello.nics):
-                link = agent.link_of(sender)
-                rates[link] = rates.get(link, 0.0) + sender.rate
-        self.other_rates = rates
-        self._shared_until = {link: end for link, end in self._shared_until.items() if end > now}
-        for link, rate in rates.items():
-            if rate > SHARED * self._links.rate(link):
-                self._shared_until[link] = now + SHARED_S
-
-    def _unreported_rates(self) -> dict[Link, float]:
-        """Of traffic whose bursts the meter lacks. What a NIC sends may cross any link above it."""
-        rates = {link: rate * PAYLOAD for link, rate in self.other_rates.items()}
-        for agent, sender in self._hosts.unsteered():
-            direction = "down" if sender.incoming else "up"
-            for link in self._links.topology.uplinks(agent.host, direction):
-                rates[link] = rates.get(link, 0.0) + sender.rate * PAYLOAD
-        for part in self.scheduler.jobs.values():
-            for transfer in part.transfers.values() if part.awake else ():
-                agent_of_it = self._hosts.agents.get(transfer.key.src)
-                if part.owner or not (agent_of_it and agent_of_it.hello.measures):
-                    rates |= dict.fromkeys(transfer.links, math.inf)
-        return rates
 
     def _follow_rates(self, now: float) -> None:
         self._links.follow_meter(now)
@@ -277,6 +248,7 @@ class Supervisor:
             max(1, *sockets.values()),
             alone.period_s / phases.volume if alone and phases else 0.0,
             any(agent.hello.measures for agent in agents),
+            alone is None or alone.settled,
         )
 
     def _hold(self, now: float, name: str, order: str | None, *, is_awake: bool) -> None:

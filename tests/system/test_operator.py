@@ -5,6 +5,7 @@ import json
 import re
 import subprocess
 import sys
+import time
 import urllib.parse
 from contextlib import ExitStack
 from pathlib import Path
@@ -130,11 +131,12 @@ def test_every_rule_and_every_panel_finds_its_figures_in_prometheus(testbed):
 
 
 def test_savings_survive_a_restart(testbed):
-    before = savings(testbed)
+    start, before = time.monotonic(), savings(testbed)
     (switch := testbed.daemons.pop("switch")).kill()
     switch.wait()
     testbed.start_switch()
     after = savings(testbed)
     assert {job["name"] for job in after["jobs"]} == {NAME, "b"}
     assert after["since"] == pytest.approx(before["since"], abs=1)
-    assert after["total"]["usedGpuHours"] >= before["total"]["usedGpuHours"] > 0
+    grown_s = (after["total"]["usedGpuHours"] - before["total"]["usedGpuHours"]) * 3600 / 4
+    assert 0 <= grown_s <= time.monotonic() - start + 1  # of two jobs on two hosts

@@ -46,16 +46,28 @@ def test_jobs_are_timed_twice_and_then_steered():
 @pytest.mark.parametrize(
     ("steered", "reason"),
     [
-        (1.5, "steering made job 'a' 25% slower"),
+        (1.5, "steering made job 'a' slower"),
         (1.25, "steering made these jobs 4% slower"),
-        ((1.0, 1.38), "steering made job 'b' 15% slower"),
+        ((1.0, 1.32), "steering made job 'b' 10% slower"),
         (1.2, "steering could not be shown to help"),
     ],
 )
 def test_steering_that_does_not_help_ends(steered, reason):
     group = Group(1.2, steered, noise=0)
-    group.run(8)
+    while not group.run(1):
+        pass
+    while group.run(1):
+        pass
     assert group.reason == reason
+    assert len(group.history) <= (5 if steered == 1.5 else 8)
+
+
+def test_unlike_jobs_are_not_steered_before_their_phases_have_settled():
+    group = Group(1.46, 1.0)
+    group.members[1] = group.members[1]._replace(alone_s_per_byte=0.5, is_settled=False)
+    assert group.run(20) == 0
+    group.members[1] = group.members[1]._replace(is_settled=True)
+    assert group.run(20) == 1
 
 
 def test_a_job_may_lose_what_it_had_gained_by_its_sockets():
