@@ -66,12 +66,14 @@ class Store:
 
     def read_orders(self) -> Orders:
         """It refuses a file that is there and cannot be read, since that may hold a pause."""
+        if not os.path.exists(self._path):  # noqa: PTH110
+            return Orders()
         try:
             with self._open() as database:
                 paused = {job for (job,) in database.execute("SELECT job FROM pauses")}
                 return Orders(paused, dict(database.execute("SELECT job, weight FROM weights")))
         except (OSError, sqlite3.Error) as error:
-            if os.path.isfile(self._path) and self._path.stat().st_size:  # noqa: PTH113
+            if self._path.stat().st_size:
                 fix = "put a copy back, or move it away to start afresh"
                 raise UserError(f"{self._path}: {error}; {fix}") from None
             self._fail(error)
