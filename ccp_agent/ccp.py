@@ -12,7 +12,9 @@ from functools import partial
 from pathlib import Path
 
 from ccp_agent.control import Failover, Health, SwitchClient
+from ccp_agent.discovery import Custody, Discovery, Flows, open_source
 from ccp_agent.host import (
+    DEFAULT_CONTROL,
     IGNORED_PORTS,
     MODULE_CONTROL,
     Nics,
@@ -22,9 +24,11 @@ from ccp_agent.host import (
     parse_names,
     parse_ports,
     privilege_problem,
+    restore_default,
     sole_agent,
 )
-from ccp_agent.native import DatapathError, Transport
+from ccp_agent.identity import Processes
+from ccp_agent.native import DatapathError, Transport, Watcher
 from ccp_agent.runtime import Algorithm, Runtime, installed_names, make_installed, run_file
 from ccp_agent.shaping import TakeTurns
 from ccp_agent.survey import Survey
@@ -86,6 +90,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PORT,PORT",
         help="never schedule these, whoever uses them (default: %(default)s)",
     )
+    parser.add_argument(
+        "--jobs",
+        type=argument(parse_names),
+        default="",
+        metavar="PATTERN,PATTERN",
+        help="containers and systemd units whose names fit these, like 'train-*', are jobs",
+    )
     add_metrics_argument(parser)
     parser.add_argument(
         "--name",
@@ -130,29 +141,85 @@ def _serve(args: argparse.Namespace, algorithm: Algorithm | None) -> None:
     async def main() -> None:
         with sole_agent(args.name), _datapath(args) as (transport, control):
             client = SwitchClient(partial(_hello, args, nics, transport.extended))
-            turns = TakeTurns(transport, client, nics)
-            runtime = Runtime(transport, algorithm or turns, turns.on_job_event)
-            health = Health(transport, control, runtime, client)
-            services = [runtime.serve, health.serve]
-            failover, ready = Failover(client, args.switch, tls), None
-            if algorithm is None:
-                services += [partial(turns.serve, runtime.drain), failover.serve]
-                services.append(
-                    partial(Survey(nics, control, turns.joined.get).serve, client.send_survey)
-                )
-                ready = failover.tried
-
-            async def measure() -> list[Metric]:
-                return health.measure() + turns.measure()
-
-            with (
-                serve_metrics(args.metrics, measure),
-                default_control(control, args.name),
-            ):
-                log.info("new TCP connections use %s", control)
-                await until_stopped(*(serve() for serve in services), ready=ready)
+            if algorithm:
+                await _run_everywhere(args, algorithm, transport, control, client)
+            else:
+                failover = Failover(client, args.switch, tls)
+                await _take_turns(args, nics, (transport, control), client, failover)
 
     asyncio.run(main())
+
+
+async def _run_everywhere(
+    args: argparse.Namespace,
+    algorithm: Algorithm,
+    transport: Transport,
+    control: str,
+    client: SwitchClient,
+) -> None:
+    def problem() -> str:
+        default = DEFAULT_CONTROL.read_text().strip()
+        return (
+            ""
+            if default == control
+            else f"net.ipv4.tcp_congestion_control was changed to {default}"
+        )
+
+    runtime = Runtime(transport, algorithm)
+    health = Health(transport, runtime, client, problem)
+
+    async def measure() -> list[Metric]:
+        return health.measure()
+
+    with serve_metrics(args.metrics, measure), default_control(control, args.name):
+        log.info("new TCP connections use %s", control)
+        await until_stopped(runtime.serve(), health.serve())
+
+
+async def _take_turns(
+    args: argparse.Namespace,
+    nics: Nics,
+    datapath: tuple[Transport, str],
+    client: SwitchClient,
+    failover: Failover,
+) -> None:
+    transport, control = datapath
+    is_bpf, source = control != MODULE_CONTROL, open_source()
+
+    def watcher() -> Watcher:
+        if not is_bpf:
+            raise DatapathError("the kernel module would have to take it over; use --datapath bpf")
+        return Watcher(control)
+
+    processes = Processes(args.host, args.jobs, source.environment)
+    custody, flows = Custody(args.name, control), Flows(watcher, all_namespaces=is_bpf)
+    discovery = Discovery(source, processes, custody, client, nics, flows)
+    turns = TakeTurns(transport, client, nics, discovery)
+    runtime = Runtime(transport, turns, turns.on_job_event)
+    health = Health(transport, runtime, client, lambda: discovery.problem)
+    survey = Survey(
+        nics,
+        discovery.ways,
+        discovery.job_of,
+        lambda s: turns.is_joined((s.local, s.remote)),
+        discovery.senders.copy,
+    )
+
+    async def measure() -> list[Metric]:
+        return health.measure() + turns.measure()
+
+    restore_default(control, args.name)
+    with serve_metrics(args.metrics, measure):
+        default = DEFAULT_CONTROL.read_text().strip()
+        log.info("new TCP connections use %s, and only those of jobs move to %s", default, control)
+        await until_stopped(
+            runtime.serve(),
+            health.serve(),
+            turns.serve(runtime.drain),
+            failover.serve(),
+            survey.serve(client.send_survey),
+            ready=failover.tried,
+        )
 
 
 @contextmanager
@@ -169,13 +236,14 @@ def _datapath(args: argparse.Namespace) -> Iterator[tuple[Transport, str]]:
 def _hello(args: argparse.Namespace, nics: Nics, measures: bool) -> switch_pb2.Hello:
     hello = switch_pb2.Hello(
         host=args.host,
-        addresses=nics.addresses,
+        addresses=sorted({*nics.addresses, *nics.in_use}),
         link_rate=args.link_rate or nics.link_rate(),
         measures=measures,
     )
     for nic in nics.managed:
         rate = args.link_rate * nic.share if args.link_rate else nic.rate
-        hello.nics.add(name=nic.name, rate=rate, share=nic.share, addresses=nic.addresses)
+        addresses = {*nic.addresses, *(a for a, name in nics.in_use.items() if name == nic.name)}
+        hello.nics.add(name=nic.name, rate=rate, share=nic.share, addresses=sorted(addresses))
     return hello
 
 

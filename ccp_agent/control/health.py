@@ -3,9 +3,9 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 
 from ccp_agent.control.switch_client import SwitchClient
-from ccp_agent.host import DEFAULT_CONTROL
 from ccp_agent.native import Transport
 from ccp_agent.runtime import Runtime
 from mlcc.rpc import Metric
@@ -28,10 +28,15 @@ log = logging.getLogger(__name__)
 
 class Health:
     def __init__(
-        self, transport: Transport, control: str, runtime: Runtime, client: SwitchClient
+        self,
+        transport: Transport,
+        runtime: Runtime,
+        client: SwitchClient,
+        problem: Callable[[], str],
     ) -> None:
+        """`problem` gives one that lasts, if there is one."""
         self._transport = transport
-        self._control = control
+        self._problem = problem
         self._runtime = runtime
         self._client = client
 
@@ -44,9 +49,7 @@ class Health:
                 if counters[name] > before[name]:
                     lately, until = COUNTERS[name], time.monotonic() + RECENT_S
             before, previous = counters, trouble
-            trouble = lately if time.monotonic() < until else ""
-            if (default := DEFAULT_CONTROL.read_text().strip()) != self._control:
-                trouble = f"net.ipv4.tcp_congestion_control was changed to {default}"
+            trouble = lately if time.monotonic() < until else self._problem()
             if trouble and trouble != previous:
                 log.warning("%s", trouble)
             self._client.set_trouble(trouble)

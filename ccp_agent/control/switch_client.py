@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -13,6 +14,7 @@ from mlcc.rpc import (
     GRANT_LEASE_S,
     HEARTBEAT_S,
     IDLE_S,
+    MAX_GREETINGS,
     grant_from_wire,
     phases_to_wire,
     plan_from_wire,
@@ -42,6 +44,9 @@ class SwitchClient:
     def __init__(self, hello: Callable[[], switch_pb2.Hello]) -> None:
         self.connected = False
         self.on_plan: Callable[[int, str, Plan], None] = lambda user, name, plan: None
+        self.on_mode: Callable[[bool], None] = lambda observing: None
+        self.on_greeting: Callable[[switch_pb2.Greeting], None] = lambda greeting: None
+        self._greetings: deque[switch_pb2.Greeting] = deque(maxlen=MAX_GREETINGS)
         self._describe_host, self._hello = hello, hello()
         self._survey = switch_pb2.Survey()
         self._on_grant: dict[int, Callable[[Grant], None]] = {}
@@ -81,6 +86,10 @@ class SwitchClient:
             self._survey = survey
             self._has_pending.set()
 
+    def send_greeting(self, greeting: switch_pb2.Greeting) -> None:
+        self._greetings.append(greeting)
+        self._has_pending.set()
+
     def update_hello(self) -> None:
         if (hello := self._describe_host()) != self._hello:
             self._hello = hello
@@ -115,6 +124,7 @@ class SwitchClient:
                 async for message in call:
                     if not self.connected:
                         on_answer()
+                        self.on_mode(message.observing)
                     self._handle(message)
             return "it closed the stream"
         except TimeoutError:
@@ -171,6 +181,8 @@ class SwitchClient:
             if not (known and phases and known.resembles(phases)):
                 message.jobs[-1].phases.CopyFrom(phases_to_wire(phases))
                 self._known_phases[key] = phases
+        message.greetings.extend(self._greetings)
+        self._greetings.clear()
         self._pending_demands.clear()
         self._pending_reports.clear()
         self._has_pending.clear()
@@ -202,6 +214,8 @@ class SwitchClient:
         self._plans.update({key: plan for key, plan in plans.items() if key in self._reports})
         self._apply(*((self._grants, self._plans) if self._silent else (grants, plans)))
         self.connected, self._silent = True, False
+        for greeting in message.greetings:
+            self.on_greeting(greeting)
 
     def _renew_lease(self) -> None:
         self._heard_at = time.monotonic()

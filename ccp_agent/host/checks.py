@@ -2,18 +2,22 @@
 
 import os
 import shutil
+import socket
 import subprocess
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
 from ccp_agent.host.nics import Nics
+from ccp_agent.host.sockets import Handle
 from ccp_agent.host.state import AVAILABLE_CONTROLS
-from ccp_agent.native import DatapathError, Transport
+from ccp_agent.native import DatapathError, Transport, Watcher
 
 MODULE_CONTROL = "ccp"
 """The name of the kernel module's congestion control."""
 
-_CAP_NET_ADMIN = 12
+_CAP_DAC_READ_SEARCH, _CAP_NET_ADMIN, _CAP_SYS_PTRACE = 2, 12, 19
+_PTRACE_SCOPE, _NO_PTRACE = Path("/proc/sys/kernel/yama/ptrace_scope"), 3
 _USE_MODULE = "or load the kernel module: cd kernel && make && sudo ./ccp_kernel_load ipc=0"
 
 
@@ -34,8 +38,7 @@ def check_host() -> list[Finding]:
 
 
 def privilege_problem() -> str | None:
-    status = Path("/proc/self/status").read_text()
-    if int(status.partition("CapEff:")[2].split()[0], 16) >> _CAP_NET_ADMIN & 1:
+    if _is_capable(_CAP_NET_ADMIN):
         return None
     if os.geteuid() == 0:
         return "this root lacks CAP_NET_ADMIN; run on the host, or in a privileged container"
@@ -69,6 +72,31 @@ def bpf_problem() -> str | None:
     return None
 
 
+def watcher_problem() -> str:
+    try:
+        with closing(load_bpf(name := f"mlcc_p{os.getpid()}")):
+            Watcher(name)
+    except DatapathError as error:
+        return str(error).splitlines()[0]
+    return ""
+
+
+def reach_problem() -> str:
+    """Why the agent could not copy the descriptor of a job's socket."""
+    if not (_is_capable(_CAP_SYS_PTRACE) and _is_capable(_CAP_DAC_READ_SEARCH)):
+        return "it needs CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
+    if _PTRACE_SCOPE.exists() and int(_PTRACE_SCOPE.read_text()) == _NO_PTRACE:
+        return "kernel.yama.ptrace_scope is 3; boot with 2 or less"
+    try:
+        with socket.socket() as own:
+            Handle(os.getpid(), own.fileno(), os.fstat(own.fileno()).st_ino).copy().close()
+    except OSError as error:
+        return (
+            f"pidfd_getfd: {error.strerror}; it needs Linux 5.6, and no seccomp filter against it"
+        )
+    return ""
+
+
 def module_is_loaded() -> bool:
     return MODULE_CONTROL in AVAILABLE_CONTROLS.read_text().split()
 
@@ -85,6 +113,11 @@ def testbed_problem() -> str | None:
     if done.returncode:
         return f"{done.stderr.strip()}; it needs CONFIG_NET_NS, CONFIG_VETH and CONFIG_NET_SCH_TBF"
     return None
+
+
+def _is_capable(capability: int) -> bool:
+    status = Path("/proc/self/status").read_text()
+    return bool(int(status.partition("CapEff:")[2].split()[0], 16) >> capability & 1)
 
 
 def _module_problem() -> str | None:

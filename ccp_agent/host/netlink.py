@@ -1,105 +1,82 @@
-"""Asks the kernel for a route, and for its TCP sockets' counters.
+"""Netlink requests, in this network namespace or another.
 
-Both run beside the grants' path every second or two, so they read only the few fields needed.
+They run beside the grants' path, so their users read only the few fields that they need.
 """
 
+import ctypes
 import os
 import socket
 import struct
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from ipaddress import IPv4Address, IPv6Address, ip_address
-from typing import NamedTuple
-
-from ccp_agent.runtime import Endpoint
 
 Address = IPv4Address | IPv6Address
 
+DUMP, NESTED = 0x300, 0x8000
+
 _HEADER, _ATTRIBUTE = struct.Struct("=IHHII"), struct.Struct("=HH")
-_REQUEST, _MULTI, _DUMP = 0x1, 0x2, 0x300
+_REQUEST, _MULTI = 0x1, 0x2
 _ERROR, _DONE = 2, 3
+_KIND_BITS = 0x3FFF
+_CLONE_NEWNET = 0x40000000
 
-_GET_ROUTE, _ROUTE = 26, struct.Struct("=BBB9x")
-_DESTINATION, _SOURCE, _INTERFACE = 1, 2, 4
-
-_NETLINK_SOCK_DIAG, _BY_FAMILY = 4, 20
-_DIAG_REQUEST, _DIAG = struct.Struct("=BBBxI48x"), struct.Struct("!4xHH16s16s4xQ20x")
-_INFO, _CONTROL = 2, 4
-_ESTABLISHED = 1 << 1
-_COUNTERS = struct.Struct("=120xQQII")
-"""In struct tcp_info: bytes acknowledged and received, and segments out and in."""
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
-class TcpSocket(NamedTuple):
-    cookie: int
-    """The kernel never gives it to another."""
-    local: Endpoint
-    remote: Endpoint
-    control: str
-    counters: tuple[int, ...]
+def open_netlink(protocol: int, namespace: int | None = None) -> socket.socket:
+    """`namespace` is a descriptor of one. Only a thread that then ends goes there."""
+
+    def make() -> socket.socket:
+        if namespace is not None and _libc.setns(namespace, _CLONE_NEWNET):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol)
+
+    if namespace is None:
+        return make()
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(make).result()
 
 
-def route_interface(local: Address | None, remote: Address) -> str:
-    """The interface that the routes choose, or nothing if there is no route. No packet is sent."""
-    family = socket.AF_INET if remote.version == 4 else socket.AF_INET6
-    request = _ROUTE.pack(family, remote.max_prefixlen, local.max_prefixlen if local else 0)
-    for kind, address in ((_DESTINATION, remote), (_SOURCE, local)):
-        if address:
-            request += _ATTRIBUTE.pack(_ATTRIBUTE.size + len(address.packed), kind) + address.packed
-    try:
-        [answer] = _ask(socket.NETLINK_ROUTE, _GET_ROUTE, 0, request)
-        return socket.if_indextoname(*struct.unpack("=I", _fields(answer, _ROUTE)[_INTERFACE]))
-    except (OSError, KeyError):
-        return ""
+def ask(link: socket.socket, kind: int, request: bytes, flags: int = 0) -> Iterator[bytes]:
+    link.send(_HEADER.pack(_HEADER.size + len(request), kind, _REQUEST | flags, 1, 0) + request)
+    while True:
+        data, at = link.recv(1 << 16), 0
+        while at < len(data):
+            length, kind, flags, _, _ = _HEADER.unpack_from(data, at)
+            body, at = data[at + _HEADER.size : at + length], at + _aligned(length)
+            if kind in (_ERROR, _DONE):
+                if code := -struct.unpack_from("=i", body)[0]:
+                    raise OSError(code, os.strerror(code))
+                return
+            yield body
+            if not flags & _MULTI:
+                return
 
 
-def tcp_sockets(least_bytes: int) -> Iterator[TcpSocket]:
-    """This network namespace's connections that have carried at least that much."""
-    for family, length in ((socket.AF_INET, 4), (socket.AF_INET6, 16)):
-        wanted = 1 << _INFO - 1 | 1 << _CONTROL - 1
-        request = _DIAG_REQUEST.pack(family, socket.IPPROTO_TCP, wanted, _ESTABLISHED)
-        for answer in _ask(_NETLINK_SOCK_DIAG, _BY_FAMILY, _DUMP, request):
-            fields = _fields(answer, _DIAG)
-            counters = _COUNTERS.unpack_from(fields.get(_INFO, bytes(_COUNTERS.size)))
-            if counters[0] + counters[1] >= least_bytes:
-                local_port, remote_port, local, remote, cookie = _DIAG.unpack_from(answer)
-                yield TcpSocket(
-                    cookie,
-                    (_unmapped(local[:length]), local_port),
-                    (_unmapped(remote[:length]), remote_port),
-                    fields.get(_CONTROL, b"").rstrip(b"\0").decode(errors="replace"),
-                    counters,
-                )
+def attribute(kind: int, value: bytes | int) -> bytes:
+    value = struct.pack("=I", value) if isinstance(value, int) else value
+    packed = _ATTRIBUTE.pack(_ATTRIBUTE.size + len(value), kind) + value
+    return packed.ljust(_aligned(len(packed)), b"\0")
 
 
-def _ask(protocol: int, kind: int, flags: int, request: bytes) -> Iterator[bytes]:
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol) as link:
-        link.send(_HEADER.pack(_HEADER.size + len(request), kind, _REQUEST | flags, 1, 0) + request)
-        while True:
-            data, at = link.recv(1 << 16), 0
-            while at < len(data):
-                length, kind, flags, _, _ = _HEADER.unpack_from(data, at)
-                body, at = data[at + _HEADER.size : at + length], at + _aligned(length)
-                if kind in (_ERROR, _DONE):
-                    if code := -struct.unpack_from("=i", body)[0]:
-                        raise OSError(code, os.strerror(code))
-                    return
-                yield body
-                if not flags & _MULTI:
-                    return
-
-
-def _fields(message: bytes, head: struct.Struct) -> dict[int, bytes]:
-    fields, at = {}, head.size
+def attributes(message: bytes, at: int = 0) -> dict[int, bytes]:
+    found = {}
     while at < len(message):
         length, kind = _ATTRIBUTE.unpack_from(message, at)
-        fields[kind], at = message[at + _ATTRIBUTE.size : at + length], at + _aligned(length)
-    return fields
+        found[kind & _KIND_BITS] = message[at + _ATTRIBUTE.size : at + length]
+        at += _aligned(length)
+    return found
+
+
+def family_of(address: Address) -> int:
+    return socket.AF_INET if address.version == 4 else socket.AF_INET6
+
+
+def unmapped(packed: bytes | str) -> Address:
+    address = ip_address(packed)
+    return getattr(address, "ipv4_mapped", None) or address
 
 
 def _aligned(length: int) -> int:
     return length + 3 & ~3
-
-
-def _unmapped(packed: bytes) -> Address:
-    address = ip_address(packed)
-    return getattr(address, "ipv4_mapped", None) or address

@@ -1,5 +1,6 @@
 """The network interfaces that the agent manages, and which connections on them."""
 
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address, ip_address
 from pathlib import Path
@@ -8,15 +9,14 @@ from typing import NamedTuple
 
 import psutil
 
-from ccp_agent.host.netlink import Address, route_interface
+from ccp_agent.host.netlink import Address
+from ccp_agent.host.routing import Routing
 from ccp_agent.runtime import Endpoint, FlowInfo
 from mlcc.model import FRAMING, HEADERS, Cause, UserError, suggest
 
 INTERFACES = Path("/sys/class/net")
 
 MAX_NICS = 64
-MAX_ROUTES = 65_536
-"""That are remembered between two refreshes."""
 
 ELSEWHERE = IPv4Address("192.0.2.1")
 """It is reserved for documentation, so only a default route covers it."""
@@ -46,8 +46,9 @@ class Nics:
     """The first is the main one: the fastest, or of equals the default route's."""
     addresses: list[str] = field(default_factory=list)
     """Those by which another host could reach this one."""
-    _is_physical: bool = False
-    _routes: dict[tuple[Address, Address], str] = field(default_factory=dict)
+    in_use: dict[str, str] = field(default_factory=dict)
+    """The NIC of each address that a job has, on this host or in a container on it."""
+    is_physical: bool = False
     _ports: dict[str, str] = field(default_factory=dict)
 
     def check(self) -> None:
@@ -57,16 +58,16 @@ class Nics:
 
     def refresh(self) -> None:
         stats, addresses = psutil.net_if_stats(), _addresses()
-        self._is_physical = any(map(_is_hardware, stats))
-        self._routes, self._ports = {}, {}
+        self.is_physical = any(map(_is_hardware, stats))
+        self._ports = {}
         on_port: dict[str, list[str]] = {}
         for name in sorted(self.chosen or addresses):
-            port = self._port(name)
+            port = self.port(name)
             # Bridges and veth pairs claim 10 Gbit/s whatever they carry.
-            is_real = self.chosen or not self._is_physical or _reaches_hardware(port)
+            is_real = self.chosen or not self.is_physical or _reaches_hardware(port)
             if port in stats and stats[port].isup and port != "lo" and is_real:
                 on_port.setdefault(port, []).extend(addresses.get(name, []))
-        default = self._port(route_interface(None, ELSEWHERE))
+        default = self.port(_default_device())
         rates = {port: stats[port].speed * 1e6 / 8 for port in on_port}
         names = sorted(rates, key=lambda name: (-rates[name], name != default))[:MAX_NICS]
         weights = {name: rates[name] if all(rates.values()) else 1.0 for name in names}
@@ -75,44 +76,34 @@ class Nics:
         reachable = [*self.chosen, "lo"] if self.chosen else addresses  # routed hosts use lo
         self.addresses = sorted({a for name in reachable for a in addresses.get(name, [])})
 
-    def nic_of(self, local: Address, remote: Address) -> str:
-        """The one that the routes send such packets out by."""
-        if (nic := self._routes.get((local, remote))) is None:
-            if len(self._routes) >= MAX_ROUTES:
-                self._routes = {}
-            nic = self._routes[local, remote] = self._port(route_interface(local, remote))
-        return nic
+    @property
+    def main(self) -> str:
+        return self.managed[0].name if self.managed else ""
 
-    def manages(self, flow: FlowInfo) -> bool:
-        return not (is_local(flow.local, flow.remote) or self.exemption(flow.local, flow.remote))
-
-    def exemption(self, local: Endpoint, remote: Endpoint) -> Cause | None:
+    def exemption(self, local: Endpoint, remote: Endpoint, nic: str) -> Cause | None:
         """Why the operator's flags leave a connection alone, if they do."""
         if {local[1], remote[1]} & self.ignored_ports:
             return Cause.PORT
-        if self.chosen and not any(
-            str(local[0]) in nic.addresses or nic.name == self.nic_of(local[0], remote[0])
-            for nic in self.managed
-        ):
+        if self.chosen and not any(nic == managed.name for managed in self.managed):
             return Cause.NIC
         return None
 
-    def payload_share(self, flow: FlowInfo) -> float:
+    def payload_share(self, flow: FlowInfo, tunnel_bytes: int = 0) -> float:
         """Of the link's time, while the flow sends full packets."""
-        headers = header_bytes(flow.remote[0])
-        return flow.mss / (flow.mss + headers + (FRAMING if self._is_physical else 0))
+        headers = header_bytes(flow.remote[0]) + tunnel_bytes
+        return flow.mss / (flow.mss + headers + (FRAMING if self.is_physical else 0))
 
     def link_rate(self) -> float:
         """Of the NICs together, in bytes per second; 0 if none says."""
         rates = [nic.rate for nic in self.managed]
-        return sum(rates) if self.chosen or self._is_physical else max(rates, default=0.0)
+        return sum(rates) if self.chosen or self.is_physical else max(rates, default=0.0)
 
-    def _port(self, name: str) -> str:
+    def port(self, name: str) -> str:
         """What a VLAN or a bridge stands on. A bond is one port."""
         if (port := self._ports.get(name)) is None:
             below = [lower for lower in _lower(name) if _reaches_hardware(lower)]
             is_layer = len(below) == 1 and not (INTERFACES / name / "bonding").exists()
-            port = self._ports[name] = self._port(below[0]) if is_layer else name
+            port = self._ports[name] = self.port(below[0]) if is_layer else name
         return port
 
 
@@ -133,6 +124,13 @@ def parse_ports(text: str) -> frozenset[int]:
         if not word.isdecimal() or not 0 < int(word) < 65536:
             raise ValueError(f"{word!r} is not a port; list them like 22,2049")
     return frozenset(map(int, words))
+
+
+def _default_device() -> str:
+    with suppress(OSError), closing(Routing()) as routing:
+        if hop := routing.hop(None, ELSEWHERE):
+            return routing.device(hop.device).name
+    return ""
 
 
 def _addresses() -> dict[str, list[str]]:

@@ -1,4 +1,4 @@
-"""The agent's lock on its host, and the one setting that it changes."""
+"""The agent's lock on its host, and the one setting that it changes, under --algorithm."""
 
 import fcntl
 import logging
@@ -33,12 +33,13 @@ def sole_agent(name: str) -> Iterator[None]:
             path.unlink(missing_ok=True)
 
 
-def running_agent(beside: Path | None = None) -> tuple[str, str] | None:
-    """The name and the process id of this network namespace's agent."""
+def running_agent(beside: Path | None = None, namespace: int = 0) -> tuple[str, str] | None:
+    """The name and the process id of this network namespace's agent, or that of this inode's."""
+    wanted = f"net:[{namespace}]" if namespace else _namespace()
     for path in (path for path in STATE.glob("*.lock") if path != beside):
         with suppress(FileNotFoundError), path.open() as lock:
-            pid, _, namespace = lock.read().strip().partition(" ")
-            if namespace == _namespace() and not try_lock(lock, fcntl.LOCK_SH):
+            pid, _, own = lock.read().strip().partition(" ")
+            if own == wanted and not try_lock(lock, fcntl.LOCK_SH):
                 return path.stem, pid
     return None
 
@@ -77,17 +78,21 @@ def default_control(control: str, agent: str) -> Iterator[None]:
     previous = DEFAULT_CONTROL.read_text().strip()
     if previous != control:
         saved.write_text(previous)
-    elif saved.exists():
-        previous = saved.read_text()
     _set_default(control)
     log.info("set net.ipv4.tcp_congestion_control from %s to %s", previous, control)
     try:
         yield
     finally:
+        restore_default(control, agent)
+
+
+def restore_default(control: str, agent: str) -> None:
+    """Undoes `default_control`, also for an earlier agent that was killed."""
+    if (saved := STATE / f"{agent}.default").exists():
         if DEFAULT_CONTROL.read_text().strip() == control:  # else the operator has chosen since
-            _set_default(previous)
+            _set_default(previous := saved.read_text())
             log.info("restored net.ipv4.tcp_congestion_control to %s", previous)
-        saved.unlink(missing_ok=True)
+        saved.unlink()
 
 
 def _set_default(control: str) -> None:

@@ -1,14 +1,17 @@
-"""Finds the job that a socket or a process belongs to."""
+"""Finds the job that a process belongs to."""
 
-from ccp_agent.identity.discovery import REST_PER_SCAN, Connection, Discovery, Owner, find_holders
-from ccp_agent.identity.processes import has_exited, job_of_process
+from ccp_agent.identity.kubernetes import Pods
+from ccp_agent.identity.names import STRANGER, VARIABLES, Identity
+from ccp_agent.identity.processes import Processes, has_exited
+from ccp_agent.identity.ranks import Greeting, Ranks
 
 __all__ = [
-    "REST_PER_SCAN",
-    "Connection",
-    "Discovery",
-    "Owner",
-    "find_holders",
+    "STRANGER",
+    "VARIABLES",
+    "Greeting",
+    "Identity",
+    "Pods",
+    "Processes",
+    "Ranks",
     "has_exited",
-    "job_of_process",
 ]

@@ -1,4 +1,4 @@
-//! Compiles the eBPF object that the module embeds, and the C message parser that it links.
+//! Compiles the eBPF objects that the module embeds, and the C message parser that it links.
 //! Generates the Rust declarations of the C structs.
 
 use std::{env, path::PathBuf, process::Command};
@@ -13,17 +13,21 @@ fn main() {
     let var = |name| env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"));
     let clang = env::var("CLANG").unwrap_or("clang".into());
     let multiarch = format!("/usr/include/{}-linux-gnu", var("CARGO_CFG_TARGET_ARCH"));
-    let status = Command::new(&clang)
-        .args(["-target", "bpf", "-mcpu=v3", "-O2", "-g", "-Wall"])
-        .arg("-fdebug-compilation-dir=.")
-        .args(["-I", &var("DEP_BPF_INCLUDE"), "-idirafter", &multiarch])
-        .arg("-c")
-        .arg(kernel.join("bpf/datapath.bpf.c"))
-        .arg("-o")
-        .arg(PathBuf::from(var("OUT_DIR")).join("datapath.bpf.o"))
-        .status()
-        .unwrap_or_else(|error| panic!("cannot run {clang}: {error}; `make install` installs it"));
-    assert!(status.success(), "{clang} failed on the eBPF datapath");
+    for name in ["datapath", "sensor", "watcher"] {
+        let status = Command::new(&clang)
+            .args(["-target", "bpf", "-mcpu=v3", "-O2", "-g", "-Wall"])
+            .arg("-fdebug-compilation-dir=.")
+            .args(["-I", &var("DEP_BPF_INCLUDE"), "-idirafter", &multiarch])
+            .arg("-c")
+            .arg(kernel.join(format!("bpf/{name}.bpf.c")))
+            .arg("-o")
+            .arg(PathBuf::from(var("OUT_DIR")).join(format!("{name}.bpf.o")))
+            .status()
+            .unwrap_or_else(|error| {
+                panic!("cannot run {clang}: {error}; `make install` installs it")
+            });
+        assert!(status.success(), "{clang} failed on {name}.bpf.c");
+    }
 
     cc::Build::new()
         .files([kernel.join("ccp/messages.c"), kernel.join("bpf/host.c")])

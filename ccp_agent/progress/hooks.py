@@ -1,6 +1,6 @@
 """Receives the hooks' messages from training scripts.
 
-A message counts for the job in its sender's environment, under the user that the kernel vouches
+A message counts for its sender's job, under the user that the kernel vouches
 for. So nobody can speak for another user's job.
 """
 
@@ -13,12 +13,11 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ccp_agent.identity import REST_PER_SCAN, job_of_process
-from mlcc.model import ADDRESS, MAGIC, MESSAGE, Job
+from mlcc.model import ADDRESS, MAGIC, MESSAGE, POD_USER, Job
 
 CREDENTIALS = struct.Struct("iII")
-BATCH = 64
-"""Messages read at a time. The rest that follows caps what a flood can take of the CPU."""
+BATCH, REST = 64, 19
+"""Messages read at a time. A rest of so many times as long caps a flood at 5% of the CPU."""
 
 SILENT_S = 30.0
 """One rank speaks for its job on a host. Another takes over once it has been silent this long."""
@@ -42,10 +41,13 @@ class Reporter:
 
 
 class Hooks:
-    def __init__(self, on_iteration: Callable[[Job, int], bool]) -> None:
+    def __init__(
+        self, on_iteration: Callable[[Job, int], bool], job_of: Callable[[int], Job | None]
+    ) -> None:
         """`on_iteration` gets the volume, and answers whether the job sends from this host."""
         self.reporters: dict[Job, Reporter] = {}
         self._on_iteration = on_iteration
+        self._job_of = job_of
 
     async def serve(self, address: str = ADDRESS) -> None:
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as listener:
@@ -59,7 +61,7 @@ class Hooks:
                 await _readable(listener)
                 start = time.thread_time()
                 self._read(listener)
-                await asyncio.sleep((time.thread_time() - start) * REST_PER_SCAN)
+                await asyncio.sleep((time.thread_time() - start) * REST)
 
     def _read(self, listener: socket.socket) -> None:
         for _ in range(BATCH):
@@ -72,7 +74,8 @@ class Hooks:
             if len(data) == MESSAGE.size and extras:
                 magic, volume, at_ns = MESSAGE.unpack(data)
                 pid, user, _ = CREDENTIALS.unpack(extras[0][2])
-                if magic == MAGIC and pid and (job := job_of_process(pid)) and job.user == user:
+                job = self._job_of(pid) if magic == MAGIC and pid else None
+                if job and job.user in (user, POD_USER):
                     self._record(job, pid, volume, at_ns)
 
     def _record(self, job: Job, pid: int, volume: int, at_ns: int) -> None:

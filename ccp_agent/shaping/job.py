@@ -1,12 +1,13 @@
 """A job's end of the loop: its bursts become reports, and its plan steers the datapath."""
 
 from ccp_agent.control import SwitchClient
+from ccp_agent.identity import Identity
 from ccp_agent.native import FORECAST_BURSTS
 from ccp_agent.progress import ClassCheck, JobMonitor
 from ccp_agent.shaping.datapaths import JobDatapath
 from ccp_agent.shaping.transfer import Route, Transfer
 from mlcc.model import Job, Plan
-from mlcc.rpc import span_to_wire, switch_pb2
+from mlcc.rpc import MAX_GPUS, span_to_wire, switch_pb2
 
 
 class SteeredJob:
@@ -20,11 +21,18 @@ class SteeredJob:
         self.classes = ClassCheck()
         self.transfers: dict[Route, Transfer] = {}
         self.plan = Plan()
-        self.gpus = 0
+        self._gpus: dict[str, int] = {}  # by pod
+        self._qos = self._unmarked_tunnel = ""
         self._datapath = datapath
         self._client = client
         self._forecast_for = 0.0
         self.follow(Plan())
+
+    def note(self, identity: Identity, unmarked_tunnel: str) -> None:
+        """Takes up what is known of one of its sockets."""
+        self._gpus[identity.pod] = max(self._gpus.get(identity.pod, 0), identity.gpus)
+        self._qos = identity.qos or self._qos
+        self._unmarked_tunnel = unmarked_tunnel or self._unmarked_tunnel
 
     def follow(self, plan: Plan) -> None:
         """`plan` has its rate on the wire."""
@@ -50,11 +58,13 @@ class SteeredJob:
                 job=self.job.name,
                 user=self.job.user,
                 period=period_s,
-                classes_ignored=self.classes.ignored(now),
+                classes_ignored=self.classes.ignored(now) or bool(self._unmarked_tunnel),
+                unmarked_tunnel=self._unmarked_tunnel,
                 bursts=map(span_to_wire, bursts),
                 laps=map(span_to_wire, laps),
                 burst_start=self.monitor.burst_start,
-                gpus=self.gpus,
+                gpus=min(sum(self._gpus.values()), MAX_GPUS),
+                qos=self._qos,
             )
             self._client.send_report(message, phases)
 

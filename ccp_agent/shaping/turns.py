@@ -1,6 +1,6 @@
-"""The algorithm that makes jobs take turns. It finds each socket's job, and joins it to that job.
+"""The algorithm that makes jobs take turns. It joins each socket that discovery finds to its job.
 
-From then on the socket runs no program, and the agent hears only of jobs and transfers. It never
+The socket runs no program, and the agent hears only of jobs and transfers. It never
 sets a window, so the datapath's loss-based controller keeps running under any plan.
 """
 
@@ -9,75 +9,59 @@ import time
 from collections.abc import Callable, Mapping
 
 from ccp_agent.control import SwitchClient
-from ccp_agent.host import Nics
-from ccp_agent.identity import Connection, Discovery, Owner
+from ccp_agent.discovery import Discovery, Owner
+from ccp_agent.host import Connection, Nics
 from ccp_agent.native import BurstStarted, Outlasted, Progressed, Transport
 from ccp_agent.progress import UPDATE_S, Hooks
 from ccp_agent.runtime import Algorithm, Datapath, FlowInfo, JobEvent, Report
 from ccp_agent.shaping import reference
-from ccp_agent.shaping.acks import replace_dscp
 from ccp_agent.shaping.datapaths import KernelJobs
 from ccp_agent.shaping.jobs import Jobs
 from ccp_agent.shaping.transfer import Route, Transfer
 from mlcc.model import Job, Plan, Steering
 from mlcc.rpc import Metric
 
-PROGRAM = """
-    # Reports once: when the socket has 32 KB to deliver, which no control message does, or has
-    # delivered 256 KB in smaller parts. Only then is it worth looking for its job.
-    (def (Report (acked 0)) (reported 0))
-    (when true
-        (:= Report.acked (+ Report.acked Ack.bytes_acked))
-        (fallthrough))
-    (when (&& (== reported 0)
-              (|| (> (+ Ack.bytes_acked (+ Flow.bytes_in_flight Flow.bytes_pending)) 32767)
-                  (> Report.acked 262144)))
-        (:= reported 1)
-        (report))
-"""
-
-REFRESH_S = 2.0
-"""How often speeds, addresses and routes are read. They change seldom, and reading costs CPU."""
-
 SIDE_IDLE_S = 1.0
 """Sockets that outlasted their job's silences rejoin its exchange after resting for this long."""
 
 
 class TakeTurns(Algorithm):
-    def __init__(self, transport: Transport, client: SwitchClient, nics: Nics) -> None:
-        self.discovery = Discovery()
+    def __init__(
+        self, transport: Transport, client: SwitchClient, nics: Nics, discovery: Discovery
+    ) -> None:
+        self.discovery = discovery
         self.reference = None
         if not transport.extended:
             self.reference = reference.ReferenceJobs(self._on_burst, self._on_progress)
         self.flows: dict[int, _Flow] = {}
-        self.joined: dict[Connection, bool] = {}
-        """Of the sockets whose job has been looked for."""
-        self._client = client
+        self.by_connection: dict[Connection, _Flow] = {}
         self._jobs = Jobs(self.reference or KernelJobs(transport), client)
-        self._hooks = Hooks(self._mark_iteration)
+        self._hooks = Hooks(self._mark_iteration, discovery.job_of)
         self._nics = nics
         self._has_jobs = asyncio.Event()
         self._drain: Callable[[], None] = lambda: None
         client.on_plan = self._on_plan
+        discovery.flows.on_change = self._on_owner_changed
+        discovery.flows.is_open = self.by_connection.__contains__
 
     def datapath_programs(self) -> Mapping[str, str]:
-        return {"turns": reference.PROGRAM if self.reference else PROGRAM}
+        return {"turns": reference.PROGRAM} if self.reference else {}
 
-    def new_flow(self, datapath: Datapath, datapath_info: FlowInfo) -> "_Flow | None":
-        return _Flow(self, datapath, datapath_info) if self._nics.manages(datapath_info) else None
+    def new_flow(self, datapath: Datapath, datapath_info: FlowInfo) -> "_Flow":
+        return _Flow(self, datapath, datapath_info)
+
+    def is_joined(self, connection: Connection) -> bool | None:
+        """None unless it is on the datapath, and its job is known."""
+        flow = self.by_connection.get(connection)
+        return flow.transfer is not None if flow and self.discovery.owner(connection) else None
 
     async def serve(self, drain: Callable[[], None]) -> None:
         """`drain` reads the datapath's messages, of which only the urgent ones wake the agent."""
         self._drain = drain
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self.discovery.serve())
-                tasks.create_task(self._hooks.serve())
-                tasks.create_task(self._follow_nics())
-                tasks.create_task(self._update())
-        finally:
-            for flow in self.flows.values():
-                flow.mark_acks(Plan())
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.discovery.serve())
+            tasks.create_task(self._hooks.serve())
+            tasks.create_task(self._update())
 
     def on_job_event(self, event: JobEvent) -> None:
         if isinstance(event, Progressed):
@@ -92,11 +76,11 @@ class TakeTurns(Algorithm):
 
     def join(self, flow: "_Flow", owner: Owner, outlasted: bool) -> Transfer | None:
         self._has_jobs.set()
-        route = Route(owner.job, str(flow.info.remote[0]), outlasted, self._nic_of(flow))
-        share = self._nics.payload_share(flow.info)
-        transfer = self._jobs.add_socket(flow.info.sock_id, owner.pid, route, share)
+        route = Route(owner.job, str(owner.peer), outlasted, owner.way.nic)
+        share = self._nics.payload_share(flow.info, owner.way.tunnel_bytes)
+        transfer = self._jobs.add_socket(flow.info.sock_id, owner.handle.pid, route, share)
         if job := self._jobs.find(route.job.user, route.job.name):
-            job.gpus = max(job.gpus, owner.gpus)
+            job.note(owner.identity, owner.way.hides_marks)
             flow.mark_acks(job.plan)
         return transfer
 
@@ -130,6 +114,7 @@ class TakeTurns(Algorithm):
             transfer.on_progress(at, acked, position, busy)
 
     def _on_plan(self, user: int, name: str, plan: Plan) -> None:
+        self.discovery.custody.classes.update(plan.rule.classes)
         if job := self._jobs.find(user, name):
             # First, since the datapath takes a mark that it did not set for the socket owner's.
             for sid in (sid for transfer in job.transfers.values() for sid in transfer.sids):
@@ -142,20 +127,9 @@ class TakeTurns(Algorithm):
             steered.monitor.mark(volume)
         return steered is not None
 
-    def _nic_of(self, flow: "_Flow") -> str:
-        return self._nics.nic_of(flow.info.local[0], flow.info.remote[0])
-
-    async def _follow_nics(self) -> None:
-        while True:
-            await asyncio.sleep(REFRESH_S)
-            self._nics.refresh()
-            self._client.update_hello()
-            for transfer in list(self._jobs.transfers.values()):
-                flows = [self.flows[sid] for sid in transfer.sids]
-                if flows and self._nic_of(flows[0]) not in (transfer.route.nic, ""):
-                    for flow in flows:
-                        flow.join(outlasted=transfer.route.outlasted)
-                    transfer.pids.clear()  # which ends it
+    def _on_owner_changed(self, connection: Connection) -> None:
+        if flow := self.by_connection.get(connection):
+            flow.follow_owner()
 
     async def _update(self) -> None:
         """All jobs' progress leaves in one message, which is also the heartbeat."""
@@ -175,55 +149,57 @@ class TakeTurns(Algorithm):
 
 
 class _Flow:
-    """A socket from its first ACK."""
+    """A socket on the datapath. One that has come there by itself may have no owner yet."""
 
     def __init__(self, algorithm: TakeTurns, datapath: Datapath, info: FlowInfo) -> None:
         self.info = info
+        self.transfer: Transfer | None = None
         self._algorithm = algorithm
         self._datapath = datapath
         self._connection = (info.local, info.remote)
         self._owner: Owner | None = None
-        self._transfer: Transfer | None = None
         self._ack_dscp = 0
-        datapath.set_program("turns")
-        algorithm.flows[info.sock_id] = self
+        algorithm.flows[info.sock_id] = algorithm.by_connection[self._connection] = self
         if algorithm.reference:
+            datapath.set_program("turns")
             algorithm.reference.flows[info.sock_id] = datapath
-        algorithm.discovery.add(self._connection, self._on_found)
+        self.follow_owner()
 
     def on_report(self, r: Report) -> None:
-        if self._owner is None:
-            self._algorithm.discovery.hurry(self._connection)
-        elif self._algorithm.reference:
+        if self._algorithm.reference:
             self._algorithm.reference.on_report(self.info.sock_id, r.acked, bool(r.busy))
 
     def on_close(self) -> None:
-        self._algorithm.discovery.forget(self._connection)
-        self._algorithm.joined.pop(self._connection, None)
         del self._algorithm.flows[self.info.sock_id]
+        if self._algorithm.by_connection.get(self._connection) is self:
+            del self._algorithm.by_connection[self._connection]
         if self._algorithm.reference:
             self._algorithm.reference.on_close(self.info.sock_id)
         self._leave()
 
+    def follow_owner(self) -> None:
+        owner, left = self._algorithm.discovery.owner(self._connection), self.transfer
+        if owner != self._owner:
+            self._owner = owner
+            self.join(outlasted=bool(left and left.route.outlasted))
+            if left and not left.sids:
+                left.pids.clear()  # which ends it
+
     def join(self, *, outlasted: bool) -> None:
+        left = self.transfer
         self._leave()
         if self._owner:
-            self._transfer = self._algorithm.join(self, self._owner, outlasted)
-        self._algorithm.joined[self._connection] = self._transfer is not None
-        if self._transfer is None:
+            self.transfer = self._algorithm.join(self, self._owner, outlasted)
+        if left and not self.transfer:
             self._datapath.release()
 
     def mark_acks(self, plan: Plan) -> None:
         dscp = plan.rule.classes[0] if plan.steering is Steering.CLASSES else 0
         if self._owner and dscp != self._ack_dscp:
-            replace_dscp(self._owner, self._connection, self._ack_dscp, dscp)
+            self._algorithm.discovery.custody.mark_acks(self._owner.handle, self._ack_dscp, dscp)
             self._ack_dscp = dscp
 
-    def _on_found(self, owner: Owner | None) -> None:
-        self._owner = owner
-        self.join(outlasted=False)
-
     def _leave(self) -> None:
-        if self._transfer:
-            self._transfer.sids.discard(self.info.sock_id)
-        self._transfer = None
+        if self.transfer:
+            self.transfer.sids.discard(self.info.sock_id)
+        self.transfer = None

@@ -1,25 +1,40 @@
 """Say what this host supports, how to mend what it lacks, and who sends without being steered."""
 
 import argparse
+import asyncio
 import os
-import time
+from collections.abc import Sequence
+from pathlib import Path
+from socket import gethostname
 
+from ccp_agent.discovery import Source, open_source
 from ccp_agent.host import (
-    DEFAULT_CONTROL,
     IGNORED_PORTS,
+    MODULE_CONTROL,
     Nics,
+    TcpSocket,
+    Ways,
     check_host,
+    namespace_of,
     parse_names,
     parse_ports,
     privilege_problem,
+    reach_problem,
     running_agent,
+    tcp_sockets,
+    watcher_problem,
 )
+from ccp_agent.identity import STRANGER, Processes
 from ccp_agent.survey.senders import Survey
 from mlcc.config import argument
-from mlcc.model import explain, format_rate, printable
+from mlcc.model import Job, explain, format_rate, printable
+from mlcc.rpc import switch_pb2
 
 LISTED = 20
 """The largest senders. Only the switch knows what share of a link each takes."""
+
+FIRST_PID_NAMESPACE = 0xEFFFFFFC
+"""The inode of the host's own."""
 
 READING_S = 0.5
 """Two of them show most jobs' bursts, and keep the command quick."""
@@ -40,6 +55,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PORT,PORT",
         help="as the agent's",
     )
+    parser.add_argument(
+        "--jobs",
+        type=argument(parse_names),
+        default="",
+        metavar="PATTERN,PATTERN",
+        help="as the agent's",
+    )
+    parser.add_argument("--host", default=gethostname(), metavar="NAME", help="as the agent's")
     parser.epilog = "It exits with 0 if an agent can run here."
 
 
@@ -51,7 +74,11 @@ def run(args: argparse.Namespace) -> int:
     for finding in findings:
         _print(finding.feature, [finding.problem] if finding.problem else [])
     if not privilege_problem():
-        _print("all bulk traffic is steered", _unsteered(nics))
+        source = open_source()
+        processes = Processes(args.host, args.jobs, source.environment)
+        for feature, problem in _discovery_problems(source, processes).items():
+            _print(feature, [problem] if problem else [])
+        _print("all bulk traffic is steered", _unsteered(nics, source, processes))
     return 0 if any(finding.is_datapath and not finding.problem for finding in findings) else 1
 
 
@@ -61,15 +88,57 @@ def _print(feature: str, problems: list[str]) -> None:
         print(f"     {problem}")
 
 
-def _unsteered(nics: Nics) -> list[str]:
-    nics.refresh()
-    control = DEFAULT_CONTROL.read_text().strip() if running_agent() else ""
-    survey = Survey(nics, control, lambda connection: None)
+def _discovery_problems(source: Source, processes: Processes) -> dict[str, str]:
+    """By what each would keep from working."""
+    pods = processes.pods
+    unlabelled = (
+        "pods are jobs only by their environment, unless the agent runs from the Helm chart"
+    )
+    return {
+        "finding senders at once, in every namespace": source.problem,
+        "seeing the host's processes": _hidden_processes(),
+        "reaching other users' sockets": reach_problem(),
+        "entering containers' networks": _namespace_problem(),
+        "observing": watcher_problem(),
+    } | ({"naming pods": pods.read() if pods.has_api else unlabelled} if pods.are_here else {})
+
+
+def _hidden_processes() -> str:
+    if Path("/proc/self/ns/pid").stat().st_ino == FIRST_PID_NAMESPACE:
+        return ""
+    return "only jobs in this container are found; give it hostPID, or --pid=host"
+
+
+def _namespace_problem() -> str:
     try:
-        for _ in range(2):
-            survey.read()
-            time.sleep(READING_S)
-        senders = survey.read().senders
+        with namespace_of(os.getpid()) as namespace:
+            next(tcp_sockets(0, namespace), None)
+    except OSError as error:
+        return f"{error.strerror}; it needs CAP_SYS_ADMIN and CONFIG_INET_DIAG"
+    return ""
+
+
+def _unsteered(nics: Nics, source: Source, processes: Processes) -> list[str]:
+    def job_of(pid: int) -> Job | None:
+        identity = processes.identify(pid)
+        return identity.job if identity and identity.doubt != STRANGER else None
+
+    def is_joined(socket: TcpSocket) -> bool | None:
+        return True if agent and socket.control in (agent[0], MODULE_CONTROL) else None
+
+    async def read() -> Sequence[switch_pb2.Unsteered]:
+        listening = asyncio.create_task(source.serve(lambda pid, i: seen.update({i: (pid, 0.0)})))
+        for _ in range(3):
+            await asyncio.sleep(READING_S)
+            found = survey.read()
+        listening.cancel()
+        return found.senders
+
+    nics.refresh()
+    agent, seen = running_agent(), dict[int, tuple[int, float]]()
+    survey = Survey(nics, Ways(nics), job_of, is_joined, seen.copy)
+    try:
+        senders = asyncio.run(read())
     except OSError as error:
         return [f"cannot list the sockets: {error.strerror}; it needs CONFIG_INET_DIAG"]
     lines = []

@@ -5,16 +5,30 @@ What a NIC carried beyond its sockets' bytes is listed too, as traffic of no pro
 
 import asyncio
 import logging
+import os
 import time
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 import psutil
 
-from ccp_agent.host import Nics, TcpSocket, header_bytes, is_local, tcp_sockets
-from ccp_agent.identity import REST_PER_SCAN, Connection, find_holders, job_of_process
-from mlcc.model import Cause
+from ccp_agent.discovery import REST_PER_SCAN
+from ccp_agent.host import (
+    Nics,
+    TcpSocket,
+    Way,
+    Ways,
+    find_holders,
+    header_bytes,
+    is_local,
+    namespace_of,
+    running_agent,
+    tcp_sockets,
+)
+from mlcc.model import Cause, Job
 from mlcc.rpc import MAX_UNSTEERED, switch_pb2
 
 EVERY_S = 1.0
@@ -44,14 +58,23 @@ class _Holder(NamedTuple):
 
 class Survey:
     def __init__(
-        self, nics: Nics, control: str, is_joined: Callable[[Connection], bool | None]
+        self,
+        nics: Nics,
+        ways: Ways,
+        job_of: Callable[[int], Job | None],
+        is_joined: Callable[[TcpSocket], bool | None],
+        senders: Callable[[], Mapping[int, tuple[int, float]]],
     ) -> None:
-        """`control` is the datapath's name. `is_joined` answers None until that is decided."""
-        self._nics = nics
-        self._control = control
+        """`is_joined` answers None for a socket that is not on the datapath.
+
+        `senders` are as in `Discovery`. Of other namespaces, only theirs are read.
+        """
+        self._nics, self._ways = nics, ways
+        self._job_of = job_of
         self._is_joined = is_joined
+        self._senders = senders
         self._read_at = 0.0
-        self._sockets: dict[int, TcpSocket] = {}
+        self._sockets: dict[int, tuple[TcpSocket, Way]] = {}
         self._carried: dict[tuple[str, bool], int] = {}
         self._holders: dict[int, _Holder] = {}
         self._windows: deque[Counter[_Sender]] = deque(maxlen=WINDOWS)
@@ -74,7 +97,7 @@ class Survey:
     def read(self) -> switch_pb2.Survey:
         """The first call only takes the counters."""
         now, carried = time.monotonic(), self._read_nics()
-        sockets = {socket.cookie: socket for socket in tcp_sockets(MIN_RATE // 4)}
+        sockets = {socket.cookie: (socket, way) for socket, way in self._read_sockets()}
         if self._read_at:
             self._windows.append(self._rates(sockets, carried, now - self._read_at))
         self._read_at, self._sockets, self._carried = now, sockets, carried
@@ -96,6 +119,22 @@ class Survey:
             ]
         )
 
+    def _read_sockets(self) -> Iterator[tuple[TcpSocket, Way]]:
+        yield from self._leaving(None)
+        seen = {self._ways.home_inode}
+        for pid in {pid for pid, _ in self._senders().values()}:
+            with suppress(OSError), namespace_of(pid) as namespace:
+                if (inode := os.fstat(namespace).st_ino) not in seen:
+                    seen.add(inode)
+                    yield from () if running_agent(namespace=inode) else self._leaving(namespace)
+
+    def _leaving(self, namespace: int | None) -> Iterator[tuple[TcpSocket, Way]]:
+        for socket in tcp_sockets(MIN_RATE // 4, namespace):
+            if not is_local(socket.local, socket.remote) and (
+                way := self._ways.find(namespace, socket.local[0], socket.remote[0])
+            ):
+                yield socket, way
+
     def _read_nics(self) -> dict[tuple[str, bool], int]:
         counters = psutil.net_io_counters(pernic=True, nowrap=False)
         return {
@@ -106,26 +145,27 @@ class Survey:
         }
 
     def _rates(
-        self, sockets: dict[int, TcpSocket], carried: dict[tuple[str, bool], int], seconds: float
+        self,
+        sockets: dict[int, tuple[TcpSocket, Way]],
+        carried: dict[tuple[str, bool], int],
+        seconds: float,
     ) -> Counter[_Sender]:
         unseen = Counter(
             {key: size - self._carried.get(key, size) for key, size in carried.items()}
         )
         moved: list[tuple[int, str, bool, TcpSocket]] = []
-        for socket in sockets.values():
-            if is_local(socket.local, socket.remote):
-                continue
-            before = self._sockets.get(socket.cookie, socket._replace(counters=(0, 0, 0, 0)))
+        for socket, way in sockets.values():
+            before, _ = self._sockets.get(socket.cookie, (socket._replace(counters=(0,) * 4), way))
             sent, received, segments_out, segments_in = (
                 new - old for new, old in zip(socket.counters, before.counters, strict=True)
             )
-            nic = self._nics.nic_of(socket.local[0], socket.remote[0])
-            is_joined = self._is_joined((socket.local, socket.remote))
+            nic, headers = way.nic, header_bytes(socket.remote[0]) + way.tunnel_bytes
+            is_joined = self._is_joined(socket)
             for incoming, size, segments in (
                 (False, sent, segments_out),
                 (True, received, segments_in),
             ):
-                wire = size + segments % 2**32 * header_bytes(socket.remote[0])
+                wire = size + segments % 2**32 * headers
                 unseen[nic, incoming] -= wire
                 if size and not is_joined:
                     moved.append((wire, nic, incoming, socket))
@@ -135,36 +175,36 @@ class Survey:
             self._find_holders([socket for *_, socket in moved])
         for wire, nic, incoming, socket in sorted(moved, key=lambda entry: entry[0]):
             holder = self._holders.get(socket.cookie)
-            if holder and (cause := self._cause(socket, holder, incoming)):
+            if holder and (cause := self._cause(socket, nic, holder, incoming)):
                 sender = _Sender(nic, incoming, cause, holder.program, holder.pid)
                 rates[sender] += round(wire / seconds)
                 self._peers[sender] = str(socket.remote[0])
         return rates
 
     def _find_holders(self, sockets: list[TcpSocket]) -> None:
-        new = {(s.local, s.remote): s.cookie for s in sockets if s.cookie not in self._holders}
-        found = find_holders(new) if new else {}
-        by_pid = {pid: _describe(pid) for pid in {pid for pid, _ in found.values()}}
-        for connection, cookie in new.items():
-            pid, _ = found.get(connection, (0, 0))
-            self._holders[cookie] = by_pid.get(pid, _Holder("kernel", 0, has_job=False))
+        new = [socket for socket in sockets if socket.cookie not in self._holders]
+        pids = {inode: pid for inode, (pid, _) in self._senders().items()}
+        unknown = {socket.inode for socket in new} - pids.keys() - {0}
+        pids |= {inode: handle.pid for inode, handle in find_holders(unknown).items()}
+        describe = cache(self._describe)
+        for socket in new:
+            self._holders[socket.cookie] = describe(pids.get(socket.inode, 0))
 
-    def _cause(self, socket: TcpSocket, holder: _Holder, incoming: bool) -> Cause | None:
-        exemption = self._nics.exemption(socket.local, socket.remote)
+    def _cause(self, socket: TcpSocket, nic: str, holder: _Holder, incoming: bool) -> Cause | None:
+        exemption = self._nics.exemption(socket.local, socket.remote, nic)
         if exemption is Cause.NIC:
             return exemption if holder.has_job and not incoming else None
         if exemption or not holder.has_job:
             return exemption or Cause.NO_JOB
         if incoming:
             return None  # its sender's agent knows whether it is steered
-        if socket.control != self._control:
-            return Cause.CONTROL
-        return Cause.ROOM if self._is_joined((socket.local, socket.remote)) is False else None
+        return Cause.CONTROL if self._is_joined(socket) is None else Cause.ROOM
 
-
-def _describe(pid: int) -> _Holder:
-    try:
-        program = psutil.Process(pid).name().encode(errors="backslashreplace").decode()
-    except psutil.Error:
-        program = "ended"
-    return _Holder(program[:64], pid, job_of_process(pid) is not None)
+    def _describe(self, pid: int) -> _Holder:
+        if not pid:
+            return _Holder("kernel", 0, has_job=False)
+        try:
+            program = psutil.Process(pid).name().encode(errors="backslashreplace").decode()
+        except psutil.Error:
+            program = "ended"
+        return _Holder(program[:64], pid, self._job_of(pid) is not None)

@@ -53,8 +53,21 @@ typedef struct refcount_struct {
 	atomic_t refs;
 } refcount_t;
 
+struct inode {
+	unsigned long i_ino;
+};
+
+struct file {
+	struct inode *f_inode;
+};
+
+struct socket {
+	struct file *file;
+};
+
 struct sock {
 	struct sock_common __sk_common;
+	struct socket *sk_socket;
 	refcount_t sk_wmem_alloc;
 	unsigned long sk_pacing_rate, sk_max_pacing_rate;
 	u32 sk_pacing_status, sk_priority;
@@ -79,7 +92,7 @@ struct tcp_rack {
 };
 
 struct tcp_sock {
-	u64 tcp_mstamp, delivered_mstamp, bytes_acked, bytes_sent;
+	u64 tcp_mstamp, delivered_mstamp, bytes_acked, bytes_sent, bytes_received;
 	u32 snd_cwnd, snd_cwnd_clamp, snd_ssthresh, prior_cwnd, prr_out;
 	u32 mss_cache, srtt_us, snd_una, snd_nxt, write_seq;
 	u32 packets_out, sacked_out, lost_out, retrans_out, max_packets_out;
@@ -94,10 +107,12 @@ struct tcp_sock {
 struct tcp_congestion_ops {
 	u32 flags;
 	char name[16];
+	u32 (*min_tso_segs)(struct sock *sk);
+	u32 (*tso_segs)(struct sock *sk, u32 mss);
+	/* The loader knows the offsets up to here. */
 	void (*init)(struct sock *sk);
 	void (*release)(struct sock *sk);
 	void (*cong_control)(struct sock *sk);
-	u32 (*min_tso_segs)(struct sock *sk);
 	u32 (*ssthresh)(struct sock *sk);
 	u32 (*undo_cwnd)(struct sock *sk);
 	void (*set_state)(struct sock *sk, u8 state);

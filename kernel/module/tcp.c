@@ -173,6 +173,14 @@ static u32 ccp_transmit(struct sock *sk)
 	return CCP_MIN_TSO_SEGS;
 }
 
+#ifdef CCP_HAS_TSO_SEGS
+static u32 ccp_tso_segs(struct sock *sk, unsigned int mss)
+{
+	ccp_transmit(sk);
+	return ccp_window_segments(&private_of(sk)->window, sk, mss);
+}
+#endif
+
 static u32 ccp_ssthresh(struct sock *sk)
 {
 	return ccp_window_ssthresh(&private_of(sk)->window, tcp_sk(sk));
@@ -197,7 +205,11 @@ static struct tcp_congestion_ops ccp_ops __read_mostly = {
 	.init = ccp_init,
 	.release = ccp_release,
 	.cong_control = ccp_ack,
+#ifdef CCP_HAS_TSO_SEGS
+	.tso_segs = ccp_tso_segs,
+#else
 	.min_tso_segs = ccp_transmit,
+#endif
 	.ssthresh = ccp_ssthresh,
 	.undo_cwnd = ccp_undo,
 	.set_state = ccp_set_state,

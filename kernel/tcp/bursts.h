@@ -30,7 +30,7 @@ CCP_INLINE u64 ccp_count_bytes(const struct ccp_parts *p, u32 unsent, u32 in_fli
 {
 	struct ccp_member *m = &p->socket->member;
 	struct ccp_job *job = ccp_job_of(p);
-	u64 acked = ccp_excess(ccp_tcp(p)->bytes_acked, m->acked);
+	u64 acked = ccp_excess(ccp_tcp(p)->bytes_acked + p->acking, m->acked);
 	u64 sent = ccp_excess(acked + in_flight, m->in_flight);
 
 	if (acked) {
@@ -140,7 +140,7 @@ CCP_INLINE u64 ccp_follow(const struct ccp_parts *p)
 {
 	const struct tcp_sock *tp = ccp_tcp(p);
 	struct ccp_member *m = &p->socket->member;
-	u32 unsent = tp->write_seq - tp->snd_nxt, in_flight = tp->snd_nxt - tp->snd_una;
+	u32 unsent = tp->write_seq - tp->snd_nxt, in_flight = tp->snd_nxt - tp->snd_una - p->acking;
 	u64 now_us = tp->tcp_mstamp, held = (u64)unsent + in_flight, sent;
 	bool backlogged = held > CCP_TAIL_PACKETS * tp->mss_cache;
 

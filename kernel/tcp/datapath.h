@@ -46,7 +46,7 @@ CCP_INLINE void ccp_leave_job(const struct ccp_parts *p)
 	ccp_window_apply(p->window, p->sk, 0);
 }
 
-/* Catches up with the agent. Returns whether its word holds for this flow. */
+/* Catches up with the agent. Returns whether its word holds. It only reads the kernel's socket. */
 CCP_INLINE bool ccp_sync(const struct ccp_parts *p)
 {
 	const struct tcp_sock *tp = ccp_tcp(p);
@@ -63,7 +63,9 @@ CCP_INLINE bool ccp_sync(const struct ccp_parts *p)
 			return false; /* and the next call tries again */
 		flow->epoch = epoch;
 		ccp_sampler_mark(&p->socket->sampler, tp);
-		ccp_leave_job(p);
+		if (p->socket->member.job)
+			ccp_leave(p);
+		p->window->waiting = false;
 		p->socket->member.acked = tp->bytes_acked; /* its job is credited from here on */
 	}
 	ccp_flow_read_mail(flow, p->board, p->mailbox, tp->tcp_mstamp);
@@ -175,6 +177,22 @@ CCP_INLINE void ccp_on_transmit(const struct ccp_parts *p)
 	if (!tp->packets_out && !p->socket->flow.machine.regs[CCP_REG_BYTES_PENDING] &&
 	    tp->tcp_mstamp - p->socket->flow.machine.regs[CCP_REG_NOW_US] > CCP_MIN_RATE_WINDOW_US)
 		p->socket->sampler.window_us = 0;
+}
+
+/* Follows a socket that runs under another congestion control, and changes nothing of it. */
+CCP_INLINE void ccp_on_watch(const struct ccp_parts *p)
+{
+	struct ccp_member *m = &p->socket->member;
+	const struct ccp_flow *flow = &p->socket->flow;
+	bool leased = ccp_sync(p);
+
+	if (m->job && (!leased || m->job != flow->job || m->transfer != flow->transfer))
+		ccp_leave(p);
+	if (!leased || !flow->job)
+		return;
+	m->job = flow->job;
+	m->transfer = flow->transfer;
+	ccp_follow(p);
 }
 
 /* The socket's memory is about to be freed. */

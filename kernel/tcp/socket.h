@@ -34,6 +34,7 @@ struct ccp_parts {
 	struct ccp_socket *socket;
 	struct ccp_board *board;
 	struct ccp_mailbox *mailbox;
+	u32 acking; /* bytes whose ACK has come, and that TCP has not counted yet */
 };
 
 CCP_INLINE const struct tcp_sock *ccp_tcp(const struct ccp_parts *p)

@@ -20,6 +20,11 @@
 #define CCP_MIN_TSO_SEGS 2
 /* Room for timers and ACKs that come late. */
 #define CCP_PACED_SLACK_US 2000
+/* As TCP's defaults: a segment holds 1 ms at the pacing rate, and more at a round trip under 4 ms.
+ */
+#define CCP_TSO_RATE_SHIFT 10
+#define CCP_TSO_RTT_SHIFT 9
+#define CCP_TSO_BYTES 65536
 /* Packets per second. No rate is so low that a flow sleeps through the end of its lease. */
 #define CCP_MIN_PACKET_RATE 16
 /* Bytes per second, 8.8 Tbit/s. Times a round trip below 2^24 us, it fits in 64 bits. */
@@ -52,10 +57,12 @@ struct ccp_window {
 	u8 pacing; /* we turned TCP's pacing on, so it is ours to turn off */
 };
 
+/* The socket may have run under another control. BBR leaves TCP's pacing on, for us to end. */
 CCP_INLINE void ccp_window_init(struct ccp_window *w, const struct tcp_sock *tp)
 {
 	*w = (struct ccp_window){
 		.cwnd = tp->snd_cwnd, .delivered = tp->delivered, .round_end = tp->delivered};
+	w->pacing = ((const struct sock *)tp)->sk_pacing_status == SK_PACING_NEEDED;
 	ccp_cubic_restart(&w->cubic, w->cwnd);
 }
 
@@ -207,6 +214,15 @@ CCP_INLINE void ccp_window_apply(struct ccp_window *w, struct sock *sk, u64 rate
 	}
 	tp->snd_cwnd = cwnd;
 	WRITE_ONCE(sk->sk_pacing_rate, ccp_min(rate, sk->sk_max_pacing_rate));
+}
+
+/* Packets in a segment, for kernels with BBRv3, which leave that to the congestion control. */
+CCP_INLINE u32 ccp_window_segments(const struct ccp_window *w, const struct sock *sk, u32 mss)
+{
+	u64 bytes = ccp_min(sk->sk_pacing_rate, CCP_MAX_RATE) >> CCP_TSO_RATE_SHIFT;
+
+	bytes += CCP_TSO_BYTES >> ccp_min(w->min_rtt_us >> CCP_TSO_RTT_SHIFT, 31);
+	return ccp_max(ccp_div(ccp_min(bytes, CCP_TSO_BYTES), mss ?: 1), CCP_MIN_TSO_SEGS);
 }
 
 /*

@@ -9,7 +9,7 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from mlcc.model import format_rate, format_size, printable
+from mlcc.model import POD_USER, format_rate, format_size, printable
 from mlcc.rpc import switch_pb2
 
 Json = dict[str, Any]
@@ -75,7 +75,7 @@ def user_name(user: int) -> str:
     try:
         return pwd.getpwuid(user).pw_name
     except KeyError:
-        return str(user)
+        return "pods" if user == POD_USER else str(user)
 
 
 def _rate(link: switch_pb2.LinkStatus) -> str:

@@ -8,14 +8,14 @@ from mlcc.model.errors import UserError, suggest
 from mlcc.model.hook_message import ADDRESS, MAGIC, MESSAGE
 from mlcc.model.hostlists import format_hostlist, parse_hostlist
 from mlcc.model.job import (
+    IGNORE_VARIABLE,
     MAX_NAME_LENGTH,
     MAX_WEIGHT,
     MIN_WEIGHT,
     NAME_VARIABLE,
+    POD_USER,
     WEIGHT_VARIABLE,
     Job,
-    gpus_of,
-    job_of,
     parse_name,
     parse_weight,
 )
@@ -49,6 +49,7 @@ __all__ = [
     "ADDRESS",
     "FRAMING",
     "HEADERS",
+    "IGNORE_VARIABLE",
     "LISTED_SHARE",
     "MAGIC",
     "MAX_BURSTS",
@@ -62,6 +63,7 @@ __all__ = [
     "MIN_WEIGHT",
     "NAME_VARIABLE",
     "PAYLOAD",
+    "POD_USER",
     "SPREAD",
     "WEIGHT_VARIABLE",
     "Cause",
@@ -84,9 +86,7 @@ __all__ = [
     "format_hostlist",
     "format_rate",
     "format_size",
-    "gpus_of",
     "islands",
-    "job_of",
     "nic_link",
     "parse_count",
     "parse_duration",

@@ -58,3 +58,5 @@ class JobReport:
     period_s: float = 0.0
     """0 until the phases have held for a while."""
     classes_ignored: bool = False
+    unmarked_tunnel: str = ""
+    """A device on its way that hides its classes from the fabric."""

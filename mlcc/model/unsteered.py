@@ -17,7 +17,7 @@ class Cause(StrEnum):
 
 _EXPLANATIONS: dict[str, tuple[str, str]] = {
     Cause.NO_JOB: (
-        "its environment names no job",
+        "nothing names its job",
         "if it is one, start it with mlcc run --job NAME",
     ),
     Cause.PORT: (
@@ -29,8 +29,8 @@ _EXPLANATIONS: dict[str, tuple[str, str]] = {
         "add the NIC to the agent's --interfaces",
     ),
     Cause.CONTROL: (
-        "its sockets use another congestion control",
-        "start the agent before the job, and let neither the job nor its route choose one",
+        "its sockets keep another congestion control",
+        "run an agent, and let neither the job set one again nor its route lock one",
     ),
     Cause.ROOM: (
         "the host has more jobs or transfers than the datapath holds",
@@ -38,7 +38,7 @@ _EXPLANATIONS: dict[str, tuple[str, str]] = {
     ),
     Cause.UNSEEN: (
         "no lasting TCP socket of the host accounts for it",
-        "look for UDP, forwarding, short connections or containers with their own network",
+        "look for UDP, forwarding, short connections or virtual machines",
     ),
 }
 

@@ -21,6 +21,9 @@ IDLE_S = 2.0
 MAX_TRANSFERS, MAX_UNSTEERED = 4096, 200
 """Of one host. No more than 100 senders can each take 1% of a NIC's direction."""
 
+MAX_GREETINGS, MAX_GPUS = 1024, 1000
+"""In one message, and of one job on one host."""
+
 
 def parse_address(text: str) -> str:
     match = re.fullmatch(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+):([0-9]{1,5})", text)

@@ -1,7 +1,9 @@
 """How clients reach the switch, with mutual TLS or without. `mlcc certs` makes the folders."""
 
 import argparse
+import os
 import ssl
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
@@ -19,6 +21,9 @@ SWITCH_NAME = "mlcc-switch"
 
 OPERATOR_URI = "mlcc://cluster/operator"
 
+OPERATOR_NAME, ANY_HOST_NAME = "operator.mlcc.invalid", "any-host.mlcc.invalid"
+"""DNS names for the Helm chart's certificates. Helm cannot write a URI, or one for each node."""
+
 _CHANNEL_OPTIONS = [
     ("grpc.enable_http_proxy", 0),
     ("grpc.use_local_subchannel_pool", 1),  # so that a new channel is a new connection
@@ -32,6 +37,14 @@ _CHANNEL_OPTIONS = [
 
 def host_uri(host: str) -> str:
     return f"mlcc://cluster/host/{quote(host, safe='')}"
+
+
+def is_operator(identities: Iterable[bytes] | None) -> bool:
+    return not {OPERATOR_URI, OPERATOR_NAME}.isdisjoint(map(os.fsdecode, identities or ()))
+
+
+def is_host(identities: Iterable[bytes] | None, host: str) -> bool:
+    return not {host_uri(host), ANY_HOST_NAME}.isdisjoint(map(os.fsdecode, identities or ()))
 
 
 def add_tls_argument(parser: argparse.ArgumentParser) -> None:

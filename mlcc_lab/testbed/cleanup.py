@@ -44,6 +44,7 @@ def remove_testbed(testbed: str) -> None:
                 subprocess.run(command, capture_output=True)
             for leftover in STATE.glob(f"{agent_name(testbed, host)}.*"):
                 unload_bpf(leftover.stem)
+                shutil.rmtree(leftover, ignore_errors=True)
                 leftover.unlink(missing_ok=True)
         subprocess.run(["ip", "netns", "delete", namespace.name], capture_output=True)
     shutil.rmtree(TESTBEDS / testbed, ignore_errors=True)

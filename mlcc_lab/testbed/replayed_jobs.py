@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from mlcc.model import NAME_VARIABLE, WEIGHT_VARIABLE, UserError, job_of
+from mlcc.model import IGNORE_VARIABLE, NAME_VARIABLE, WEIGHT_VARIABLE, UserError
 from mlcc_lab.testbed.network import address_of
 from mlcc_lab.testbed.testbed import Testbed
 from mlcc_workloads.replay import REPLAYER, Rank, Step
@@ -62,9 +62,8 @@ def start_replayers(
 
 def _environment(job: JobSpec) -> dict[str, str]:
     """Whatever job this process is part of, cross traffic is part of none."""
-    inherited = {name: value for name, value in os.environ.items() if not job_of({name: value})}
     named = {NAME_VARIABLE: job.name, WEIGHT_VARIABLE: str(job.weight)}
-    return inherited if job.cross else inherited | named
+    return os.environ | named | {IGNORE_VARIABLE: "1" if job.cross else ""}
 
 
 def _describe(job: JobSpec, host: str, port: int, checked: bool) -> Rank:

@@ -111,7 +111,9 @@ class Testbed:
         hosts = network.host_names
         choice = Choice(algorithm) if isinstance(algorithm, str) else algorithm
         in_kernel = choice.name if choice and choice.is_in_kernel else None
-        build_network(network, self.namespace(""), in_kernel, shaped=shaped)
+        # What an agent leaves alone runs as in the baseline, whatever this machine's default is.
+        control = "cubic" if choice and choice.needs_switch else in_kernel
+        build_network(network, self.namespace(""), control, shaped=shaped)
         (self.folder / "topology.toml").write_text(_topology_text(told or network))
         names = "".join(f"{address_of(host)} {host}\n" for host in hosts)
         # A listener on both families sees its peers so, and PyTorch waits for their names.

@@ -4,13 +4,14 @@ import asyncio
 import logging
 import math
 import time
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import grpc
 
 from mlcc.model import Demand, Link, Phases, Plan, nic_link
-from mlcc.rpc import switch_pb2
+from mlcc.rpc import MAX_GREETINGS, switch_pb2
 from switch_emulator.scheduler import Ceilings
 from switch_emulator.server.links import Links
 from switch_emulator.server.messages import Allowance
@@ -42,6 +43,9 @@ class Agent:
     phases: dict[str, Phases | None] = field(default_factory=dict)
     pending_grants: Ceilings = field(default_factory=dict)
     pending_plans: dict[str, Plan] = field(default_factory=dict)
+    pending_greetings: deque[switch_pb2.Greeting] = field(
+        default_factory=lambda: deque(maxlen=MAX_GREETINGS)
+    )
     has_pending: asyncio.Event = field(default_factory=asyncio.Event)
     allowance: Allowance = field(default_factory=Allowance)
     heard_at: float = 0.0

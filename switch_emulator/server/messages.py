@@ -19,12 +19,18 @@ from mlcc.model import (
     Span,
     Transfer,
 )
-from mlcc.rpc import MAX_TRANSFERS, MAX_UNSTEERED, phases_from_wire, switch_pb2
+from mlcc.rpc import (
+    MAX_GPUS,
+    MAX_GREETINGS,
+    MAX_TRANSFERS,
+    MAX_UNSTEERED,
+    phases_from_wire,
+    switch_pb2,
+)
 
 MAX_MESSAGE_SIZE = 8 << 20
 MAX_ADDRESSES = 4096
 MAX_NICS = 64
-MAX_GPUS = 1000
 MAX_CLOCK_S = 1e10
 MAX_REASON_LENGTH = 1024
 MAX_SOCKETS = 1 << 20
@@ -53,6 +59,7 @@ class Allowance:
         self._tokens -= 1 + (len(message.demands) + len(message.closed)) / DEMANDS_PER_MESSAGE
         figures = sum(len(j.phases.sizes) + len(j.bursts) + len(j.laps) for j in message.jobs)
         entries = len(message.jobs) + len(message.survey.senders) + len(message.hello.addresses)
+        entries += len(message.greetings)
         self._tokens -= (entries + figures / 10) / DEMANDS_PER_MESSAGE
         self._at = now
         return self._tokens >= 0
@@ -85,6 +92,11 @@ def check_message(message: switch_pb2.AgentMessage) -> None:
     for sender in message.survey.senders:
         _check("the size of a sender", sender.ByteSize(), 0, MAX_REASON_LENGTH)
         _check("a sender's rate", sender.rate, 0, MAX_RATE)
+    _check("the number of greetings", len(message.greetings), 0, MAX_GREETINGS)
+    for greeting in message.greetings:
+        _check("the length of a greeting's job", len(greeting.job), 1, MAX_NAME_LENGTH)
+        _check("a greeting's weight", greeting.weight, MIN_WEIGHT, MAX_WEIGHT)
+        _check("the size of a greeting", greeting.ByteSize(), 0, 10 * MAX_NAME_LENGTH)
 
 
 def read_demand(
@@ -114,6 +126,8 @@ def read_report(
     _check("the length of job", len(report.job), 1, MAX_NAME_LENGTH)
     _check("period", report.period, 0, MAX_PERIOD_S)
     _check("burst_start", report.burst_start, 0, MAX_CLOCK_S)
+    _check("the length of qos", len(report.qos), 0, MAX_NAME_LENGTH)
+    _check("the length of unmarked_tunnel", len(report.unmarked_tunnel), 0, MAX_NAME_LENGTH)
     _check("gpus", report.gpus, 0, MAX_GPUS)
     _check("the number of bursts", len(report.bursts), 0, MAX_SPANS + 1)
     _check("the number of laps", len(report.laps), 0, MAX_SPANS)
@@ -134,7 +148,9 @@ def read_report(
             _check("a burst's size", size, 1, MAX_BYTES)
         known[job] = phases_from_wire(phases)
         _check("the number of jobs", len(known), 0, MAX_JOBS)
-    return JobReport(job, host, known.get(job), report.period, report.classes_ignored)
+    return JobReport(
+        job, host, known.get(job), report.period, report.classes_ignored, report.unmarked_tunnel
+    )
 
 
 def read_spans(spans: Iterable[switch_pb2.Span], offset_s: float, since: float) -> list[Span]:

@@ -10,7 +10,7 @@ import grpc
 from grpc import StatusCode
 
 from mlcc.cli import analysis
-from mlcc.rpc import OPERATOR_URI, Metric, switch_pb2
+from mlcc.rpc import Metric, is_operator, switch_pb2
 from switch_emulator.history import Store
 from switch_emulator.scheduler import Policy
 from switch_emulator.server.accounts import Accounts
@@ -90,8 +90,7 @@ class SwitchService:
     async def Control(
         self, request: switch_pb2.ControlRequest, context: "_Context[Any, Any]"
     ) -> switch_pb2.ControlReply:
-        identities = context.peer_identities() or ()
-        if self._rules.checks_identity and OPERATOR_URI.encode() not in identities:
+        if self._rules.checks_identity and not is_operator(context.peer_identities()):
             self._streams.events["refusals"] += 1
             reason = "this needs the operator's certificate; give --tls that folder"
             await context.abort(StatusCode.PERMISSION_DENIED, reason)

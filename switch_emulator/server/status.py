@@ -54,15 +54,21 @@ async def describe_status(rates: Links, hosts: Hosts, supervisor: Supervisor) ->
             links[link].contended = wanted[link] > 1.001
         status.jobs.append(_describe_job(name, [job, *side], scheduler))
         status.jobs[-1].reason = supervisor.reason(name)
-        if senders := sorted(
-            host for host, report in job.reports.items() if report.classes_ignored
-        ):
-            status.warnings.append(
-                f"job {split_job(name)[1]!r} gains nothing by the first class on its way from "
-                f"{senders[0]}, so it is steered without classes; check the fabric's queues"
-            )
+        status.jobs[-1].gpus, status.jobs[-1].qos = supervisor.allocation(name)
+        status.warnings.extend(_class_warnings(name, job) if topology.classes else ())
     status.links.extend(links[name] for name in sorted(links))
     return status
+
+
+def _class_warnings(key: str, job: JobState) -> Iterator[str]:
+    if ignored := [report for _, report in sorted(job.reports.items()) if report.classes_ignored]:
+        remedy = "check the fabric's queues"
+        if tunnel := ignored[0].unmarked_tunnel:
+            remedy = f"make the tunnel {tunnel} copy each packet's DSCP, as with `tos inherit`"
+        yield (
+            f"job {split_job(key)[1]!r} gains nothing by the first class on its way from "
+            f"{ignored[0].host}, so it is steered without classes; {remedy}"
+        )
 
 
 def _describe_link(link: Link, links: Links, supervisor: Supervisor) -> switch_pb2.LinkStatus:

@@ -22,7 +22,7 @@ from mlcc.rpc import (
     MAX_TRANSFERS,
     WAITING_HEARTBEAT_S,
     grant_to_wire,
-    host_uri,
+    is_host,
     plan_to_wire,
     switch_pb2,
 )
@@ -139,8 +139,7 @@ class Streams:
 
     def _admit(self, hello: switch_pb2.Hello, peer: str, context: "_Context[Any, Any]") -> Agent:
         check_hello(hello)
-        identities = context.peer_identities() or ()
-        if self._rules.checks_identity and host_uri(hello.host).encode() not in identities:
+        if self._rules.checks_identity and not is_host(context.peer_identities(), hello.host):
             reason = f"its certificate is not that of host {hello.host!r}"
             raise _Refusal(StatusCode.PERMISSION_DENIED, reason)
         if not self._hosts.has_room_for(hello.host):
@@ -184,6 +183,10 @@ class Streams:
             agent.unsteered = list(message.survey.senders)
         if message.HasField("health"):
             agent.trouble = message.health.fallback
+        for greeting in message.greetings:
+            if peer := self._hosts.agents.get(self._hosts.locate(greeting.remote_address)[0]):
+                peer.pending_greetings.append(greeting)
+                peer.has_pending.set()
         closed = []
         for demand in demands:
             earlier = agent.demands.get(demand.transfer.serial)
@@ -274,7 +277,10 @@ class Streams:
 
     def _take_pending(self, agent: Agent) -> switch_pb2.SwitchMessage:
         """The scheduler's rates are of payload, and those in a message are on the wire."""
-        message = switch_pb2.SwitchMessage()
+        message = switch_pb2.SwitchMessage(
+            greetings=agent.pending_greetings, observing=self._rules.observing
+        )
+        agent.pending_greetings.clear()
         for key, ceiling in agent.pending_grants.items():
             grant = self._scheduler.grant(key, ceiling)
             (agent.waiting.add if grant.waiting else agent.waiting.discard)(key.serial)

@@ -41,6 +41,7 @@ class _Job:
     reason: str = ""
     """For plain TCP."""
     gpus: dict[str, int] = field(default_factory=dict)
+    qos: str = ""
     weights: tuple[float, ...] = ()
     """Of it and its rivals."""
     has_no_means: bool = False
@@ -80,6 +81,11 @@ class Supervisor:
         job = self._jobs.get(name, _Job())
         return self._order(name) or job.reason or (NO_MEANS if job.has_no_means else "")
 
+    def allocation(self, name: str) -> tuple[int, str]:
+        """The job's GPUs and its QOS, as far as its hosts have told them."""
+        job = self._jobs.get(name, _Job())
+        return sum(job.gpus.values()), job.qos
+
     def warnings(self) -> list[str]:
         failed = [(name, job) for name, job in self._jobs.items() if job.failed_until > self._now]
         return [f"job {split_job(name)[1]!r} is not steered: {job.failure}" for name, job in failed]
@@ -90,7 +96,7 @@ class Supervisor:
         if state is None or agent.host not in state.reports or not agent.hello.measures:
             return
         job = self._jobs.setdefault(name, _Job())
-        job.gpus[agent.host] = report.gpus
+        job.gpus[agent.host], job.qos = report.gpus, report.qos or job.qos
         clock = agent.clock_offset_s, agent.connected_at
         if self._checks:
             self._links.meter.record(

@@ -148,5 +148,4 @@ def test_transfers_outlive_the_agent_and_the_switch(cluster, datapath):
 
     cluster.daemons["h1"].terminate()
     assert cluster.daemons["h1"].wait() == 0
-    assert "restored net.ipv4.tcp_congestion_control" in cluster.log("h1")
     assert "Traceback" not in cluster.log("h1")

@@ -45,11 +45,11 @@ def playing(testbed, jobs):
         player.result()
 
 
-def start_sending(testbed, job, node, address, port, user=0):
+def start_sending(testbed, job, node, address, port, user=0, source="h1"):
     with inside(testbed, node):
         server = socket.create_server((address, port))
     command = [sys.executable, "-c", SENDER, address, str(port), str(user)]
-    testbed.popen("h1", command, env=os.environ | {"MLCC_JOB": job or ""})
+    testbed.popen(source, command, env=os.environ | {"MLCC_JOB": job or ""})
 
     def drain():
         with suppress(OSError), server, server.accept()[0] as connection:

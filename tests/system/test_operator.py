@@ -88,9 +88,7 @@ def test_the_status_and_the_doctor_name_the_stranger(testbed):
     assert (sender["host"], sender["nic"], sender["peer"]) == ("h1", "eth0", "10.77.2.2")
     assert "mlcc run --job" in sender["remedy"]
     doctor = on(testbed, "h1", *MLCC, "doctor")
-    assert re.search(
-        rf"process {sender['pid']}\) sends .* on eth0: its environment names no job", doctor
-    )
+    assert re.search(rf"process {sender['pid']}\) sends .* on eth0: nothing names its job", doctor)
 
 
 def test_a_job_is_placed_by_the_running_jobs_forecasts(testbed):

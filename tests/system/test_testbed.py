@@ -121,7 +121,9 @@ def test_an_interrupted_bench_leaves_nothing(number, tmp_path):
     assert bench.returncode == (130 if number == signal.SIGINT else -9)
 
 
-@pytest.mark.parametrize(("algorithm", "control"), [("cubic", "cubic"), ("mlcc", "ml_up_h1")])
+@pytest.mark.parametrize(
+    ("algorithm", "control"), [("reno", "reno"), ("mlcc", "cubic"), ("ccp-reno", "ml_up_h1")]
+)
 def test_commands_run_on_a_host_under_the_algorithm(algorithm, control):
     with standing(algorithm):
         address = output("testbed", "address", "h1").strip()

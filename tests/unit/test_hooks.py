@@ -8,6 +8,7 @@ import pytest
 import scheme_ranks
 import torch
 
+from ccp_agent.identity import Processes
 from ccp_agent.progress import Hooks
 from mlcc import hooks
 from mlcc.model import MESSAGE, Job
@@ -67,11 +68,16 @@ def test_a_hook_names_what_it_should_have_been_given():
         hooks.ddp(torch.nn.Linear(1, 1))
 
 
+def job_of(pid):
+    return Processes("h1").identify(pid).job
+
+
 @pytest.mark.parametrize("user", [os.getuid(), pytest.param(4321, marks=pytest.mark.kernel)])
 def test_a_message_counts_for_its_senders_job_and_user(address, user):
     async def listen():
         heard = asyncio.Queue()
-        serving = asyncio.create_task(Hooks(lambda *told: heard.put_nowait(told)).serve(address))
+        hooks = Hooks(lambda *told: heard.put_nowait(told), job_of)
+        serving = asyncio.create_task(hooks.serve(address))
         await asyncio.sleep(0)
         speaker = await asyncio.create_subprocess_exec(
             *(sys.executable, "-c", SPEAKER, address[1:], str(user)),
@@ -87,5 +93,5 @@ def test_a_message_counts_for_its_senders_job_and_user(address, user):
 
 
 def test_the_agent_goes_on_if_the_socket_is_taken(address, deaf_agent, caplog):
-    asyncio.run(Hooks(print).serve(address))
+    asyncio.run(Hooks(print, job_of).serve(address))
     assert "hooks are not heard" in caplog.text

@@ -19,7 +19,7 @@ from ccp_agent.shaping.datapaths import KernelJobs
 from ccp_agent.shaping.jobs import KEEP_S, Jobs
 from ccp_agent.shaping.reference import ReferenceJobs
 from ccp_agent.shaping.transfer import Route
-from mlcc.model import Grant, Job, Plan, Steering
+from mlcc.model import Cause, Grant, Job, Plan, Steering
 from mlcc.rpc import grant_to_wire, switch_pb2
 
 MB = 1_000_000
@@ -195,13 +195,13 @@ def flow(local="10.0.0.1", remote="10.0.0.2", port=5000, mss=1448):
     return FlowInfo(1, 10, mss, (ip_address(local), 40000), (ip_address(remote), port))
 
 
-def test_which_connections_are_managed():
+def test_the_flags_exempt_ports_and_nics():
+    def exemption(nics, info):
+        return nics.exemption(info.local, info.remote, "eth0")
+
     nics = Nics(ignored_ports=frozenset([22]))
-    flows = [flow(), flow(remote="127.0.0.1"), flow(remote="10.0.0.1"), flow(port=22)]
-    assert [nics.manages(each) for each in flows] == [True, False, False, False]
-    chosen = Nics(frozenset(["lo"]))
-    chosen.refresh()
-    assert not chosen.manages(flow())
+    assert [exemption(nics, flow(port=port)) for port in (22, 23)] == [Cause.PORT, None]
+    assert exemption(Nics(frozenset(["eth1"])), flow()) == Cause.NIC
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from mlcc.model import Job, job_of, parse_duration, parse_rate, parse_size
+from mlcc.model import parse_duration, parse_rate, parse_size
 
 
 @pytest.mark.parametrize("text", ["1Gbit", "1 Gbps", "1gbit", "1000 Mbit/s", " 1e9bps ", "1 Gb/s"])
@@ -28,17 +28,3 @@ def test_sizes_are_decimal_unless_they_say_otherwise():
 def test_a_bad_quantity_is_explained(parse, text, problem):
     with pytest.raises(ValueError, match=problem):
         parse(text)
-
-
-@pytest.mark.parametrize(
-    ("environment", "job"),
-    [
-        ({"MLCC_JOB": "a", "SLURM_JOB_ID": "7", "MLCC_WEIGHT": "2"}, Job("a", 2)),
-        ({"SLURM_JOB_ID": "7", "TORCHELASTIC_RUN_ID": "run"}, Job("7")),
-        ({"TORCHELASTIC_RUN_ID": "run", "MLCC_WEIGHT": "nan"}, Job("run")),
-        ({"TORCHELASTIC_RUN_ID": "none"}, None),
-        ({"MLCC_JOB": "\udcff"}, Job("\\udcff")),
-    ],
-)
-def test_the_environment_names_the_job(environment, job):
-    assert job_of(environment) == job

@@ -4,7 +4,7 @@
 
 include!(concat!(env!("OUT_DIR"), "/ccp.rs"));
 
-/// A message of kernel/ccp/plan.h.
+/// A struct of kernel/ccp/plan.h or kernel/bpf/sensor.h.
 ///
 /// # Safety
 /// It consists of integers, with no padding, so that any bytes are a valid value and the reverse.
@@ -29,7 +29,7 @@ pub unsafe trait Message: Copy {
     }
 }
 
-// SAFETY: kernel/ccp/plan.h fills each struct up to its alignment.
+// SAFETY: those headers fill each struct up to its alignment.
 unsafe impl Message for ccp_header {}
 unsafe impl Message for ccp_join_message {}
 unsafe impl Message for ccp_plan_message {}
@@ -37,3 +37,6 @@ unsafe impl Message for ccp_forecast_message {}
 unsafe impl Message for ccp_grant_message {}
 unsafe impl Message for ccp_burst_message {}
 unsafe impl Message for ccp_progress_message {}
+unsafe impl Message for ccp_bulk_event {}
+unsafe impl Message for ccp_variable {}
+unsafe impl Message for ccp_environment {}

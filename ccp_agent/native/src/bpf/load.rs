@@ -4,27 +4,28 @@
 //! pinned: a new agent finds the old maps through the old programs and loads its own programs onto
 //! them. Old and new sockets then share one board and one ring.
 
-use std::{
-    os::fd::AsFd,
-    sync::{Mutex, Once},
-};
+use std::{ops::Range, os::fd::AsFd};
 
 use libbpf_rs::{
-    Link, Map, MapCore, MapFlags, MapHandle, MapType, Object, ObjectBuilder, PrintLevel,
+    Btf, Link, Map, MapCore, MapFlags, MapHandle, MapType, Object, ObjectBuilder,
+    btf::types::Struct,
     query::{MapInfoIter, ProgInfoIter, ProgInfoQueryOptions},
 };
 
+use super::objects::{self, explained};
 use crate::{c, channel::Result};
 
 const OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/datapath.bpf.o"));
 const OPS: &str = "mlcc_ops";
 const KEY: [u8; 4] = [0; 4];
 
+// In struct tcp_congestion_ops of kernel/bpf/kernel_types.h.
+const NAME: Range<usize> = 4..20;
+const MIN_TSO_SEGS: Range<usize> = 24..32;
+const TSO_SEGS: Range<usize> = 32..40;
+
 /// A congestion control's name as the kernel holds it.
 type Name = [u8; 16];
-
-/// libbpf's warnings during the latest load, with the verifier's log if it refused a program.
-static WARNINGS: Mutex<String> = Mutex::new(String::new());
 
 pub struct Loaded {
     /// Dropping it unregisters the congestion control.
@@ -34,28 +35,15 @@ pub struct Loaded {
 
 impl Loaded {
     pub fn new(name: &str) -> Result<Self> {
-        static CAPTURE: Once = Once::new();
-        CAPTURE.call_once(|| {
-            let keep = |_, text: String| WARNINGS.lock().unwrap().push_str(&text);
-            libbpf_rs::set_print(Some((PrintLevel::Warn, keep)));
-        });
-        WARNINGS.lock().unwrap().clear();
-
         let padded = pad(name)?;
         // Held from before the unregistration, which may drop the last other reference.
         let inherited = find_maps(&padded);
         unregister(name)?;
-        Self::load(&padded, &inherited).map_err(|error| {
-            let warnings = WARNINGS.lock().unwrap();
-            let lines: Vec<_> = warnings.lines().collect();
-            let last = lines[lines.len().saturating_sub(12)..].join("\n");
-            format!("the kernel refused the eBPF datapath: {error:#}\n{last}")
-        })
+        explained("datapath", || Self::load(&padded, &inherited))
     }
 
     pub fn map(&self, name: &str) -> Map<'_> {
-        let found = self.object.maps().find(|map| map.name() == name);
-        found.expect("the embedded object has this map")
+        objects::map(&self.object, name)
     }
 
     fn load(name: &Name, inherited: &[MapHandle]) -> libbpf_rs::Result<Self> {
@@ -64,15 +52,20 @@ impl Loaded {
             if let Some(old) = inherited.iter().find(|old| old.name() == map.name()) {
                 map.reuse_fd(old.as_fd())?;
             } else if map.name() == OPS {
-                // The name follows the u32 of flags in kernel/bpf/kernel_types.h.
-                map.initial_value_mut().expect("ops have a value")[4..20].copy_from_slice(name);
+                let ops = map.initial_value_mut().expect("ops have a value");
+                ops[NAME].copy_from_slice(name);
+                ops[if has_min_tso_segs()? {
+                    TSO_SEGS
+                } else {
+                    MIN_TSO_SEGS
+                }]
+                .fill(0);
             }
         }
         let mut object = open.load()?;
 
         if inherited.is_empty() {
-            let shared = object.maps().find(|map| map.name() == "mlcc_shared");
-            let shared = shared.expect("the embedded object has this map");
+            let shared = objects::map(&object, "mlcc_shared");
             let mut value = identity(name);
             value.resize(shared.value_size() as usize, 0);
             shared.update(&KEY, &value, MapFlags::ANY)?;
@@ -99,8 +92,18 @@ pub fn unregister(name: &str) -> Result<bool> {
     Ok(found)
 }
 
-/// The maps of an earlier datapath with this name and ABI, or none.
-fn find_maps(name: &Name) -> Vec<MapHandle> {
+/// Kernels with BBRv3 have `tso_segs` instead.
+fn has_min_tso_segs() -> libbpf_rs::Result<bool> {
+    let btf = Btf::from_vmlinux()?;
+    let ops = btf.type_by_name::<Struct>("tcp_congestion_ops");
+    Ok(ops.is_some_and(|ops| {
+        ops.iter()
+            .any(|member| member.name.is_some_and(|name| name == "min_tso_segs"))
+    }))
+}
+
+/// The maps of the datapath with this name and ABI, or none.
+pub fn find_maps(name: &Name) -> Vec<MapHandle> {
     let options = ProgInfoQueryOptions::default().include_map_ids(true);
     let programs = ProgInfoIter::with_query_opts(options).filter(|info| info.name == "mlcc_ack");
     let mut map_sets = programs.filter_map(|info| {
@@ -127,7 +130,7 @@ fn value(map: &MapHandle) -> Vec<u8> {
     value.ok().flatten().unwrap_or_default()
 }
 
-fn pad(name: &str) -> Result<Name> {
+pub fn pad(name: &str) -> Result<Name> {
     let plain = |c: char| c.is_ascii_alphanumeric() || c == '_';
     if !(1..=15).contains(&name.len()) || !name.chars().all(plain) {
         return Err(format!(

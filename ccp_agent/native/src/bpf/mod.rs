@@ -1,6 +1,9 @@
 //! The eBPF datapath as a channel: messages come up a ring buffer, and go down into shared memory.
 
 mod load;
+mod objects;
+mod sensor;
+mod watcher;
 
 use std::{
     collections::HashMap,
@@ -19,6 +22,8 @@ use crate::{
 };
 use load::Loaded;
 pub use load::unregister;
+pub use sensor::Sensor;
+pub use watcher::Watcher;
 
 pub struct Datapath {
     ring: RingBuffer<'static>,

@@ -1,0 +1,324 @@
+"""From a process that moves bulk data to its job, and from there to all of its connections.
+
+A socket of a process with no job is never so much as opened. Until a switch has said whether it
+steers or observes, no socket is changed.
+"""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ccp_agent.control import SwitchClient
+from ccp_agent.discovery.custody import Custody
+from ccp_agent.discovery.introductions import Introductions
+from ccp_agent.discovery.sources import REST_PER_SCAN, Source
+from ccp_agent.host import (
+    Address,
+    Connection,
+    Handle,
+    Nics,
+    Way,
+    Ways,
+    connection_of,
+    is_local,
+    namespace_of,
+    peer_on_the_wire,
+    sockets_of,
+)
+from ccp_agent.identity import Identity, Processes, Ranks
+from ccp_agent.native import DatapathError, Watcher
+from mlcc.model import Job
+
+REFRESH_S = 2.0
+"""How often speeds, addresses and routes are read. They change seldom, and reading costs CPU."""
+
+MUTE_S = 2.0
+"""A process with no job is looked at no more often, however many connections it makes."""
+MAX_REST_S = 0.25
+"""Nor can a flood of such processes keep a job from being found for longer."""
+SEEN_S = 15.0
+"""A sender is remembered for three of the source's repeats."""
+
+GREETINGS = 4
+"""On each connection. The first is lost if no switch is there, or it does not know the peer yet."""
+SOCKETS_PER_SLICE = 16
+
+log = logging.getLogger(__name__)
+
+
+class Owner(NamedTuple):
+    """A connection's job, its socket, and where it goes."""
+
+    job: Job
+    identity: Identity
+    handle: Handle
+    way: Way
+    peer: Address
+
+
+@dataclass(eq=False)
+class _Socket:
+    handle: Handle
+    identity: Identity
+    connection: Connection | None = None
+    """None unless it is TCP."""
+    peer: Address | None = None
+    way: Way | None = None
+    """None unless the agent may steer it."""
+    route: tuple[int, int] = (0, 0)
+    """Its namespace's inode, and its scope."""
+    claimed: bool = False
+    greetings: int = GREETINGS
+
+
+@dataclass
+class Flows:
+    """What discovery needs of the datapath."""
+
+    watcher: Callable[[], Watcher]
+    all_namespaces: bool
+    on_change: Callable[[Connection], None] = field(default=lambda connection: None)
+    is_open: Callable[[Connection], bool] = field(default=lambda connection: False)
+
+
+class Discovery:
+    def __init__(
+        self,
+        source: Source,
+        processes: Processes,
+        custody: Custody,
+        client: SwitchClient,
+        nics: Nics,
+        flows: Flows,
+    ) -> None:
+        self.processes, self.custody, self.flows = processes, custody, flows
+        self.ways = Ways(nics)
+        self.senders: dict[int, tuple[int, float]] = {}
+        """By inode, the process that has lately moved bulk data through each socket, and when."""
+        self._source, self._client, self._nics = source, client, nics
+        self._ranks = Ranks()
+        self._introductions = Introductions(client, self._on_greeting)
+        self._sockets: dict[int, _Socket] = {}
+        self._by_connection: dict[Connection, _Socket] = {}
+        self._due: set[int] = set()
+        self._has_due = asyncio.Event()
+        self._awaiting_pods: dict[int, str] = {}
+        self._has_awaiting = asyncio.Event()
+        self._observing: bool | None = None
+        self._watcher: Watcher | None = None
+        self._problem = ""
+        client.on_mode = self._set_mode
+
+    @property
+    def problem(self) -> str:
+        return self._problem or self.processes.pods.problem or self._source.problem
+
+    def owner(self, connection: Connection) -> Owner | None:
+        known = self._by_connection.get(connection)
+        if known and known.way and known.peer and (job := self._ranks.job(known.identity)):
+            return Owner(job, known.identity, known.handle, known.way, known.peer)
+        return None
+
+    def job_of(self, pid: int) -> Job | None:
+        identity = self.processes.identify(pid)
+        return identity and self._ranks.job(identity)
+
+    async def serve(self) -> None:
+        try:
+            for handle in self.custody.inherit():
+                self._on_bulk(handle.pid, handle.inode)
+            async with asyncio.TaskGroup() as tasks:
+                for work in (self._keep_examining, self._keep_asking_for_pods, self._keep_fresh):
+                    tasks.create_task(work())
+                tasks.create_task(self._source.serve(self._on_bulk))
+        finally:
+            self.custody.hand_back_all()
+            self._watcher = None
+
+    def _on_bulk(self, pid: int, inode: int) -> None:
+        self.senders[inode] = pid, time.monotonic()
+        if known := self._sockets.get(inode):
+            self._greet(known)
+        else:
+            self._due.add(pid)
+            self._has_due.set()
+
+    async def _keep_examining(self) -> None:
+        while await self._has_due.wait():
+            self._has_due.clear()
+            due, self._due, wasted_s = self._due, set(), 0.0
+            for pid in sorted(due):
+                start = time.thread_time()
+                if (pod := self.processes.pod_of(pid)) and self.processes.pods.is_stale(pod):
+                    self._awaiting_pods[pid] = pod
+                    self._has_awaiting.set()
+                elif not await self._examine(pid):
+                    wasted_s += time.thread_time() - start
+                await asyncio.sleep(0)
+            await asyncio.sleep(min(wasted_s * REST_PER_SCAN, MAX_REST_S))
+
+    async def _keep_asking_for_pods(self) -> None:
+        while await self._has_awaiting.wait():
+            self._has_awaiting.clear()
+            awaiting, self._awaiting_pods = self._awaiting_pods, {}
+            await self.processes.pods.refresh(set(awaiting.values()))
+            for pid in awaiting:
+                await self._examine(pid)
+
+    async def _examine(self, pid: int) -> bool:
+        """Returns whether the process may belong to a job."""
+        if (identity := self.processes.identify(pid)) is None:
+            self._source.mute(pid, MUTE_S)
+            return False
+        try:
+            handles = [h for inode, h in sockets_of(pid).items() if inode not in self._sockets]
+            for i, handle in enumerate(handles, start=1):
+                self._add(_Socket(handle, identity))
+                if i % SOCKETS_PER_SLICE == 0:
+                    await asyncio.sleep(0)
+        except PermissionError:
+            self._problem = "a job's sockets are out of reach; see mlcc doctor"
+        self._announce()
+        return True
+
+    def _add(self, new: _Socket) -> None:
+        try:
+            if new.handle.is_tcp:
+                self._trace(new)
+        except PermissionError:
+            raise
+        except OSError:
+            return  # it is closed, or not connected yet
+        if self._sockets.setdefault(new.handle.inode, new) is new and new.connection:
+            if new.way or new.connection not in self._by_connection:
+                self._by_connection[new.connection] = new
+            self._on_greeting(new.connection)
+            self._greet(new)
+            self._claim(new)
+
+    def _trace(self, known: _Socket) -> None:
+        with known.handle.copy() as copy, namespace_of(copy) as namespace:
+            (local, remote), scope = connection_of(copy)
+            known.connection, known.route = (local, remote), (os.fstat(namespace).st_ino, scope)
+            is_served = self.flows.all_namespaces or known.route[0] == self.ways.home_inode
+            way = None
+            if is_served and not is_local(local, remote):
+                known.peer = known.peer or peer_on_the_wire(local, remote)
+                way = self.ways.find(namespace, local[0], known.peer, scope)
+        known.way = None if not way or self._nics.exemption(local, remote, way.nic) else way
+
+    def _claim(self, known: _Socket) -> None:
+        if not known.connection or self._observing is None or not self.owner(known.connection):
+            return
+        if not known.claimed:
+            known.claimed = True
+            with suppress(OSError):  # the survey tells of a socket that keeps its control
+                if not self._observing:
+                    self.custody.take(known.handle)
+                elif self._watcher:
+                    with known.handle.copy() as copy:
+                        self._watcher.watch(copy.fileno())
+        self.flows.on_change(known.connection)
+
+    def _set_mode(self, observing: bool) -> None:
+        if observing == self._observing:
+            return
+        self._observing, self._problem = observing, ""
+        if observing:
+            self.custody.hand_back_all()
+            try:
+                self._watcher = self.flows.watcher()
+            except DatapathError as error:
+                self._problem = f"no job is observed, since {str(error).splitlines()[0]}"
+        for known in self._sockets.values():
+            known.claimed = False
+            self._claim(known)
+        if not observing:
+            self._watcher = None  # only now, so that no socket's end goes unseen
+
+    def _greet(self, known: _Socket) -> None:
+        if known.connection and known.identity.doubt and known.greetings:
+            known.greetings -= 1
+            if known.way or is_local(*known.connection):
+                self._introductions.send(known.connection, self._ranks.greeting(known.identity))
+
+    def _on_greeting(self, connection: Connection) -> None:
+        known = self._by_connection.get(connection)
+        if not known or not (peer := self._introductions.take(connection)):
+            return
+        if self._ranks.hear(known.identity, peer):
+            log.info(
+                "process %d is of job %r",
+                known.handle.pid,
+                self._ranks.greeting(known.identity).job.name,
+            )
+            for other in [
+                s for s in self._sockets.values() if s.identity.job == known.identity.job
+            ]:
+                other.greetings = GREETINGS
+                self._claim(other)
+                asyncio.get_running_loop().call_soon(self._greet, other)
+        elif self._ranks.must_answer(known.identity, peer):
+            self._introductions.send(connection, self._ranks.greeting(known.identity))
+
+    async def _keep_fresh(self) -> None:
+        while True:
+            await asyncio.sleep(REFRESH_S)
+            self._nics.refresh()
+            self.ways.refresh()
+            self._forget_closed()
+            await self._follow_routes()
+            self._announce()
+
+    def _forget_closed(self) -> None:
+        now, held = time.monotonic(), dict[int, Handle]()
+        for inode in [inode for inode, (_, at) in self.senders.items() if now - at > SEEN_S]:
+            del self.senders[inode]
+        pids = {known.handle.pid for known in self._sockets.values()}
+        for pid in pids | {self.senders[i][0] for i in self._sockets.keys() & self.senders.keys()}:
+            with suppress(OSError):
+                held |= sockets_of(pid)
+        for inode, known in list(self._sockets.items()):
+            known.handle = held.get(inode, known.handle)
+            if inode in held or (known.connection and self.flows.is_open(known.connection)):
+                continue
+            del self._sockets[inode]
+            self.custody.forget(inode)
+            if known.connection and self._by_connection.get(known.connection) is known:
+                del self._by_connection[known.connection]
+        self._ranks.keep({known.identity.job for known in self._sockets.values()})
+
+    async def _follow_routes(self) -> None:
+        """One socket speaks for those that have the same addresses."""
+        alike: dict[object, list[_Socket]] = {}
+        for known in self._by_connection.values():
+            if known.connection and known.peer:
+                key = known.route, known.connection[0][0], known.peer, known.way
+                alike.setdefault(key, []).append(known)
+        for first, *others in alike.values():
+            before = first.way
+            with suppress(OSError):
+                self._trace(first)
+            for known in [first, *others] if first.way != before else ():
+                with suppress(OSError):
+                    self._trace(known)
+                if known.way:
+                    self._claim(known)
+                elif known.connection:
+                    known.claimed = False
+                    self.custody.hand_back(known.handle)
+                    self.flows.on_change(known.connection)
+            await asyncio.sleep(0)
+
+    def _announce(self) -> None:
+        """Other hosts name this one by the addresses that its jobs use, those of pods too."""
+        used = {
+            s.connection[0][0]: s.way.nic for s in self._sockets.values() if s.connection and s.way
+        }
+        self._nics.in_use = {str(address): nic for address, nic in used.items()}
+        self._client.update_hello()

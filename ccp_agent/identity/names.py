@@ -1,0 +1,119 @@
+"""Decides which job a process belongs to, from what is known of it. docs/jobs.md has the rules."""
+
+import re
+from collections.abc import Collection, Mapping
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from ccp_agent.identity.cgroups import Cgroups
+from ccp_agent.identity.kubernetes import Pod
+from mlcc.model import (
+    IGNORE_VARIABLE,
+    MAX_NAME_LENGTH,
+    NAME_VARIABLE,
+    POD_USER,
+    WEIGHT_VARIABLE,
+    Job,
+    parse_weight,
+)
+
+NAMING = (IGNORE_VARIABLE, NAME_VARIABLE, "SLURM_JOB_ID", "TORCHELASTIC_RUN_ID")
+RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "HOROVOD_RANK", "DMLC_ROLE")
+GPU_COUNTS = ("SLURM_GPUS_ON_NODE", "LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
+VARIABLES = (
+    *NAMING,
+    *RANKS,
+    *GPU_COUNTS,
+    WEIGHT_VARIABLE,
+    *("SLURM_STEP_ID", "SLURM_JOB_QOS", "CUDA_VISIBLE_DEVICES", "SSH_CONNECTION", "SSH_TTY"),
+)
+"""All that are read."""
+
+MAX_STEP = 0xFFFF_FFF0
+"""Slurm numbers its special steps from here on."""
+HOUSED, STRANGER = MAX_STEP, MAX_STEP + 1
+"""The doubt in the name of a rank's pod, container or unit, and in one made up for it."""
+
+
+class Identity(NamedTuple):
+    job: Job
+    doubt: int = 0
+    """0 for a sure name. Any other gives way to a peer's with less. A step's is its number."""
+    allocation: str = ""
+    """A Slurm job or a Kubernetes namespace. If there is one, only a peer in it can do that."""
+    gpus: int = 0
+    """That the job has on this host, or in this pod; 0 if nothing says."""
+    pod: str = ""
+    qos: str = ""
+
+
+class Facts(NamedTuple):
+    environment: Mapping[str, str]
+    user: int = 0
+    cgroups: Cgroups = Cgroups()
+    pod: Pod | None = None
+    house: str = ""
+    """The name of its container or its unit."""
+    has_gpu: bool = False
+    own_name: str = ""
+    """One that no other process in the cluster has."""
+
+
+def identify(facts: Facts, patterns: Collection[str] = ()) -> Identity | None:
+    """A container or a unit whose name fits one of `patterns` is a job."""
+    environment, cgroups, pod = facts.environment, facts.cgroups, facts.pod
+    if environment.get(IGNORE_VARIABLE):
+        return None
+    run_id = environment.get("TORCHELASTIC_RUN_ID", "")
+    run_id = "" if run_id == "none" else run_id  # torchrun's default, shared by unrelated jobs
+    allocation = cgroups.slurm_job or environment.get("SLURM_JOB_ID", "")
+    is_rank = facts.has_gpu or any(name in environment for name in RANKS)
+    step, doubt = _step(cgroups.slurm_step or environment.get("SLURM_STEP_ID", "")), 0
+
+    if given := environment.get(NAME_VARIABLE) or (pod and pod.job):
+        name = given
+    elif allocation:
+        name, doubt = f"{allocation}.{step}" if step else allocation, step
+    elif run_id:
+        name = run_id
+    elif facts.house and any(fnmatchcase(facts.house, pattern) for pattern in patterns):
+        name = facts.house
+    elif is_rank and (pod or facts.house):
+        name, doubt = pod.name if pod else facts.house, HOUSED
+    elif is_rank or ("SSH_CONNECTION" in environment and "SSH_TTY" not in environment):
+        name, doubt = facts.own_name, STRANGER
+    else:
+        return None
+
+    weight, gpus = environment.get(WEIGHT_VARIABLE, ""), gpus_of(environment)
+    if pod:
+        job = Job(_text(f"{pod.namespace}/{name}"), _weight(pod.weight or weight), POD_USER)
+        return Identity(job, doubt, pod.namespace, pod.gpus or gpus, pod.name, pod.priority_class)
+    job, qos = Job(_text(name), _weight(weight), facts.user), environment.get("SLURM_JOB_QOS", "")
+    return Identity(job, doubt, _text(allocation), gpus, qos=_text(qos))
+
+
+def gpus_of(environment: Mapping[str, str]) -> int:
+    """A rank stands for one."""
+    for name in GPU_COUNTS:
+        if re.fullmatch(r"[1-9][0-9]{0,2}", count := environment.get(name, "")):
+            return int(count)
+    devices = environment.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    return sum(device.strip() not in ("", "-1") for device in devices[:999])
+
+
+def _step(text: str) -> int:
+    """The first step, the batch script and logins all go by the job's own number."""
+    return int(text) if re.fullmatch(r"[0-9]{1,10}", text) and int(text) < MAX_STEP else 0
+
+
+def _weight(text: str) -> float:
+    try:
+        return parse_weight(text)
+    except ValueError:
+        return 1.0
+
+
+def _text(text: str) -> str:
+    """An environment holds any bytes, and the switch takes only UTF-8."""
+    return text.encode(errors="backslashreplace").decode()[:MAX_NAME_LENGTH]

@@ -1,0 +1,54 @@
+"""Joins ranks whose job has no sure name, by who talks to whom. It does no I/O.
+
+Such a rank tells the other end of each connection its name. Of two ends that belong to one user,
+the one with more doubt takes the other's name, and tells its own peers in turn. So all connected
+ranks end on one name: a sure one if any has one. A stranger is no job until a peer has spoken.
+"""
+
+from typing import NamedTuple
+
+from ccp_agent.identity.names import STRANGER, Identity
+from mlcc.model import Job
+
+
+class Greeting(NamedTuple):
+    job: Job
+    doubt: int
+    allocation: str
+
+
+class Ranks:
+    def __init__(self) -> None:
+        self._taken: dict[Job, Greeting] = {}  # by the job that `identify` gave
+
+    def greeting(self, own: Identity) -> Greeting:
+        return self._taken.get(own.job) or Greeting(own.job, own.doubt, own.allocation)
+
+    def job(self, own: Identity) -> Job | None:
+        return (
+            None if own.doubt == STRANGER and own.job not in self._taken else self.greeting(own).job
+        )
+
+    def hear(self, own: Identity, peer: Greeting) -> bool:
+        """Returns whether the job of all ranks like `own` has changed."""
+        before, mine = self.job(own), self.greeting(own)
+        if _gives_way(mine, peer):
+            self._taken[own.job] = peer
+        elif own.doubt == STRANGER and _gives_way(peer, mine):
+            self._taken[own.job] = mine
+        return self.job(own) != before
+
+    def must_answer(self, own: Identity, peer: Greeting) -> bool:
+        return _gives_way(peer, self.greeting(own))
+
+    def keep(self, jobs: set[Job]) -> None:
+        self._taken = {job: taken for job, taken in self._taken.items() if job in jobs}
+
+
+def _gives_way(one: Greeting, other: Greeting) -> bool:
+    return (
+        one.doubt > 0
+        and one.job.user == other.job.user
+        and one.allocation in ("", other.allocation)
+        and (other.doubt, other.job.name) < (one.doubt, one.job.name)
+    )

@@ -1,0 +1,179 @@
+import os
+import random
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from ccp_agent.identity import STRANGER, Identity, Processes, Ranks
+from ccp_agent.identity.cgroups import Cgroups, parse_cgroups
+from ccp_agent.identity.kubernetes import Pod, read_pod
+from ccp_agent.identity.names import Facts, gpus_of, identify
+from mlcc.model import POD_USER, Job
+
+UID = "0f1e2d3c-4b5a-6978-8796-a5b4c3d2e1f0"
+CONTAINER = "ab" * 32
+
+
+@pytest.mark.parametrize(
+    ("environment", "job"),
+    [
+        ({"MLCC_JOB": "ours", "SLURM_JOB_ID": "17", "MLCC_WEIGHT": "2"}, Job("ours", 2)),
+        ({"MLCC_JOB": "", "SLURM_JOB_ID": "17", "TORCHELASTIC_RUN_ID": "run"}, Job("17")),
+        ({"SLURM_JOB_ID": "17", "SLURM_STEP_ID": "0"}, Job("17")),
+        ({"SLURM_JOB_ID": "17", "SLURM_STEP_ID": "2"}, Job("17.2")),
+        ({"SLURM_JOB_ID": "17", "SLURM_STEP_ID": "4294967291"}, Job("17")),
+        ({"TORCHELASTIC_RUN_ID": "run", "MLCC_WEIGHT": "nan"}, Job("run")),
+        ({"TORCHELASTIC_RUN_ID": "none"}, None),
+        ({"MLCC_JOB": "\udcff"}, Job("\\udcff")),
+        ({"MLCC_JOB": "ours", "MLCC_IGNORE": "1"}, None),
+        ({"SSH_CONNECTION": "…", "SSH_TTY": "/dev/pts/0"}, None),
+    ],
+)
+def test_the_environment_names_the_job(environment, job):
+    identity = identify(Facts(environment))
+    assert (identity and identity.job) == job
+
+
+def test_slurms_cgroup_is_believed_before_its_variables():
+    facts = Facts({"SLURM_JOB_ID": "1", "SLURM_JOB_QOS": "high"}, 1000, Cgroups("17", "batch"))
+    assert identify(facts) == Identity(Job("17", user=1000), allocation="17", qos="high")
+
+
+def test_a_container_or_a_unit_is_a_job_only_if_it_is_a_rank_or_is_asked_for():
+    assert identify(Facts({}, house="nginx"), ["train-*"]) is None
+    assert identify(Facts({}, house="train-1"), ["train-*"]) == Identity(Job("train-1"))
+    assert identify(Facts({}, house="llm", has_gpu=True)).job == Job("llm")
+
+
+def test_a_pod_cannot_name_itself_into_another_namespace_or_a_users_job():
+    def job(namespace, name):
+        return identify(Facts({"MLCC_JOB": name}, 0, pod=Pod(namespace, "worker-0"))).job
+
+    assert job("red", "train") == Job("red/train", user=POD_USER)
+    assert (
+        job("blue", "red/train")
+        != job("red", "train")
+        != identify(Facts({"MLCC_JOB": "red/train"})).job
+    )
+
+
+@pytest.mark.parametrize(
+    ("labels", "job"),
+    [
+        ({"batch.kubernetes.io/job-name": "a"}, "a"),
+        ({"job-name": "a-workers-0", "jobset.sigs.k8s.io/jobset-name": "a"}, "a"),
+        ({"job-name": "a-launcher", "training.kubeflow.org/job-name": "a"}, "a"),
+        ({"ray.io/cluster": "a"}, "a"),
+        ({"ray.io/cluster": "b", "mlcc/job": "a"}, "a"),
+        ({"app": "web"}, ""),
+    ],
+)
+def test_a_pods_outermost_owner_names_it(labels, job):
+    containers = [{"resources": {"limits": {"nvidia.com/gpu": "4"}}}, {}]
+    item = {"metadata": {"namespace": "n", "name": "p", "labels": labels}}
+    assert read_pod(item | {"spec": {"containers": containers}}) == Pod("n", "p", job, gpus=4)
+
+
+@pytest.mark.parametrize(
+    ("environment", "gpus"),
+    [
+        ({"SLURM_GPUS_ON_NODE": "8", "CUDA_VISIBLE_DEVICES": "0"}, 8),
+        ({"LOCAL_WORLD_SIZE": "4"}, 4),
+        ({"LOCAL_WORLD_SIZE": "many", "CUDA_VISIBLE_DEVICES": "GPU-1a,GPU-2b"}, 2),
+        ({"CUDA_VISIBLE_DEVICES": "-1"}, 0),
+        ({}, 0),
+    ],
+)
+def test_the_environment_tells_a_jobs_gpus(environment, gpus):
+    assert gpus_of(environment) == gpus
+
+
+RETITLED = """
+import ctypes, os, sys
+if os.fork():
+    sys.exit(os.wait()[1])
+low, high = map(int, open("/proc/self/stat").read().rpartition(")")[2].split()[47:49])
+ctypes.memset(low, 0, high - low)
+print(os.getpid(), flush=True)
+input()
+"""
+
+
+def test_a_worker_that_has_set_its_title_belongs_to_its_launchers_job():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    command = [sys.executable, "-c", RETITLED]
+    with subprocess.Popen(command, env={"MLCC_JOB": "ray"}, **pipes) as launcher:
+        worker = int(launcher.stdout.readline())
+        found = psutil.Process(worker).environ(), Processes("h1").identify(worker).job
+        launcher.communicate(b"\n")
+    assert found == ({}, Job("ray", user=os.getuid()))
+
+
+@pytest.mark.parametrize(
+    ("text", "cgroups"),
+    [
+        (
+            "9:cpu:/slurm/uid_1/job_17\n4:freezer:/slurm_n1/uid_1/job_17/step_2\n",
+            Cgroups("17", "2"),
+        ),
+        ("0::/system.slice/slurmstepd.scope/job_18/step_0/user/task_3\n", Cgroups("18", "0")),
+        ("0::/system.slice/n1_slurmstepd.scope/job_19\n", Cgroups("19")),
+        (f"0::/kubepods/burstable/pod{UID}/{CONTAINER}\n", Cgroups(pod=UID)),
+        (
+            f"0::/kubepods.slice/kubepods-pod{UID.replace('-', '_')}.slice/c.scope\n",
+            Cgroups(pod=UID),
+        ),
+        (f"0::/user.slice/user-1.slice/user@1.service/pod{UID}\n", Cgroups()),
+        (f"3:cpu:/docker/{CONTAINER}\n", Cgroups(engine="docker", container=CONTAINER)),
+        (
+            f"0::/machine.slice/libpod-{CONTAINER}.scope/container\n",
+            Cgroups(engine="libpod", container=CONTAINER),
+        ),
+        ("0::/system.slice/train-llm.service\n", Cgroups(unit="train-llm")),
+        ("0::/system.slice/ssh.service\n", Cgroups()),
+        ("0::/user.slice/job_20/session-3.scope\n", Cgroups()),
+    ],
+)
+def test_cgroups_say_what_a_process_runs_under(text, cgroups):
+    assert parse_cgroups(text) == cgroups
+
+
+def settle(identities, connections, rng):
+    """Each rank has a host of its own. Greetings arrive in any order."""
+    hosts = [Ranks() for _ in identities]
+    ends = [*connections, *((b, a) for a, b in connections)]
+
+    def greet(a, only=None):
+        said = hosts[a].greeting(identities[a])
+        return [(a, b, said) for source, b in ends if source == a and only in (None, b)]
+
+    flying = [each for a, own in enumerate(identities) if own.doubt for each in greet(a)]
+    while flying:
+        a, b, greeting = flying.pop(rng.randrange(len(flying)))
+        if hosts[b].hear(identities[b], greeting):
+            flying += greet(b)
+        elif hosts[b].must_answer(identities[b], greeting):
+            flying += greet(b, only=a)
+    return [host.job(own) for host, own in zip(hosts, identities, strict=True)]
+
+
+def stranger(name, user=0):
+    return Identity(Job(name, user=user), STRANGER)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_ranks_that_talk_end_on_one_name(seed):
+    rng = random.Random(seed)
+    ranks = [stranger(name) for name in rng.sample("abcdefgh", 8)]
+    tree = [(rng.randrange(i), i) for i in range(1, 8)]
+    assert settle(ranks, tree, rng) == [Job("a")] * 8
+    ranks[rng.randrange(8)] = Identity(Job("sure"))
+    assert settle(ranks, tree, rng) == [Job("sure")] * 8
+
+
+def test_a_name_spreads_to_no_other_user_and_no_other_allocation():
+    step = Identity(Job("18.1"), 1, "18")
+    ranks = [Identity(Job("17"), 0, "17"), stranger("a", user=1000), step]
+    assert settle(ranks, [(0, 1), (0, 2)], random.Random(0)) == [Job("17"), None, Job("18.1")]
