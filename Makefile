@@ -7,7 +7,7 @@ FUZZERS := build/fuzz/machine build/fuzz/tcp
 BENCH_FLAGS ?= shapes scenarios rivals
 FUZZ_SECONDS ?= 300
 
-.PHONY: install install-dev demo check test lint format test-rust test-host test-vm test-frameworks fuzz bench chaos soak dist
+.PHONY: install install-dev demo check test lint format test-rust test-host test-vm test-frameworks test-cluster fuzz bench chaos soak dist deb image
 .NOTPARALLEL:
 
 install:
@@ -64,6 +64,10 @@ test-frameworks:
 	@scripts/install-framework horovod byteps mxnet
 	$(PYTEST) -m frameworks
 
+test-cluster: image
+	@scripts/fetch-cluster
+	$(PYTEST) -m cluster tests/cluster
+
 bench: install-dev
 	$(SUDO) $(BIN)/python benchmarks/suite.py $(BENCH_FLAGS)
 
@@ -72,6 +76,13 @@ chaos soak: install
 
 dist: install-dev
 	$(BIN)/python -m build
+
+deb: dist
+	scripts/build-deb
+
+image: deb
+	@scripts/setup image
+	$(SUDO) scripts/build-image
 
 fuzz: $(FUZZERS)
 	for fuzzer in $^; do $$fuzzer -max_total_time=$(FUZZ_SECONDS) $$fuzzer-corpus || exit; done

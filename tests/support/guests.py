@@ -36,6 +36,14 @@ cp /script /bin/busybox /host/run/
 exec switch_root /host /bin/sh -c '
     sh -e /run/script; echo "guest status $?"; /run/busybox poweroff -f'
 """
+DISK_MODULES = ["virtio_blk", "crc32c_generic", "ext4"]
+DISK_INIT = """\
+#!/bin/busybox sh
+/bin/busybox --install -s /bin
+for module in /modules/*; do insmod $module; done
+mkdir -p /dev && mount -t devtmpfs dev /dev && mount -t ext4 /dev/vda /host
+exec switch_root /host /sbin/init
+"""
 
 
 def sh(*command, **options):
@@ -61,8 +69,7 @@ class Guest:
         return self.tree / f"usr/src/linux-headers-{self.release}"
 
     def prepare(self):
-        if not (self.folder / "unpacked").exists():
-            self._unpack()
+        self.unpack()
         ignore = shutil.ignore_patterns("*.o", "*.ko", ".*", "*.mod*")
         shutil.copytree(ROOT / "kernel", self.module_folder, ignore=ignore, dirs_exist_ok=True)
         environment = {k: v for k, v in os.environ.items() if not k.startswith("MAKE")}
@@ -71,24 +78,33 @@ class Guest:
 
     def start(self, script, log):
         """Runs a shell script in the checkout. The log ends with "guest status N"."""
-        initramfs = self._initramfs(script)
+        share = "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"
+        return self._run(self._initramfs(INIT, MODULES, script), log, "-virtfs", share)
+
+    def boot(self, disk, log):
+        """Starts the system on an ext4 image."""
+        initramfs = self._initramfs(DISK_INIT, MODULES + DISK_MODULES)
+        return self._run(initramfs, log, "-drive", f"file={disk},format=raw,if=virtio,cache=unsafe")
+
+    def _run(self, initramfs, log, *devices):
         arguments = "console=ttyS0 quiet panic=-1 mitigations=off"
         arguments += " norandmaps"  # programs start sooner where their libraries do not move
         arguments += (
             " maxcpus=1"  # the tests of races turn the second on; else it only slows both guests
         )
         arguments += " slub_debug=FZP;FZPU,kmalloc-2k"  # tracing is slow; that cache has our flows
-        share = "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"
         command = [
             *("qemu-system-x86_64", "-accel", "tcg", "-m", "2048", "-smp", "2"),
             *("-cpu", "Nehalem"),  # the least that NumPy's wheels run on
-            *("-nographic", "-no-reboot", "-nic", "none", "-virtfs", share),
+            *("-nographic", "-no-reboot", "-nic", "none", *devices),
             *("-kernel", self.tree / f"boot/vmlinuz-{self.release}"),
             *("-initrd", initramfs, "-append", arguments),
         ]
         return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
-    def _unpack(self):
+    def unpack(self):
+        if (self.folder / "unpacked").exists():
+            return
         shutil.rmtree(self.folder, ignore_errors=True)
         self.tree.mkdir(parents=True)
         apt = _private_apt()
@@ -109,14 +125,14 @@ class Guest:
         sh("/sbin/depmod", "-b", self.tree, self.release)
         (self.folder / "unpacked").touch()
 
-    def _initramfs(self, script):
+    def _initramfs(self, init, modules, script=""):
         root = self.folder / "initramfs"
         shutil.rmtree(root, ignore_errors=True)
         for folder in ("bin", "modules", "host"):
             (root / folder).mkdir(parents=True)
         shutil.copy("/bin/busybox", root / "bin")
         query = ["/sbin/modprobe", "-d", self.tree, "-S", self.release, "--show-depends", "-a"]
-        paths = dict.fromkeys(re.findall(r"^insmod (\S+)", sh(*query, *MODULES), re.M))
+        paths = dict.fromkeys(re.findall(r"^insmod (\S+)", sh(*query, *modules), re.M))
         for i, path in enumerate(map(Path, paths)):
             data = path.read_bytes()
             data = lzma.decompress(data) if path.suffix == ".xz" else data
@@ -127,7 +143,7 @@ class Guest:
             f"cd {shlex.quote(str(ROOT))}\nip link set lo up\n"
         )
         (root / "script").write_text(setup + script)
-        (root / "init").write_text(INIT)
+        (root / "init").write_text(init)
         (root / "init").chmod(0o755)
         sh("sh", "-c", "find . | cpio -o -H newc >../initramfs.cpio", cwd=root)
         return self.folder / "initramfs.cpio"

@@ -37,7 +37,7 @@ def start_mlcc(testbed, *switch_flags):
 
 def rank_command(testbed, job, host, peer=None, python=sys.executable):
     arguments = [f"{job}-{host}", PORTS[job], peer or address_of(PEER[host])]
-    return list(map(str, [python, "-I", "-S", RANK, testbed.folder / "ranks", *arguments]))
+    return list(map(str, [python, "-IBS", RANK, testbed.folder / "ranks", *arguments]))
 
 
 def start_rank(testbed, job, host, *flags, node=None, peer=None):

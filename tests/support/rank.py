@@ -10,7 +10,6 @@ import sys
 import time
 from pathlib import Path
 
-sys.dont_write_bytecode = True
 sys.path.insert(0, str(Path(__file__).parents[2] / "workloads" / "replay"))
 from replayer import Replayer
 

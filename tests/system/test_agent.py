@@ -118,7 +118,9 @@ def test_a_fabric_that_ignores_the_classes_is_noticed():
         testbed.start_switch()
         testbed.start_agents(scenario.network.host_names)
         with playing(testbed, scenario.jobs):
-            warnings = eventually(lambda: status(testbed)["warnings"], within_s=60)
+            warnings = eventually(
+                lambda: [w for w in status(testbed)["warnings"] if w.startswith("job")], within_s=60
+            )
     assert "check the fabric's queues" in warnings[0]
 
 

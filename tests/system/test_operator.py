@@ -108,7 +108,13 @@ def test_a_browser_shows_the_page_and_names_stay_text(testbed, tmp_path):
     assert f"<td>{html.escape(NAME)}</td>" in page
     assert "<img" not in page
     assert page.count("<rect") >= 8
-    for words in ("2 of 2 hosts", "Mbit/s given", "names no job", "host/h2/up", "GPU-hours used"):
+    for words in (
+        "2 of 2 hosts",
+        "Mbit/s given",
+        "nothing names its job",
+        "host/h2/up",
+        "GPU-hours used",
+    ):
         assert words in page
 
 

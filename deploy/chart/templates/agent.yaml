@@ -1,0 +1,76 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: mlcc-agent
+---
+# Pods' labels name their jobs.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: mlcc-agent
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: mlcc-agent
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: mlcc-agent}
+subjects:
+  - {kind: ServiceAccount, name: mlcc-agent, namespace: {{ .Release.Namespace | quote }}}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: mlcc-agent
+spec:
+  selector:
+    matchLabels: {app: mlcc-agent}
+  template:
+    metadata:
+      labels: {app: mlcc-agent}
+    spec:
+      hostNetwork: true # to see the NICs and their routes
+      hostPID: true # to find each socket's process
+      dnsPolicy: ClusterFirstWithHostNet
+      serviceAccountName: mlcc-agent
+      enableServiceLinks: false
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      nodeSelector: {{ toJson .Values.agent.nodeSelector }}
+      tolerations: {{ toJson .Values.agent.tolerations }}
+      containers:
+        - name: agent
+          image: {{ quote .Values.image }}
+          args:
+            - agent
+            - --switch=mlcc-switch.{{ .Release.Namespace }}.svc:7411
+            - --tls=/tls
+            - --host=$(NODE)
+            {{- range .Values.agent.flags }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - name: NODE
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+          resources: {{ toJson .Values.agent.resources }}
+          securityContext:
+            # deploy/mlcc-agent.service says what each is for.
+            capabilities:
+              drop: [ALL]
+              add: [NET_ADMIN, SYS_PTRACE, DAC_READ_SEARCH, SYS_ADMIN]
+            appArmorProfile: {type: Unconfined} # the default one hides the node's processes
+            seccompProfile: {type: RuntimeDefault}
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            - {name: state, mountPath: /run/mlcc}
+            - {name: tls, mountPath: /tls, readOnly: true}
+      volumes:
+        - name: state
+          hostPath: {path: /run/mlcc, type: DirectoryOrCreate}
+        - name: tls
+          {{- with .Values.hostCertificates }}
+          hostPath: {path: {{ quote . }}, type: Directory}
+          {{- else }}
+          secret: {secretName: mlcc-agent, defaultMode: 256} # 0400
+          {{- end }}

@@ -1,0 +1,24 @@
+# `make image` builds it. Load it on every node, or push it to your registry and name it here.
+image: mlcc:0.1.0
+imagePullSecrets: []
+
+agent:
+  flags: [] # like [--interfaces=eth1]
+  nodeSelector: {}
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists}
+  resources:
+    requests: {cpu: 200m, memory: 128Mi}
+
+switch:
+  flags: [--max-weight=4] # add --observe to change no socket
+  topology: "" # the text of a topology file, as with --set-file
+  claim: "" # a PersistentVolumeClaim, to keep pauses and savings when the pod moves
+  nodeSelector: {}
+  resources:
+    requests: {cpu: 500m, memory: 256Mi}
+
+# The chart makes its own certificates, of which all agents share one. To give each node its own,
+# make them with `mlcc certs`, put the switch's and the operator's in the secrets mlcc-switch and
+# mlcc-operator, and name the folder where each node has its own.
+hostCertificates: ""
