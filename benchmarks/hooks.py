@@ -11,7 +11,7 @@ from mlcc_workloads.scenarios import Network, find_scenario, load_scenario
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 from rig import inside
-from training import train  # type: ignore[import-not-found]
+from training import train
 
 ITERATIONS, CALLS = 20, 100
 
