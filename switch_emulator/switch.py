@@ -4,11 +4,14 @@ import argparse
 import asyncio
 import gc
 import logging
+import resource
+import socket
 import sys
 import tempfile
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -30,6 +33,7 @@ from mlcc.rpc import (
     switch_pb2_grpc,
     until_stopped,
 )
+from switch_emulator.cluster import Etcd, Member, parse_endpoints
 from switch_emulator.history import Store, default_folder
 from switch_emulator.page import serve_page
 from switch_emulator.policies import NAMES, add_policy_arguments, make_policy
@@ -46,7 +50,15 @@ _SERVER_OPTIONS = [
     ("grpc.keepalive_time_ms", 10_000),
     ("grpc.keepalive_timeout_ms", 5_000),
     ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.http2.bdp_probe", 0),  # its pings would double the packets of a calm agent
+    # Agents that all come back at once wait their turn, and are not turned away.
+    ("grpc.server.max_pending_requests", 100_000),
+    ("grpc.server.max_pending_requests_hard_limit", 100_000),
 ]
+
+FULL_COLLECTIONS = 1000
+"""Garbage is sought among all objects only after this many smaller searches, and not Python's 10.
+With 10,000 agents, it stalls the switch for half a second."""
 
 log = logging.getLogger(__name__)
 
@@ -96,6 +108,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="HOST:PORT",
         help="serve a live page there, under the same access rules as --listen",
     )
+    parser.add_argument(
+        "--etcd",
+        type=argument(parse_endpoints),
+        metavar="HOST:PORT,...",
+        help="divide the cluster with the other switches on this etcd, and keep orders there",
+    )
+    parser.add_argument(
+        "--etcd-tls", type=Path, metavar="FOLDER", help="with etcd's ca.pem, cert.pem and key.pem"
+    )
+    parser.add_argument(
+        "--advertise",
+        type=argument(parse_address),
+        metavar="HOST:PORT",
+        help="where the other switches send this one's agents (default: as --listen)",
+    )
     add_metrics_argument(parser)
     add_policy_arguments(parser)
 
@@ -111,10 +138,29 @@ def run(args: argparse.Namespace) -> int:
     tls = Credentials.read(args.tls) if args.tls else None
     policy = make_policy("fair" if args.observe else args.policy, args)
     rules = Rules(args.policy, args.observe, bool(tls), args.max_weight)
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # each agent takes one
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with ExitStack() as stack:
-        service = SwitchService(Links(args.topology), policy, _store(args, stack), rules)
+        links = Links(args.topology)
+        service = SwitchService(links, policy, _store(args, stack), rules, _member(args, links))
         asyncio.run(_serve(args, tls, service))
     return 0
+
+
+def _member(args: argparse.Namespace, links: Links) -> Member | None:
+    if not args.etcd:
+        if args.etcd_tls or args.advertise:
+            raise UserError("--etcd-tls and --advertise are for several switches; add --etcd")
+        return None
+    host, port = split_address(args.advertise or args.listen)
+    if not port:
+        raise UserError("the other switches must know this one's port; give --listen one")
+    if args.etcd_tls:
+        Credentials.read(args.etcd_tls)
+    address = f"{socket.getfqdn()}:{port}" if host in ("0.0.0.0", "::") else None
+    return Member(
+        Etcd(args.etcd, args.etcd_tls), address or args.advertise or args.listen, links.topology
+    )
 
 
 def _store(args: argparse.Namespace, stack: ExitStack) -> Store:
@@ -129,7 +175,7 @@ def _store(args: argparse.Namespace, stack: ExitStack) -> Store:
 async def _serve(args: argparse.Namespace, tls: Credentials | None, service: SwitchService) -> None:
     server = grpc.aio.server(options=_SERVER_OPTIONS)
     switch_pb2_grpc.add_SwitchServicer_to_server(service, server)  # type: ignore[no-untyped-call]
-    await _add_standard_services(server)
+    await _add_standard_services(server, is_shared=bool(args.etcd))
     try:
         if tls:
             port = server.add_secure_port(args.listen, tls.for_server())
@@ -141,6 +187,7 @@ async def _serve(args: argparse.Namespace, tls: Credentials | None, service: Swi
         ) from None
     await server.start()
     gc.freeze()  # so that a full collection, which stalls every grant, has little to walk
+    gc.set_threshold(*gc.get_threshold()[:2], FULL_COLLECTIONS)
     manner = "observing only" if args.observe else f"with policy {args.policy}"
     log.info("listening on %s:%d %s", args.listen.rpartition(":")[0], port, manner)
     try:
@@ -154,9 +201,19 @@ async def _serve(args: argparse.Namespace, tls: Credentials | None, service: Swi
         await server.stop(None)
 
 
-async def _add_standard_services(server: grpc.aio.Server) -> None:
+class _SharedHealth(health.aio.HealthServicer):  # type: ignore[misc]
+    """Answers only by the service's name. Agents that know nothing of shares ask without one, and
+    would leave their own switch for any earlier one of their list that answered."""
+
+    async def Check(self, request: health_pb2.HealthCheckRequest, context: Any) -> Any:
+        if not request.service:
+            await context.abort(grpc.StatusCode.NOT_FOUND, "name the service mlcc.v1.Switch")
+        return await super().Check(request, context)
+
+
+async def _add_standard_services(server: grpc.aio.Server, *, is_shared: bool) -> None:
     name = switch_pb2.DESCRIPTOR.services_by_name["Switch"].full_name
-    healthy = health.aio.HealthServicer()
+    healthy = _SharedHealth() if is_shared else health.aio.HealthServicer()
     await healthy.set(name, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(healthy, server)
     reflection.enable_server_reflection(

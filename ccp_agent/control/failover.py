@@ -2,6 +2,8 @@
 
 An agent that is with a standby keeps trying those before it, and goes back as soon as one answers.
 So agents that have the same list end on the same switch, without a word among them.
+
+Switches that share a cluster through etcd say which of them has the host, and the agent goes there.
 """
 
 import asyncio
@@ -16,6 +18,8 @@ from mlcc.rpc import Credentials, open_channel
 
 MIN_RETRY_S, MAX_RETRY_S = 0.05, 0.8
 """A switch that restarts is found at once, and any other within a second of its return."""
+SPREAD = 0.6
+"""Of a large cluster's lease, over which its agents come back, so that the switch keeps up."""
 PROBE_S = 0.5
 """How often a preferred switch is tried. It bounds the time for which agents are split."""
 HEALTH_CHECK = "/grpc.health.v1.Health/Check"
@@ -34,28 +38,39 @@ class Failover:
         self._tls = tls
         self._complaints: dict[str, str] = {}
         self._answered_at: float | None = None
+        self._latest = ""
 
     async def serve(self) -> None:
         retry_s, loop = MIN_RETRY_S, asyncio.get_running_loop()
         while True:
             self._answered_at = None
-            for rank, address in enumerate(self._addresses):
-                reason = await self._visit(address, self._addresses[:rank])
-                self.tried.set()
-                if self._complaints.get(address) != reason:
-                    self._complaints[address] = reason
-                    log.warning("not scheduled by the switch at %s: %s", address, reason)
+            addresses = list(self._addresses)
+            if self._client.epoch:  # any will do, so the one that has just failed comes last
+                addresses.sort(key=lambda address: address == self._latest)
+            for rank, address in enumerate(addresses):
+                await self._try(address, addresses[:rank])
+                for owner in self._client.referrals[:1]:
+                    await self._try(owner, ())
                 if self._answered_at is not None:
                     break
             lasted = self._answered_at is not None and loop.time() - self._answered_at > ANSWER_S
             retry_s = MIN_RETRY_S if lasted else min(2 * retry_s, MAX_RETRY_S)
-            await asyncio.sleep(retry_s * random.uniform(0.5, 1))  # not all agents at once
+            spread_s = random.uniform(0, SPREAD * self._client.lease_s)
+            await asyncio.sleep(retry_s * random.uniform(0.5, 1) + spread_s)
+
+    async def _try(self, address: str, preferred: Sequence[str]) -> None:
+        reason = await self._visit(address, preferred)
+        if not self._client.referrals:
+            self.tried.set()
+            if self._complaints.get(address) != reason:
+                self._complaints[address] = reason
+                log.warning("not scheduled by the switch at %s: %s", address, reason)
 
     async def _visit(self, address: str, preferred: Sequence[str]) -> str:
         """Returns why the visit ended."""
 
         def on_answer() -> None:
-            self._answered_at = asyncio.get_running_loop().time()
+            self._answered_at, self._latest = asyncio.get_running_loop().time(), address
             self.tried.set()
             self._complaints.pop(address, None)
             log.info("connected to the switch at %s", address)
@@ -74,8 +89,9 @@ class Failover:
 
     async def _await_return(self, address: str) -> str:
         while True:
-            await asyncio.sleep(PROBE_S)
-            if self._client.connected and await self._is_healthy(address):
+            await asyncio.sleep(PROBE_S + self._client.lease_s * random.random())
+            is_standby = self._client.connected and not self._client.epoch
+            if is_standby and await self._is_healthy(address):
                 return f"the one at {address} is back"
 
     async def _is_healthy(self, address: str) -> bool:

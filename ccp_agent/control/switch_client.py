@@ -2,13 +2,16 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeAlias
 
 import grpc
 
+from ccp_agent.control.outbox import JobKey, Outbox
 from mlcc.model import Grant, Job, Phases, Plan
 from mlcc.rpc import (
     GRANT_LEASE_S,
@@ -16,8 +19,8 @@ from mlcc.rpc import (
     IDLE_S,
     MAX_GREETINGS,
     grant_from_wire,
-    phases_to_wire,
     plan_from_wire,
+    referrals,
     switch_pb2,
     switch_pb2_grpc,
 )
@@ -30,8 +33,9 @@ PAUSE_AFTER = 32
 """After this many messages without a pause, the rest leave at most one in each MIN_PAUSE_S. That
 keeps the agent within the switch's limit however its jobs behave."""
 
-_JobKey = tuple[int, str]
-"""A user and a name."""
+EPOCH_S = 10.0
+"""For this long, a switch is ignored whose epoch is below one that was heard. It is not for ever,
+since epochs start over with a new etcd."""
 
 _Call: TypeAlias = "grpc.aio.StreamStreamCall[switch_pb2.AgentMessage, switch_pb2.SwitchMessage]"
 
@@ -39,10 +43,16 @@ log = logging.getLogger(__name__)
 
 
 class SwitchClient:
-    """Nothing here blocks. A demand or a report that has not left yet gives way to the next."""
+    """Nothing here blocks."""
 
     def __init__(self, hello: Callable[[], switch_pb2.Hello]) -> None:
         self.connected = False
+        self.lease_s = 0.0
+        """As the latest switch gave it, if it did. The larger a cluster, the longer it is."""
+        self.epoch = 0
+        """Set if the latest switch shares the cluster with others."""
+        self.referrals: list[str] = []
+        """Where the latest refusal sends this host."""
         self.on_plan: Callable[[int, str, Plan], None] = lambda user, name, plan: None
         self.on_mode: Callable[[bool], None] = lambda observing: None
         self.on_greeting: Callable[[switch_pb2.Greeting], None] = lambda greeting: None
@@ -52,13 +62,9 @@ class SwitchClient:
         self._on_grant: dict[int, Callable[[Grant], None]] = {}
         self._grants: dict[int, Grant] = {}
         self._short_leases_s: dict[int, float] = {}  # of the grants that have one
-        self._plans: dict[_JobKey, Plan] = {}
-        self._demands: dict[int, switch_pb2.Demand] = {}  # the latest of each transfer
-        self._reports: dict[_JobKey, tuple[switch_pb2.JobReport, Phases | None]] = {}
-        self._pending_demands: set[int] = set()
-        self._pending_reports: set[_JobKey] = set()
-        self._known_transfers: set[int] = set()  # to the switch
-        self._known_phases: dict[_JobKey, Phases | None] = {}
+        self._plans: dict[JobKey, Plan] = {}
+        self._outbox = Outbox()
+        self._calm_s = self._epoch_at = 0.0
         self._trouble = ""
         self._has_pending = asyncio.Event()
         self._heard_at = 0.0
@@ -70,21 +76,18 @@ class SwitchClient:
         self._on_grant[number] = on_grant
 
     def send_demand(self, demand: switch_pb2.Demand) -> None:
-        self._demands[demand.id] = demand
-        self._pending_demands.add(demand.id)
-        self._request_answer()
+        if self._outbox.add_demand(time.monotonic(), demand):
+            self._request_answer()
 
     def send_report(self, report: switch_pb2.JobReport, phases: Phases | None) -> None:
-        if (key := (report.user, report.job)) in self._pending_reports and self.connected:
-            _mark_bursts_left_out(report, self._reports[key][0])
-        self._reports[key] = report, phases
-        self._pending_reports.add(key)
-        self._request_answer()
+        if self._outbox.add_report(report, phases):
+            self._request_answer()
 
     def send_survey(self, survey: switch_pb2.Survey) -> None:
         if survey != self._survey:
+            if not self._calm_s or len(survey.senders) != len(self._survey.senders):
+                self._has_pending.set()
             self._survey = survey
-            self._has_pending.set()
 
     def send_greeting(self, greeting: switch_pb2.Greeting) -> None:
         self._greetings.append(greeting)
@@ -102,26 +105,24 @@ class SwitchClient:
 
     def close_transfer(self, number: int) -> None:
         del self._on_grant[number]
-        for table in (self._grants, self._short_leases_s, self._demands):
+        for table in (self._grants, self._short_leases_s):
             table.pop(number, None)
-        if number in self._known_transfers:
-            self._pending_demands.add(number)
+        if self._outbox.close_transfer(number):
             self._has_pending.set()
-        else:
-            self._pending_demands.discard(number)
 
     def close_job(self, job: Job) -> None:
-        self._pending_reports.discard(key := (job.user, job.name))
-        for table in (self._reports, self._known_phases, self._plans):
-            table.pop(key, None)
+        self._outbox.close_job(key := (job.user, job.name))
+        self._plans.pop(key, None)
 
     async def converse(self, channel: grpc.aio.Channel, on_answer: Callable[[], None]) -> str:
         """Returns why the conversation ended."""
         call = switch_pb2_grpc.SwitchStub(channel).Schedule()  # type: ignore[no-untyped-call]
-        helpers = [asyncio.create_task(work) for work in (self._write(call), self._keep_in_touch())]
+        writer, self.referrals = asyncio.create_task(self._write(call)), []
         try:
-            async with asyncio.timeout(ANSWER_S) as self._timeout:
+            async with asyncio.timeout(ANSWER_S + self.lease_s / 4) as self._timeout:
                 async for message in call:
+                    if message.epoch < self.epoch and time.monotonic() < self._epoch_at + EPOCH_S:
+                        return "another has taken its place"
                     if not self.connected:
                         on_answer()
                         self.on_mode(message.observing)
@@ -130,22 +131,21 @@ class SwitchClient:
         except TimeoutError:
             return "it does not answer"
         except grpc.aio.AioRpcError as error:
+            self.referrals = referrals(error.trailing_metadata())
             return error.details() or error.code().name
         finally:
             call.cancel()
-            for helper in helpers:
-                helper.cancel()
+            writer.cancel()
             self.connected, self._silent, self._timeout = False, False, None
             self._short_leases_s.clear()
             self._renew_lease()
-            self._known_transfers.clear()
-            self._known_phases.clear()
+            self._calm_s = 0.0
             self._void()
             self._grants.clear()
             self._plans.clear()
 
     async def _write(self, call: _Call) -> None:
-        self._pending_demands, self._pending_reports = set(self._demands), set(self._reports)
+        self._outbox.restart()
         hello, survey, trouble, free_at = None, switch_pb2.Survey(), "", 0.0
         while True:
             message = switch_pb2.AgentMessage(clock=time.monotonic())
@@ -164,45 +164,34 @@ class SwitchClient:
             free_at = max(free_at, now - PAUSE_AFTER * MIN_PAUSE_S) + MIN_PAUSE_S
             if free_at > now:
                 await asyncio.sleep(free_at - now)
-            await self._has_pending.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._calm_s or IDLE_S):
+                    await self._has_pending.wait()
+            if not self._has_pending.is_set():
+                self._request_answer()
 
     def _add_pending(self, message: switch_pb2.AgentMessage) -> None:
-        for number in sorted(self._pending_demands):
-            if number in self._demands:
-                message.demands.append(self._demands[number])
-                self._known_transfers.add(number)
-            else:
-                message.closed.append(number)
-                self._known_transfers.discard(number)
-        for key in sorted(self._pending_reports):
-            report, phases = self._reports[key]
-            message.jobs.append(report)
-            known = self._known_phases.get(key)
-            if not (known and phases and known.resembles(phases)):
-                message.jobs[-1].phases.CopyFrom(phases_to_wire(phases))
-                self._known_phases[key] = phases
+        self._outbox.empty_into(message)
         message.greetings.extend(self._greetings)
         self._greetings.clear()
-        self._pending_demands.clear()
-        self._pending_reports.clear()
         self._has_pending.clear()
-
-    async def _keep_in_touch(self) -> None:
-        while True:
-            await asyncio.sleep(IDLE_S)
-            if time.monotonic() - self._heard_at > HEARTBEAT_S:
-                self._request_answer()
 
     def _request_answer(self) -> None:
         self._has_pending.set()
         due = time.monotonic() - self._heard_at > HEARTBEAT_S  # so the switch must answer this one
         if due and self.connected and self._lease_end is None:
             wait_s = GRANT_LEASE_S - HEARTBEAT_S
+            if all(grant.rate == math.inf for grant in self._grants.values()):
+                wait_s = max(wait_s, self.lease_s - self._calm_s)
             self._lease_end = asyncio.get_running_loop().call_later(wait_s, self._end_lease)
 
     def _handle(self, message: switch_pb2.SwitchMessage) -> None:
         if self._timeout and (self._silent or not self.connected):
             self._timeout.reschedule(None)
+        if message.calm < self._calm_s / 2:
+            self._has_pending.set()  # the switch is waiting for something
+        self._calm_s, self.lease_s, self.epoch = message.calm, message.lease, message.epoch
+        self._outbox.is_calm, self._epoch_at = bool(message.calm), time.monotonic()
         for grant in message.grants:
             self._short_leases_s.pop(grant.id, None)
             if grant.lease > 0 and grant.id in self._on_grant:
@@ -211,7 +200,7 @@ class SwitchClient:
         grants = {g.id: grant_from_wire(g) for g in message.grants if g.id in self._on_grant}
         plans = {(plan.user, plan.job): plan_from_wire(plan) for plan in message.plans}
         self._grants.update(grants)
-        self._plans.update({key: plan for key, plan in plans.items() if key in self._reports})
+        self._plans.update({key: plan for key, plan in plans.items() if self._outbox.has_job(key)})
         self._apply(*((self._grants, self._plans) if self._silent else (grants, plans)))
         self.connected, self._silent = True, False
         for greeting in message.greetings:
@@ -236,18 +225,8 @@ class SwitchClient:
     def _void(self) -> None:
         self._apply(dict.fromkeys(self._grants, Grant()), dict.fromkeys(self._plans, Plan()))
 
-    def _apply(self, grants: dict[int, Grant], plans: dict[_JobKey, Plan]) -> None:
+    def _apply(self, grants: dict[int, Grant], plans: dict[JobKey, Plan]) -> None:
         for number, grant in grants.items():
             self._on_grant[number](grant)
         for (user, name), plan in plans.items():
             self.on_plan(user, name, plan)
-
-
-def _mark_bursts_left_out(report: switch_pb2.JobReport, unsent: switch_pb2.JobReport) -> None:
-    """Otherwise the switch would take their time on the link for other jobs' slowness."""
-    if unsent.bursts:
-        start = unsent.bursts[0].start
-        end = report.bursts[0].start if report.bursts else report.burst_start
-        if report.bursts and not report.bursts[0].size:
-            end += report.bursts.pop(0).seconds
-        report.bursts.insert(0, switch_pb2.Span(start=start, seconds=end - start))

@@ -1,13 +1,18 @@
 """A job's end of the loop: its bursts become reports, and its plan steers the datapath."""
 
+from collections import Counter
+
 from ccp_agent.control import SwitchClient
 from ccp_agent.identity import Identity
 from ccp_agent.native import FORECAST_BURSTS
 from ccp_agent.progress import ClassCheck, JobMonitor
 from ccp_agent.shaping.datapaths import JobDatapath
 from ccp_agent.shaping.transfer import Route, Transfer
-from mlcc.model import Job, Plan
+from mlcc.model import EVERYONE, MAX_PEERS, Job, Plan
 from mlcc.rpc import MAX_GPUS, span_to_wire, switch_pb2
+
+PEER_SHARE = 0.01
+"""A transfer that has carried less than this share of what the largest has is control traffic."""
 
 
 class SteeredJob:
@@ -21,6 +26,7 @@ class SteeredJob:
         self.classes = ClassCheck()
         self.transfers: dict[Route, Transfer] = {}
         self.plan = Plan()
+        self._wide_nics: set[str] = set()
         self._gpus: dict[str, int] = {}  # by pod
         self._qos = self._unmarked_tunnel = ""
         self._datapath = datapath
@@ -33,6 +39,22 @@ class SteeredJob:
         self._gpus[identity.pod] = max(self._gpus.get(identity.pod, 0), identity.gpus)
         self._qos = identity.qos or self._qos
         self._unmarked_tunnel = unmarked_tunnel or self._unmarked_tunnel
+
+    def merge(self, route: Route) -> Route:
+        """The route that stands for this one."""
+        is_merged = route.nic in self._wide_nics and not route.outlasted
+        return route._replace(destination=EVERYONE) if is_merged else route
+
+    def merge_if_wide(self) -> list[Transfer]:
+        """Returns the transfers whose sockets should now join a merged one."""
+        if len(self.transfers) <= MAX_PEERS:
+            return []
+        exchange = [t for t in self.transfers.values() if t.announced and not t.is_side]
+        least = PEER_SHARE * max((transfer.carried for transfer in exchange), default=0)
+        peers = Counter(t.route.nic for t in exchange if t.sids and t.carried >= least)
+        self._wide_nics.update(nic for nic, count in peers.items() if count > MAX_PEERS)
+        moving = (t for t in self.transfers.values() if t.route != self.merge(t.route))
+        return [transfer for transfer in moving if not transfer.is_side]
 
     def follow(self, plan: Plan) -> None:
         """`plan` has its rate on the wire."""

@@ -41,6 +41,7 @@ class Jobs:
     def add_socket(self, sid: int, pid: int, route: Route, payload_share: float) -> Transfer | None:
         """None if the datapath has no room for its job or its transfer."""
         job = self.find(route.job.user, route.job.name)
+        route = job.merge(route) if job else route
         if job is None or route not in job.transfers:
             if not self._free_transfers or not (job or self._free_jobs):
                 log.warning("job %r is not scheduled: the host has too many", route.job.name)

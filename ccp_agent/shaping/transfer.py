@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ccp_agent.control import SwitchClient
 from ccp_agent.progress import CALM_UPDATE_S, JobMonitor, TransferMonitor
 from ccp_agent.shaping.datapaths import JobDatapath
-from mlcc.model import Grant, Job, Progress
+from mlcc.model import EVERYONE, Grant, Job, Progress
 from mlcc.rpc import switch_pb2
 
 PACED_INTERVAL_S, CALM_INTERVAL_S = 0.02, 0.1
@@ -48,15 +48,15 @@ class Transfer:
         self.pids: set[int] = set()
         """That have held its sockets, and are not known to have exited."""
         self.announced = False
+        self.carried = 0
         self.heard_at = self.used_at = time.monotonic()
         self._job = job
         self._monitor = TransferMonitor(job)
         self._datapath, self._client = ends
         self._on_side_changed = on_side_changed
         self._grant = Grant()
-        self._takes_grants = True
+        self._takes_grants = route.destination != EVERYONE
         self._acked: int | None = None
-        self._carried = 0
         self._was_busy = self._was_paced = False
         self._demand_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
@@ -74,7 +74,8 @@ class Transfer:
             self._timer.cancel()
 
     def take_grants(self, wanted: bool) -> None:
-        if (wanted or self.is_side) != self._takes_grants:
+        wanted = (wanted or self.is_side) and self.route.destination != EVERYONE
+        if wanted != self._takes_grants:
             self._takes_grants = not self._takes_grants
             self._apply_grant()
             self._send(self._monitor.progress(time.monotonic()))
@@ -82,7 +83,7 @@ class Transfer:
     def on_progress(self, now: float, acked: int, position: int, busy: bool) -> None:
         size = 0 if self._acked is None else acked - self._acked  # its number has had other users
         self._acked, self.heard_at, self._was_busy = acked, now, busy
-        self._carried += size
+        self.carried += size
         # A calm transfer's reports are only samples, so each says that it is sending.
         progress = self._monitor.observe(now, size, position, busy or not self._is_paced)
         if self._takes_grants:
@@ -131,7 +132,7 @@ class Transfer:
             self._datapath.set_grant(self.number, Grant(), CALM_INTERVAL_S, urgent=False)
 
     def _send(self, progress: Progress | None) -> None:
-        if progress is None or self._carried < MIN_BYTES:
+        if progress is None or self.carried < MIN_BYTES:
             return
         self.announced, self._demand_at = True, time.monotonic()
         job = self.route.job

@@ -142,6 +142,11 @@ class TakeTurns(Algorithm):
             now = time.monotonic()
             for job in self._jobs.update(now):
                 self._hooks.reporters.pop(job, None)
+            for steered in self._jobs.by_number.values():
+                for transfer in steered.merge_if_wide():
+                    for sid in list(transfer.sids):
+                        self.flows[sid].join(outlasted=False)
+                    transfer.pids.clear()  # which ends it
             for transfer in list(self._jobs.transfers.values()):
                 if transfer.route.outlasted and now - transfer.heard_at > SIDE_IDLE_S:
                     for sid in list(transfer.sids):

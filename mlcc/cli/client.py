@@ -1,5 +1,6 @@
 """How the operator's commands reach the switch."""
 
+import asyncio
 import json
 from collections.abc import Sequence
 from importlib import metadata
@@ -9,13 +10,24 @@ import grpc
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
+from mlcc.cli.merging import merge_savings, merge_statuses
 from mlcc.model import UserError, printable
-from mlcc.rpc import Credentials, open_channel, switch_pb2, switch_pb2_grpc
+from mlcc.rpc import Credentials, open_channel, referrals, switch_pb2, switch_pb2_grpc
 
 FORMAT_VERSION = 1
-ANSWER_S = 5.0
+ANSWER_S = 15.0
+"""The status of 10,000 hosts takes several seconds."""
 
-_REFUSALS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.PERMISSION_DENIED)
+_REFUSALS = (
+    grpc.StatusCode.INVALID_ARGUMENT,
+    grpc.StatusCode.PERMISSION_DENIED,
+    grpc.StatusCode.FAILED_PRECONDITION,
+)
+
+
+class Refusal(UserError):
+    others: Sequence[str] = ()
+    """Switches that might answer otherwise."""
 
 
 async def call(
@@ -34,7 +46,9 @@ async def call(
                 return await getattr(stub, method)(request, timeout=timeout_s)
             except grpc.aio.AioRpcError as error:
                 if error.code() in _REFUSALS:
-                    raise UserError(printable(error.details() or "")) from None
+                    refusal = Refusal(printable(error.details() or ""))
+                    refusal.others = referrals(error.trailing_metadata())
+                    raise refusal from None
                 if error.code() == grpc.StatusCode.UNIMPLEMENTED:
                     raise UserError(f"the switch at {address} is too old for this") from None
                 failures.append(f"{address} ({(error.details() or '').rpartition(': ')[2]})")
@@ -42,8 +56,39 @@ async def call(
 
 
 async def fetch(addresses: Sequence[str], tls: Credentials | None = None) -> switch_pb2.Status:
-    status: switch_pb2.Status = await call(addresses, tls, "GetStatus", switch_pb2.StatusRequest())
+    """Of the whole cluster, however many switches share it."""
+    statuses, failures = await _call_all(addresses, tls, "GetStatus", switch_pb2.StatusRequest())
+    status = merge_statuses(statuses)
+    status.warnings.extend(f"some hosts are not shown, since {failure}" for failure in failures)
     return status
+
+
+async def fetch_savings(
+    addresses: Sequence[str], tls: Credentials | None, since: float, timeout_s: float
+) -> tuple[switch_pb2.Savings, list[str]]:
+    """Also why any switch's part is missing."""
+    request = switch_pb2.SavingsRequest(since=since)
+    parts, failures = await _call_all(addresses, tls, "GetSavings", request, timeout_s)
+    return merge_savings(parts), failures
+
+
+async def _call_all(
+    addresses: Sequence[str],
+    tls: Credentials | None,
+    method: str,
+    request: Message,
+    timeout_s: float = ANSWER_S,
+) -> tuple[list[Any], list[str]]:
+    answers, failures = [await call(addresses, tls, method, request, timeout_s)], []
+
+    async def ask(address: str) -> None:
+        try:
+            answers.append(await call([address], tls, method, request, timeout_s))
+        except UserError as error:
+            failures.append(str(error))
+
+    await asyncio.gather(*map(ask, answers[0].switches))
+    return answers, failures
 
 
 def print_json(message: Message, **extra: object) -> None:

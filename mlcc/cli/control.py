@@ -4,8 +4,10 @@ import argparse
 import asyncio
 import pwd
 import sys
+from collections.abc import Sequence
+from contextlib import suppress
 
-from mlcc.cli.client import call
+from mlcc.cli.client import Refusal, call
 from mlcc.config import argument
 from mlcc.model import UserError, parse_name, printable
 from mlcc.rpc import Credentials, add_client_arguments, switch_pb2
@@ -31,11 +33,27 @@ def order(args: argparse.Namespace, action: str, weight: float = 0.0) -> int:
     name = (args.job or "").encode(errors="backslashreplace").decode()  # as agents report it
     request = switch_pb2.ControlRequest(action=action, job=name, user=args.user, weight=weight)
     tls = Credentials.read(args.tls) if args.tls else None
-    reply = asyncio.run(call(args.switch, tls, "Control", request))
+    reply = asyncio.run(_send(args.switch, tls, request))
     print(f"The switch {printable(reply.done)}.")
     if reply.warning:
         print(f"Warning: {printable(reply.warning)}.", file=sys.stderr)
     return 0
+
+
+async def _send(
+    addresses: Sequence[str], tls: Credentials | None, request: switch_pb2.ControlRequest
+) -> switch_pb2.ControlReply:
+    """Where switches share a cluster, only those with some of a job's hosts know it."""
+    reply: switch_pb2.ControlReply
+    try:
+        reply = await call(addresses, tls, "Control", request)
+    except Refusal as refusal:
+        for address in refusal.others:
+            with suppress(UserError):
+                reply = await call([address], tls, "Control", request)
+                return reply
+        raise
+    return reply
 
 
 def _parse_user(text: str) -> int:

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import re
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,7 +12,7 @@ from datetime import datetime
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from mlcc.cli.client import call, print_json
+from mlcc.cli.client import fetch_savings, print_json
 from mlcc.cli.status_view import MAX_ROWS, table, user_name
 from mlcc.config import argument
 from mlcc.model import parse_duration
@@ -38,8 +39,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     tls = Credentials.read(args.tls) if args.tls else None
-    request = switch_pb2.SavingsRequest(since=args.since)
-    savings = asyncio.run(call(args.switch, tls, "GetSavings", request, ANSWER_S))
+    savings, failures = asyncio.run(fetch_savings(args.switch, tls, args.since, ANSWER_S))
+    for failure in failures:
+        print(f"Warning: a part is missing, since {failure}.", file=sys.stderr)
     if args.json:
         print_json(savings)
     else:

@@ -24,10 +24,12 @@ from mlcc.model.plan import MIN_GRANTED_BURST_S, Grant, Plan, Rule, Steering
 from mlcc.model.spans import MAX_SPANS, Span
 from mlcc.model.text import printable
 from mlcc.model.topology import (
+    EVERYONE,
     FRAMING,
     HEADERS,
     MAX_CLASSES,
     MAX_DSCP,
+    MAX_PEERS,
     PAYLOAD,
     Link,
     Topology,
@@ -47,6 +49,7 @@ from mlcc.model.unsteered import LISTED_SHARE, Cause, explain
 
 __all__ = [
     "ADDRESS",
+    "EVERYONE",
     "FRAMING",
     "HEADERS",
     "IGNORE_VARIABLE",
@@ -56,6 +59,7 @@ __all__ = [
     "MAX_CLASSES",
     "MAX_DSCP",
     "MAX_NAME_LENGTH",
+    "MAX_PEERS",
     "MAX_SPANS",
     "MAX_WEIGHT",
     "MESSAGE",

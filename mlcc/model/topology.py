@@ -4,7 +4,8 @@ The network is a tree whose root never limits anything. Every host, rack and pod
 and one down; parallel uplinks count as one link of their total rate.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -12,6 +13,10 @@ T = TypeVar("T")
 
 Link = str
 """Such as "rack/r2/down", "host/h1/up", or for a NIC beside the main one "host/h1/eth2/up"."""
+
+EVERYONE, MAX_PEERS = "*", 16
+"""A host with more of a job's transfers than this has them merged into one, to EVERYONE: evenly to
+all of the job's other hosts. So a job costs by its hosts, and not by their pairs."""
 
 MAX_CLASSES, MAX_DSCP = 8, 63
 """Ethernet has eight priorities, and a DSCP has six bits."""
@@ -60,6 +65,10 @@ class Topology:
         rack, pod, *_ = [*(node.partition("/")[2] for node in self._lineage(host)[1:]), "", ""]
         return rack, pod
 
+    def top(self, host: str) -> str:
+        """Its pod, or else its rack; empty if it is in neither."""
+        return self._lineage(host)[-1] if self.has_rack(host) else ""
+
     def hosts_by_rack(self) -> dict[str, list[str]]:
         racks: dict[str, list[str]] = {}
         for node, parent in self._parent.items():
@@ -77,13 +86,46 @@ class Topology:
         return [f"{node}/{direction}" for node in self._lineage(host)[1:]]
 
     def path(self, src: str, dst: str, nics: tuple[str, str] = ("", "")) -> tuple[Link, ...]:
-        """The links of known rate from `src` to `dst`. An unknown host hangs off the root."""
+        """The links of known rate from `src` to `dst`. An unknown host hangs off the root.
+
+        To EVERYONE, they are the links by which `src` sends and hears from the others.
+        """
+        if dst == EVERYONE:
+            links = [nic_link(src, nics[0], "up"), *self.uplinks(src, "up")]
+            links += [*self.uplinks(src, "down"), nic_link(src, nics[0], "down")]
+            return tuple(link for link in links if link in self.capacity)
         up, down = self._lineage(src), self._lineage(dst)
         links = [f"{node}/up" for node in up if node not in down]
         links += [f"{node}/down" for node in reversed(down) if node not in up]
         if links and any(nics):
             links[0], links[-1] = nic_link(src, nics[0], "up"), nic_link(dst, nics[1], "down")
         return tuple(link for link in links if link in self.capacity)
+
+    def spread(
+        self, sizes: Mapping[tuple[str, str], float], hosts: Collection[str]
+    ) -> dict[Link, float]:
+        """The bytes on each link when hosts send `sizes` to EVERYONE, each by a NIC.
+
+        They are taken to arrive by the NIC of the same name, as on a rail.
+        """
+        others = max(len(hosts) - 1, 1)
+        members = Counter(node for host in hosts for node in self._lineage(host))
+        sent: dict[tuple[str, str], float] = {}
+        totals: dict[str, float] = {}
+        for (host, nic), size in sizes.items():
+            totals[nic] = totals.get(nic, 0.0) + size
+            for node in self._lineage(host):
+                sent[node, nic] = sent.get((node, nic), 0.0) + size
+        carried: dict[Link, float] = {}
+        for nic, total in totals.items():
+            for node, inside in members.items():
+                own = sent.get((node, nic), 0.0)
+                place = f"{node}/{nic}" if nic and node.startswith("host/") else node
+                leaving, arriving = own * max(len(hosts) - inside, inside == 1), total - own
+                for link, size in (f"{place}/up", leaving), (f"{place}/down", arriving * inside):
+                    if size > total * 1e-9 and link in self.capacity:
+                        carried[link] = carried.get(link, 0.0) + size / others
+        return carried
 
     def _set_rate(self, node: str, rate: float) -> None:
         self.capacity[f"{node}/up"] = self.capacity[f"{node}/down"] = rate

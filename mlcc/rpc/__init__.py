@@ -12,10 +12,12 @@ from mlcc.rpc.protocol import (
     MAX_GREETINGS,
     MAX_TRANSFERS,
     MAX_UNSTEERED,
+    SWITCHES_KEY,
     WAITING_HEARTBEAT_S,
     WAITING_LEASE_S,
     is_loopback,
     parse_address,
+    referrals,
     split_address,
 )
 from mlcc.rpc.tls import (
@@ -55,6 +57,7 @@ __all__ = [
     "MAX_TRANSFERS",
     "MAX_UNSTEERED",
     "OPERATOR_URI",
+    "SWITCHES_KEY",
     "SWITCH_NAME",
     "WAITING_HEARTBEAT_S",
     "WAITING_LEASE_S",
@@ -75,6 +78,7 @@ __all__ = [
     "phases_to_wire",
     "plan_from_wire",
     "plan_to_wire",
+    "referrals",
     "serve_metrics",
     "span_to_wire",
     "split_address",

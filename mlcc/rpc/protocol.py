@@ -1,7 +1,9 @@
 """What the agent and the switch agree on beyond proto/switch.proto."""
 
 import re
+from contextlib import suppress
 from ipaddress import ip_address
+from typing import Any
 
 DEFAULT_ADDRESS = "127.0.0.1:7411"
 
@@ -17,6 +19,9 @@ switch. Its agent speaks every 50 ms, so this too is three answers."""
 
 IDLE_S = 2.0
 """An agent with nothing to say speaks this often, so that each side finds out if the other dies."""
+
+SWITCHES_KEY = "mlcc-switches"
+"""In a refusal's trailing metadata: the addresses to try next, with commas between."""
 
 MAX_TRANSFERS, MAX_UNSTEERED = 4096, 200
 """Of one host. No more than 100 senders can each take 1% of a NIC's direction."""
@@ -34,6 +39,13 @@ def parse_address(text: str) -> str:
 
 def parse_addresses(text: str) -> list[str]:
     return [parse_address(part.strip()) for part in text.split(",")]
+
+
+def referrals(metadata: Any) -> list[str]:
+    """The switches that a refusal's trailing metadata names."""
+    with suppress(ValueError):
+        return parse_addresses(dict(tuple(metadata or ())).get(SWITCHES_KEY, ""))
+    return []
 
 
 def split_address(address: str) -> tuple[str, int]:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlcc.model import Link
+from mlcc.model import EVERYONE, MAX_PEERS, Link, Topology
 from mlcc_lab.results.files import Timeline
 from mlcc_lab.results.summary import JobTimes
-from mlcc_workloads.scenarios import Scenario
+from mlcc_workloads.scenarios import JobSpec, Scenario
 
 BINS, MIN_BIN_S = 200, 0.008
 """As many as a picture can show, each at least two of the replayer's samples."""
@@ -44,11 +44,16 @@ def timelines(
         link: {name: np.zeros(len(edges) - 1) for name in names}
         for link, names in _shared_links(scenario).items()
     }
+    spreads = {job.name: _spread(job, topology) for job in scenario.jobs}
     for arrival in arrivals:
         if arrival.end_s > edges[0] and arrival.start_s < end_s:
             binned = np.diff(np.interp(edges, [arrival.start_s, arrival.end_s], [0, arrival.size]))
-            for link in sizes.keys() & topology.path(arrival.src, arrival.dst):
-                sizes[link][arrival.job] += binned / bin_s / topology.capacity[link]
+            if arrival.dst == EVERYONE:
+                shares = spreads[arrival.job]
+            else:
+                shares = dict.fromkeys(topology.path(arrival.src, arrival.dst), 1.0)
+            for link in sizes.keys() & shares.keys():
+                sizes[link][arrival.job] += binned * shares[link] / bin_s / topology.capacity[link]
     return [
         Timeline(
             link=link,
@@ -60,13 +65,21 @@ def timelines(
     ]
 
 
+def _spread(job: JobSpec, topology: Topology) -> dict[Link, float]:
+    """For a wide all-to-all, the share of all its bytes that each link carries."""
+    if job.pattern != "all-to-all" or len(job.hosts) - 1 <= MAX_PEERS:
+        return {}
+    return topology.spread({(host, ""): 1 / len(job.hosts) for host in job.hosts}, job.hosts)
+
+
 def _shared_links(scenario: Scenario) -> dict[Link, list[str]]:
     """If no link is shared, one that is used."""
     topology = scenario.network.topology()
     users: dict[Link, dict[str, None]] = {}
     for job in scenario.jobs:
-        for send in {send: None for step in job.exchange(job.size)[:2] for send in step}:
-            for link in topology.path(send.src, send.dst):
-                users.setdefault(link, {})[job.name] = None
+        spread = _spread(job, topology)
+        sends = {send: None for step in ([] if spread else job.exchange(job.size)[:2]) for send in step}
+        for link in spread or (link for s in sends for link in topology.path(s.src, s.dst)):
+            users.setdefault(link, {})[job.name] = None
     links = sorted(users, key=lambda link: -len(users[link]))[:MAX_LINKS]
     return {link: list(users[link]) for link in links if len(users[link]) > 1 or link == links[0]}

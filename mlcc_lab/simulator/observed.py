@@ -8,7 +8,7 @@ from statistics import fmean, median
 
 import tomli_w
 
-from mlcc.model import SPREAD, Topology
+from mlcc.model import EVERYONE, SPREAD, Topology
 from mlcc.rpc import switch_pb2
 from mlcc_lab.results import Json
 from mlcc_lab.simulator.simulation import Simulation
@@ -106,20 +106,20 @@ def _as_spec(job: switch_pb2.JobStatus, name: str) -> JobSpec:
     """A star is a parameter server, a full mesh an all-to-all, and anything else a ring."""
     transfers = [transfer for transfer in job.transfers if transfer.volume and not transfer.side]
     ends = Counter(host for t in transfers for host in (t.source, t.destination))
+    is_merged = ends.pop(EVERYONE, 0) > 1
     hub, count = ends.most_common(1)[0]
     pushes = [t for t in transfers if t.destination == hub]
     pulls = [t for t in transfers if t.source == hub]
     if len(ends) > 2 and count == len(transfers) and pushes and pulls:
         shape: Json = {"pattern": "ps", "server": hub, "hosts": sorted(set(ends) - {hub})}
-        size = fmean(transfer.volume for transfer in transfers)
+        size = fmean(t.volume for t in transfers if t.destination != EVERYONE)
         # Each side's silence spans the compute and the other side's burst.
         compute_s = min(t.gap for t in pushes) - max(t.period - t.gap for t in pulls)
     else:
         shape = {"pattern": "ring", "hosts": _in_ring_order(transfers, sorted(ends))}
         size = job.volume * len(ends) / (2 * (len(ends) - 1))
-        if len(ends) > 2 and len({(t.source, t.destination) for t in transfers}) == math.perm(
-            len(ends), 2
-        ):
+        pairs = {(t.source, t.destination) for t in transfers}
+        if is_merged or (len(ends) > 2 and len(pairs) == math.perm(len(ends), 2)):
             shape["pattern"], size = "all-to-all", 2 * size
         compute_s = median(transfer.gap for transfer in transfers)
         if len(job.phases.sizes) > 1:
@@ -166,6 +166,6 @@ def _topology(status: switch_pb2.Status) -> Topology:
         if host.rack:
             topology.add_rack(host.rack, rate(f"rack/{host.rack}"), host.pod or None)
         topology.add_host(host.name, rate(f"host/{host.name}"), host.rack or None)
-    for host_name in {t.destination for job in status.jobs for t in job.transfers}:
+    for host_name in {t.destination for job in status.jobs for t in job.transfers} - {EVERYONE}:
         topology.add_host(host_name, rate(f"host/{host_name}"))
     return topology

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ccp_agent.progress import JobMonitor, TransferMonitor
-from mlcc.model import PAYLOAD, Link, Plan, Steering, Topology, Transfer
+from mlcc.model import EVERYONE, MAX_PEERS, PAYLOAD, Link, Plan, Steering, Topology, Transfer
 from mlcc_workloads.scenarios import JobSpec, Send
 from switch_emulator.scheduler import Load, Spare, by_weight
 
@@ -60,6 +60,8 @@ class Stream:
 def rounds_of(job: JobSpec, topology: Topology) -> list[list[Stream]]:
     """An exchange: the streams of each round start when those of the round before have ended."""
     unit = len(job.hosts)  # a size that every pattern splits exactly
+    if job.pattern == "all-to-all" and unit - 1 > MAX_PEERS:
+        return [[_merged(job, topology)]]
     rounds = job.exchange(unit)
 
     def stream(sender: Sender, sends: list[Send], repeats: int) -> Stream:
@@ -77,6 +79,17 @@ def rounds_of(job: JobSpec, topology: Topology) -> list[list[Stream]]:
         return [[stream(Sender(job.hosts), rounds[0], len(rounds))]]
     senders = {host: Sender([host]) for host in job.all_hosts}
     return [[stream(senders[send.src], [send], 1) for send in sends] for sends in rounds]
+
+
+def _merged(job: JobSpec, topology: Topology) -> Stream:
+    """As agents report a wide all-to-all: one transfer from each host."""
+    carried = topology.spread({(host, ""): 1.0 for host in job.hosts}, job.hosts)
+    seconds = {link: size / (topology.capacity[link] * PAYLOAD) for link, size in carried.items()}
+    longest, sender = max(seconds.values()), Sender(job.hosts)
+    ceilings = {Transfer(job.name, host, EVERYONE): math.inf for host in job.hosts}
+    load = tuple((link, time / longest) for link, time in seconds.items())
+    share = 1 - 1 / len(job.hosts)
+    return Stream(job, sender, TransferMonitor(sender.monitor), ceilings, share, 1 / longest, load)
 
 
 def share_links(now: float, streams: Sequence[Stream]) -> None:

@@ -15,6 +15,7 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from statistics import median
 from typing import NamedTuple
 
@@ -95,10 +96,14 @@ class Meter:
         """Only where it differs from the guess."""
         self.at_least: dict[Link, float] = {}
         """For links that have passed their guess, but have not been seen to limit a burst."""
+        self.changed: set[Link] = set()
+        """Those whose entry in either has changed. The caller empties it."""
+        self.calm_s = 0.0
+        """For how long agents may hold back their bursts."""
         self._given = given
         self._senders: dict[str, dict[str, _Sender]] = {}  # by job, then host
         self._users: dict[Link, dict[_Sender, str]] = {}
-        self._fresh: dict[_Sender, None] = {}
+        self._fresh: dict[str, dict[_Sender, None]] = {}  # by job, the longest waiting first
         self._lowered: dict[Link, tuple[float, float]] = {}  # when, and on bursts since when
 
     def planned_rate(self, link: Link) -> float:
@@ -129,28 +134,39 @@ class Meter:
             self._users.setdefault(link, {})[sender] = job
         sender.routes, sender.known_until = routes, known_until
         sender.bursts.extend(_Burst(span, span.start >= plain_since) for span in bursts)
-        while len(sender.bursts) > KEEP_BURSTS and sender.bursts[0].span.end < known_until - KEEP_S:
+        oldest = known_until - KEEP_S - self.calm_s
+        while len(sender.bursts) > KEEP_BURSTS and sender.bursts[0].span.end < oldest:
             sender.bursts.popleft()
-        self._fresh[sender] = None
+        self._fresh.setdefault(job, {})[sender] = None
 
     def forget_job(self, job: str) -> None:
         for sender in self._senders.pop(job, {}).values():
             self._detach(sender)
-            self._fresh.pop(sender, None)
+        self._fresh.pop(job, None)
 
     def forget_link(self, link: Link) -> None:
         for table in (self.measured, self.at_least, self._lowered):
             table.pop(link, None)
+        self.changed.add(link)
 
-    def measure(self, now: float, others: Mapping[Link, float]) -> Iterator[None]:
-        """`others` has the rate of traffic whose bursts are not reported. It pauses at yields."""
+    def doubt(self, now: float, others: Mapping[Link, float]) -> None:
+        """`others` has the rate of traffic whose bursts are not reported."""
         for link, (at, _) in list(self._lowered.items()):
             if now - at < DOUBT_S and others.get(link, 0) > OBSCURED * self.measured[link]:
                 rate = self.measured[link]
                 self.forget_link(link)
                 if rate > self._given[link]:
                     self.at_least[link] = rate
-        fresh, self._fresh = self._fresh, {}
+
+    def measure(
+        self, now: float, others: Mapping[Link, float], jobs: Iterable[str], most: int
+    ) -> Iterator[None]:
+        """By at most that many hosts of each job, in turn. It pauses at yields."""
+        fresh = []
+        for waiting in filter(None, map(self._fresh.get, jobs)):
+            fresh += (chosen := list(islice(waiting, most)))
+            for sender in chosen:
+                del waiting[sender]
         periods: dict[Link, list[_Period]] = {}
         for sender in fresh:
             links = [link for link in sender.routes if link in self._given]
@@ -196,6 +212,7 @@ class Meter:
         rate = sorted(rates)[(len(rates) - 1) * 3 // 4]  # no single period decides
         if link in self.at_least:
             self.at_least[link] = max(self.at_least[link], rate)
+            self.changed.add(link)
         elif link in self.measured and STEP * believed < rate < believed / FULL:
             self._set(link, rate)
         elif rate > believed * (1 + AGREES):
@@ -206,6 +223,7 @@ class Meter:
     def _set(self, link: Link, rate: float) -> None:
         self.at_least.pop(link, None)
         self.measured[link] = rate
+        self.changed.add(link)
         if math.isclose(rate, self._given[link], rel_tol=AGREES):
             self.forget_link(link)
 
@@ -266,10 +284,8 @@ class Meter:
         """For each of its latest bursts that tells of all of its links, their periods."""
         rivals = {rival for link in periods for rival in self._users.get(link, ())}
         # A rival's latest burst is reported only once its next begins.
-        settled = min(
-            (r.known_until for r in rivals if r.known_until > sender.known_until - KEEP_S),
-            default=0.0,
-        )
+        oldest = sender.known_until - KEEP_S - self.calm_s
+        settled = min((r.known_until for r in rivals if r.known_until > oldest), default=0.0)
         spans = [span for span, _ in sender.bursts if span.size and span.end <= settled]
         recent = sum(span.end > settled - JUDGED_S for span in spans)
         rows = {}

@@ -122,6 +122,12 @@ class Trials:
         trial.stint.gain = trial.gain or trial.stint.gain
         return trial.stint
 
+    def awaits_laps(self, name: str) -> bool:
+        trial = self._jobs[name].trial
+        if trial.is_long or trial.reason in (NO_PERIOD, SAMPLING):
+            return True
+        return trial.spell.steered and not trial.has_counted(STEERED_LAPS, MIN_SPELL_S)
+
     def forget(self, name: str) -> None:
         self._jobs.pop(name, None)
 

@@ -1,5 +1,6 @@
 """The scheduler, and what policies are written with. It does no I/O, and is told the time."""
 
+from switch_emulator.scheduler.crowding import Crowding
 from switch_emulator.scheduler.forecasts import Forecast, Group, forecast, with_distinct_links
 from switch_emulator.scheduler.lookahead import Runner, Sharing, simulate
 from switch_emulator.scheduler.policy import (
@@ -21,6 +22,7 @@ __all__ = [
     "TRICKLE",
     "Capacity",
     "Ceilings",
+    "Crowding",
     "Forecast",
     "Group",
     "JobState",

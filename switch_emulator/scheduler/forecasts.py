@@ -2,12 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from mlcc.model import MIN_GRANTED_BURST_S, Link, islands
-from switch_emulator.scheduler.sharing import EPSILON
+from mlcc.model import MIN_GRANTED_BURST_S, Link
 from switch_emulator.scheduler.state import JobState, Load
 
 LONG_BURST_S = 0.15
@@ -38,6 +37,8 @@ class Forecast:
     """Otherwise some agent of it knows only grants."""
     is_mesh: bool = False
     """Several of its hosts each send to several others."""
+    takes_grants: bool = True
+    """Otherwise it is too wide for them, or spans two switches."""
 
     @property
     def period_s(self) -> float:
@@ -58,12 +59,13 @@ class Forecast:
     @property
     def is_worth_grants(self) -> bool:
         is_long = self.typical_burst_s >= MIN_GRANTED_BURST_S and not self.is_erratic
-        return is_long or not self.follows_plans
+        return self.takes_grants and (is_long or not self.follows_plans)
 
     def resembles(self, other: "Forecast") -> bool:
         return (
             (self.weight, self.settled) == (other.weight, other.settled)
             and (self.follows_plans, self.is_erratic) == (other.follows_plans, other.is_erratic)
+            and self.takes_grants == other.takes_grants
             and [link for link, _ in self.load] == [link for link, _ in other.load]
             and math.isclose(self.burst_s, other.burst_s, rel_tol=SIMILAR)
             and math.isclose(self.period_s, other.period_s, rel_tol=SIMILAR)
@@ -83,11 +85,12 @@ class Group(NamedTuple):
 def forecast(job: JobState, capacity: Mapping[Link, float]) -> Forecast | None:
     """None for a job that shows no period. Its phases are those of the host that sends most."""
     known, load, burst_s = job.usual_rates(capacity)
-    if not known:
+    if not (known and burst_s):
         return None
     gap_s = min(transfer.progress.gap_s for transfer in known)
     start = min(t.started_at if t.progress.active else t.stopped_at + gap_s for t in known)
-    plain = Forecast(job.name, job.weight, load, (gap_s,), (burst_s,), burst_s, gap_s, start)
+    times = (gap_s,), (burst_s,), burst_s, gap_s, start
+    plain = Forecast(job.name, job.weight, load, *times, takes_grants=job.takes_grants)
     if (report := job.main_report) is None or (phases := report.phases) is None:
         return plain
     peers = Counter(source for source, _ in {(t.key.src, t.key.dst) for t in known})
@@ -98,23 +101,10 @@ def forecast(job: JobState, capacity: Mapping[Link, float]) -> Forecast | None:
         bursts_s=tuple(size * seconds_per_byte for size in phases.sizes),
         gap_s=sum(phases.silences_s),
         varies=phases.varies,
-        is_mesh=sum(count > 1 for count in peers.values()) > 1,
+        is_mesh=job.merged + sum(count > 1 for count in peers.values()) > 1,
         settled=bool(report.period_s),
         follows_plans=all(transfer.key.src in job.reports for transfer in known),
     )
-
-
-def meeting_groups(jobs: Iterable[Forecast]) -> list[list[Forecast]]:
-    """Splits jobs into those that can slow each other, and keeps just the links where they can."""
-    jobs = sorted(jobs, key=lambda job: job.name)
-    wanted: dict[Link, float] = {}
-    for job in jobs:
-        for link, share in job.load:
-            wanted[link] = wanted.get(link, 0.0) + share
-    crowded = {link for link, share in wanted.items() if share > 1 + EPSILON}
-    jobs = [_on(job, crowded) for job in jobs]
-    groups = islands([[link for link, _ in job.load] for job in jobs])
-    return [[jobs[i] for i in members] for members in groups if len(members) > 1]
 
 
 def with_distinct_links(jobs: list[Forecast]) -> list[Forecast]:
@@ -124,8 +114,9 @@ def with_distinct_links(jobs: list[Forecast]) -> list[Forecast]:
         for link, share in job.load:
             users.setdefault(link, []).append((i, share))
     distinct = {tuple(on): link for link, on in users.items()}
-    return [_on(job, set(distinct.values())) for job in jobs]
+    kept = set(distinct.values())
+    return [only_on(job, kept) for job in jobs]
 
 
-def _on(job: Forecast, links: set[Link]) -> Forecast:
+def only_on(job: Forecast, links: Collection[Link]) -> Forecast:
     return replace(job, load=tuple(part for part in job.load if part[0] in links))

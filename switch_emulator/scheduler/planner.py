@@ -1,18 +1,23 @@
-"""The scheduler's slow half: it groups the jobs that can meet, and gives each host its plans."""
+"""The scheduler's slow half: it groups the jobs that can meet, and gives each host its plans.
+
+A change costs by the groups that it touches. Each gets the policy's first answer at once, and waits
+in a queue for its look-ahead.
+"""
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from mlcc.model import Link, Plan, Rule, Steering, Topology
+from switch_emulator.scheduler.crowding import Crowding
 from switch_emulator.scheduler.forecasts import (
     SIMILAR,
     Forecast,
     Group,
     forecast,
-    meeting_groups,
+    only_on,
     with_distinct_links,
 )
 from switch_emulator.scheduler.policy import Policy
@@ -46,6 +51,8 @@ class Planner:
         self,
         policy: Policy,
         jobs: Mapping[str, JobState],
+        tenants: Mapping[Link, Iterable[JobState]],
+        residents: Mapping[str, Iterable[JobState]],
         capacity: Mapping[Link, float],
         topology: Topology,
         on_error: OnError,
@@ -58,49 +65,77 @@ class Planner:
         """They also carry bulk traffic that follows no plan."""
         self._policy = policy
         self._jobs = jobs
+        self._tenants, self._residents = tenants, residents
         self._capacity = capacity
         self._topology = topology
         self._on_error = on_error
         self._forecasts: dict[str, Forecast] = {}
         self._unlearned: set[str] = set()
-        self._ignoring_classes: set[str] = set()
-        self._setting: tuple[set[Link], tuple[int, ...]] = set(), topology.classes
-        self._nics_in_use: dict[str, set[str]] = {}
+        self._crowding = Crowding()
         self._planned: dict[str, _Planned] = {}
+        self._looking: dict[tuple[str, ...], Iterator[None]] = {}
 
-    def plan(self, now: float) -> Iterator[None]:
-        """Events may be handled at each yield."""
-        names, self.changed_jobs = sorted(self.changed_jobs), set()
-        regroup = False
-        for name in names:
+    def note_asking(self, now: float, job: JobState) -> None:
+        """Only grants can give its share to a job that sends long bursts with no known period."""
+        is_unlearned = (
+            job.name not in self._forecasts
+            and not (job.owner or job.plain)
+            and job.is_recent(now, job.asked_at)
+        )
+        if is_unlearned != (job.name in self._unlearned):
+            self._unlearned ^= {job.name}
+            self.reconsider_links({n for t in job.transfers.values() for n in t.links})
+
+    def reconsider_links(self, links: Iterable[Link]) -> None:
+        self.changed_jobs.update(job.name for link in links for job in self._tenants.get(link, ()))
+
+    def plan(self, now: float, names: Iterable[str]) -> Iterator[None]:
+        """For those of them that have changed, and their groups. It pauses for events at yields."""
+        changed = sorted(self.changed_jobs.intersection(names))
+        self.changed_jobs.difference_update(changed)
+        stale = set(changed)
+        for name in changed:
             with self._containing([name]):
-                regroup |= self._refresh(name)
+                stale |= self._refresh(now, name)
             yield
-        # Only grants can give its share to a job that sends long bursts with no known period.
-        unlearned = {
-            name
-            for name, job in self._jobs.items()
-            if name not in self._forecasts and not (job.owner or job.plain)
-            if job.is_recent(now, job.asked_at)
-        }
-        ignoring = {
-            name
-            for name, job in self._jobs.items()
-            if any(report.classes_ignored for report in job.reports.values())
-        }
-        state = unlearned, ignoring, (self.shared_links, self._topology.classes)
-        if regroup or state != (self._unlearned, self._ignoring_classes, self._setting):
-            self._unlearned, self._ignoring_classes, self._setting = state
-            yield from self._plan_groups(now)
-            names = list(self._jobs)
-        for name in names:
-            with self._containing([name]):
-                self._publish(name)
-            yield
+        done: set[str] = set()
+        for name in sorted(stale):
+            if name not in done:
+                done.update(members := self._crowding.group(name))
+                with self._containing(members):
+                    self._plan_group(now, members)
+                    for member in members:
+                        self._publish(member)
+                yield
+
+    def look_ahead(self) -> Iterator[None]:
+        """Until no group waits. Events may be handled, and plans made, at each yield."""
+        while self._looking:
+            names, steps = next(iter(self._looking.items()))
+            with self._containing(names):
+                while self._looking.get(names) is steps and next(steps, True) is None:
+                    yield
+                if self._looking.get(names) is steps:
+                    del self._looking[names]
+                    for name in names:
+                        self._publish(name)
+
+    def publish_plain(self, job: JobState, host: str) -> None:
+        """At once, since a host with no plan reports every burst."""
+        if host not in job.plans and (job.plain or not job.takes_grants):
+            job.plans[host] = self.new_plans[job.name, host] = Plan(Steering.SHARE)
 
     def forget(self, job: JobState) -> None:
         self._policy.forget(job)
-        self._planned.pop(job.name, None)
+        self._drop_plan(job.name)
+        self._forecasts.pop(job.name, None)
+        self.changed_jobs |= self._crowding.set_load(job.name, ())
+        self.changed_jobs.discard(job.name)
+        self._unlearned.discard(job.name)
+
+    def _drop_plan(self, name: str) -> None:
+        if planned := self._planned.pop(name, None):
+            self._looking.pop(planned.names, None)
 
     @contextmanager
     def _containing(self, names: Sequence[str]) -> Iterator[None]:
@@ -108,72 +143,56 @@ class Planner:
             yield
         except Exception as error:
             for name in names:
-                self._planned.pop(name, None)
+                self._drop_plan(name)
             self._on_error(names, error)
 
-    def _refresh(self, name: str) -> bool:
-        """Returns whether the job's forecast has changed."""
+    def _refresh(self, now: float, name: str) -> set[str]:
+        """Returns the jobs whose groups change with it."""
         job = self._jobs.get(name)
         is_planned = job and job.awake and not (job.owner or job.plain)
         latest = forecast(job, self._capacity) if job and is_planned else None
         if latest is None:
-            return self._forecasts.pop(name, None) is not None
-        known = self._forecasts.get(name)
-        if changed := known is None or not known.resembles(latest):
+            self._forecasts.pop(name, None)
+        elif name not in self._forecasts or not self._forecasts[name].resembles(latest):
             self._forecasts[name] = latest
-        return changed
+        if job:
+            self.note_asking(now, job)
+        return self._crowding.set_load(name, latest.load if latest else ())
 
-    def _plan_groups(self, now: float) -> Iterator[None]:
-        current = []
-        self._nics_in_use = {}
-        for name in list(self._forecasts):
-            with self._containing([name]):
-                if job := self._jobs.get(name):
-                    current.append(forecast(job, self._capacity))
-                    for key in job.transfers:
-                        self._nics_in_use.setdefault(key.src, set()).add(key.nics[0])
-            yield
-        unlearned_links = {
-            link
-            for name in self._unlearned & self._jobs.keys()
-            for transfer in self._jobs[name].transfers.values()
-            for link in transfer.links
-        }
-        before, self._planned = self._planned, {}
-        for jobs in meeting_groups(filter(None, current)):
-            # Some may have left at a yield, and the policy must not hear of them again.
-            jobs = [job for job in jobs if job.name in self._jobs]
-            with self._containing([job.name for job in jobs]):
-                if len(jobs) > 1:
-                    yield from self._plan_group(
-                        now, self._group(jobs, unlearned_links), jobs, before
-                    )
+    def _plan_group(self, now: float, members: list[str]) -> None:
+        jobs = []
+        for name in members if len(members) > 1 else ():
+            if job := forecast(self._jobs[name], self._capacity):
+                jobs.append(only_on(job, set(self._crowding.links(name))))
+        planned = {}
+        if len(jobs) > 1:
+            group, names = self._group(jobs), tuple(job.name for job in jobs)
+            planned = {job.name: _Planned(job, names, group.on_nics, group.classes) for job in jobs}
+            if all(_still_holds(self._planned.get(name), planned[name]) for name in names):
+                return
+        for name in members:
+            self._drop_plan(name)
+        if planned:
+            self._planned |= planned
+            self._looking[names] = steps = self._policy.plan(now, group)
+            next(steps, None)  # by now it has a first answer, which holds while it looks ahead
 
-    def _plan_group(
-        self, now: float, group: Group, jobs: list[Forecast], before: dict[str, _Planned]
-    ) -> Iterator[None]:
-        names = tuple(job.name for job in jobs)
-        planned = {job.name: _Planned(job, names, group.on_nics, group.classes) for job in jobs}
-        if all(_still_holds(before.get(name), planned[name]) for name in names):
-            self._planned |= {name: before[name] for name in names}
-            return
-        self._planned |= planned
-        steps = self._policy.plan(now, group)
-        next(steps, None)  # by now it has a first answer, which holds while it looks ahead
-        for name in names:
-            self._publish(name)
-        yield from steps
-
-    def _group(self, jobs: list[Forecast], unlearned_links: set[Link]) -> Group:
+    def _group(self, jobs: list[Forecast]) -> Group:
         links = {link for job in jobs for link, _ in job.load}
+        states = [self._jobs[job.name] for job in jobs]
+        beside = (job.name for link in links for job in self._tenants.get(link, ()))
         can_follow = (job.follows_plans and not job.is_erratic for job in jobs)
-        if links & unlearned_links or not all(can_follow):
+        if not (self._unlearned.isdisjoint(beside) and all(can_follow)):
             return Group(with_distinct_links(jobs))
         # Turns keep a short window, which would lose the link to traffic that takes none.
-        on_nics = links.isdisjoint(self.shared_links)
-        on_nics = on_nics and self._meet_on_nics([self._jobs[job.name] for job in jobs], links)
-        honoured = self._ignoring_classes.isdisjoint(job.name for job in jobs)
-        return Group(with_distinct_links(jobs), on_nics, self._topology.classes if honoured else ())
+        on_nics = links.isdisjoint(self.shared_links) and self._meet_on_nics(states, links)
+        ignored = any(report.classes_ignored for job in states for report in job.reports.values())
+        return Group(with_distinct_links(jobs), on_nics, () if ignored else self._topology.classes)
+
+    def _has_one_nic(self, host: str) -> bool:
+        """The datapath takes all of its host's jobs to leave by one NIC."""
+        jobs = (job for job in self._residents.get(host, ()) if job.name in self._forecasts)
+        return len({key.nics[0] for job in jobs for key in job.by_host[host]}) == 1
 
     def _meet_on_nics(self, jobs: list[JobState], links: set[Link]) -> bool:
         senders: dict[Link, dict[JobState, set[str]]] = {link: {} for link in links}
@@ -181,24 +200,27 @@ class Planner:
             transfers, load, _ = job.usual_rates(self._capacity)
             shares = dict(load)
             for transfer in transfers:
-                for link in links.intersection(transfer.links):
-                    # The datapath takes all of its host's jobs to leave by one NIC.
-                    has_one_nic = len(self._nics_in_use.get(transfer.key.src, ())) == 1
-                    if shares[transfer.links[0]] < MIN_NIC_SHARE or not has_one_nic:
-                        return False
-                    senders[link].setdefault(job, set()).add(transfer.key.src)
+                if not (crossed := links.intersection(transfer.links)):
+                    continue
+                host = transfer.key.src
+                if shares.get(transfer.links[0], 0) < MIN_NIC_SHARE or not self._has_one_nic(host):
+                    return False
+                for link in crossed:
+                    senders[link].setdefault(job, set()).add(host)
         return all(len(set(map(frozenset, on.values()))) == 1 for on in senders.values())
 
     def _publish(self, name: str) -> None:
         if (job := self._jobs.get(name)) is None or not job.reports:
             return
         steering, rule, rates = Steering.UNPLANNED, Rule(), Counter[str]()
-        if job.plain:
+        if job.plain or not (job.takes_grants or name in self._forecasts):
             steering = Steering.SHARE
         elif (model := self._forecasts.get(name)) and self._policy.paces:
             steering, rule = self._policy.steering(model, alone=name not in self._planned)
             for transfer, rate in job.usual_rates(self._capacity)[0].items():
                 rates[transfer.key.src] += round(rate)
+        if steering is Steering.GRANTS and not job.takes_grants:
+            steering = Steering.SHARE
         for host in job.reports:
             plan, known_plan = Plan(steering, rates[host], rule), job.plans.get(host, Plan())
             if (steering, rule) != (known_plan.steering, known_plan.rule) or not math.isclose(

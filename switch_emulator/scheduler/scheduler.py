@@ -13,7 +13,17 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
-from mlcc.model import PAYLOAD, Demand, Grant, JobReport, Link, Topology, Transfer, connected
+from mlcc.model import (
+    EVERYONE,
+    PAYLOAD,
+    Demand,
+    Grant,
+    JobReport,
+    Link,
+    Topology,
+    Transfer,
+    connected,
+)
 from switch_emulator.scheduler.planner import OnError, Planner, Plans, reraise
 from switch_emulator.scheduler.policy import ALL_TRICKLES, Policy
 from switch_emulator.scheduler.sharing import EPSILON
@@ -49,41 +59,58 @@ class Scheduler:
         """In payload, of the links that jobs have crossed."""
         self.weights: dict[str, float] = {}
         """In place of those that the jobs ask for. Call `reconsider` after a change."""
+        self.calm_s = 0.0
+        """For how long agents hold back what is no news."""
+        self.is_elsewhere: Callable[[str], bool] = lambda host: False
+        """Whether a host is another switch's."""
+        self.on_news: Callable[[str], None] = lambda name: None
+        """Gets a job that has come, woken, left or changed its shape, and should not wait."""
         self._starts_plain, self._on_error = starts_plain, on_error
         self._topology = topology
         self._policy = policy
-        self._planner = Planner(policy, self.jobs, self.capacity, topology, on_error)
         self._homes: dict[Transfer, JobState] = {}
         self._latest: dict[Transfer, Demand] = {}
-        self._strays: dict[Transfer, float] = {}  # since when each has gone outside its job
+        self._strays: dict[str, dict[Transfer, float]] = {}  # since when outside of their job
         self._outside: set[Transfer] = set()
         self._tenants: dict[Link, Counter[JobState]] = {}  # each job's transfers, active or not
+        self._residents: dict[str, set[JobState]] = {}  # by host
         self._senders: dict[Link, dict[JobState, float]] = {}
         self._crowded: set[Link] = set()
         self._alarms: list[tuple[float, str]] = []
         self._alarm_of: dict[str, float] = {}
         self._planned_ceilings: Ceilings = {}
+        self._classes = topology.classes
+        self._planner = Planner(
+            policy, self.jobs, self._tenants, self._residents, self.capacity, topology, on_error
+        )
 
     def handle(
         self, now: float, demands: Iterable[Demand], closed: Iterable[Transfer] = ()
     ) -> Ceilings:
         ceilings: Ceilings = {}
         reshaped: dict[JobState, bool] = {}
+        closed = list(closed)
+        hosts = [(job, key.src) for key in closed if (job := self._homes.get(key))]
         for key in closed:
             self._remove(key, reshaped)
             self._latest.pop(key, None)
-            self._strays.pop(key, None)
+            self._strays.get(key.job, {}).pop(key, None)
             self._outside.discard(key)
         for demand in demands:
             if transfer := self._find(now, demand, reshaped, ceilings):
                 job = self._homes[demand.transfer]
                 if not job.awake:
                     self._planner.changed_jobs.add(job.name)
+                    self.on_news(demand.transfer.job)
+                if bool(transfer.progress.volume) != bool(demand.progress.volume):
+                    self.on_news(demand.transfer.job)
                 weight = self.weights.get(demand.transfer.job, demand.weight)
                 reshaped[job] = job.update(now, demand, weight) or reshaped.get(job, False)
                 if not transfer.progress.active:
                     idle = math.inf if demand.summary else self._idle_ceiling(transfer)
                     _set_ceiling(transfer, idle, ceilings)
+        for job, host in hosts:  # only now, since a transfer may have taken another's place
+            job.forget_if_idle(host)
         touched = list(reshaped)
         for job, changed in reshaped.items():
             if changed:
@@ -93,20 +120,21 @@ class Scheduler:
                 del self.jobs[job.name]
                 self._planner.forget(job)
                 self._alarm_of.pop(job.name, None)
+                if not self.parts(job.owner or job.name):
+                    self._strays.pop(job.owner or job.name, None)
         self._decide(now, touched, ceilings)
         return ceilings
 
     def report(self, report: JobReport) -> None:
         """It is dropped for a job that has no transfer from that host."""
         job = self.jobs.get(report.job)
-        if job and any(key.src == report.host for key in job.transfers):
-            before, job.reports[report.host] = job.reports.get(report.host), report
-            if (
-                before is None
-                or before.phases is not report.phases
-                or bool(before.period_s) != bool(report.period_s)
-            ):
+        if job and report.host in job.by_host:
+            before = job.reports.get(report.host)
+            if job.add_report(report):
                 self._planner.changed_jobs.add(job.name)
+                if before is None or _standing(before) != _standing(report):
+                    self.on_news(job.name)
+            self._planner.publish_plain(job, report.host)
 
     def parts(self, name: str) -> list[JobState]:
         """A job's exchange and its side traffic, as far as it has them."""
@@ -121,6 +149,7 @@ class Scheduler:
 
     def set_shared_links(self, links: set[Link]) -> None:
         """Those that also carry bulk traffic which follows no plan."""
+        self._planner.reconsider_links(links ^ self._planner.shared_links)
         self._planner.shared_links = links
 
     def reconsider(self, now: float, name: str) -> None:
@@ -132,17 +161,22 @@ class Scheduler:
             part.sent_at, part.asked_at, part.awake = state  # nothing new has been heard
             self._planner.changed_jobs.add(part.name)
 
-    def follow_topology(self, now: float) -> list[str]:
-        """Takes up changes of its rates and its layout. Returns the jobs that they concern."""
+    def follow_topology(self, now: float, links: Iterable[Link] | None = None) -> list[str]:
+        """Takes up new rates of `links`, or else any change. Returns the jobs that it concerns."""
         rates = self._topology.capacity
         moved = [
             key
-            for key, job in self._homes.items()
+            for key, job in (self._homes.items() if links is None else ())
             if job.transfers[key].links != self._topology.path(key.src, key.dst, key.nics)
         ]
         changed = {
-            link for link, rate in self.capacity.items() if rates.get(link, 0) * PAYLOAD != rate
+            link
+            for link in (self.capacity if links is None else links)
+            if link in self.capacity and rates.get(link, 0) * PAYLOAD != self.capacity[link]
         }
+        if self._classes != self._topology.classes:
+            self._classes = self._topology.classes
+            self._planner.changed_jobs.update(self.jobs)
         demands = [self._latest[key] for key in moved]
         self._planned_ceilings |= dict.fromkeys(moved, math.inf) | self.handle(now, (), moved)
         for link in changed:
@@ -182,37 +216,60 @@ class Scheduler:
         return ceilings
 
     def plan(self, now: float) -> Iterator[None]:
-        """Call this every PLAN_EVERY_S, and then `take_planned`. Both are allowed at each yield."""
-        for job in self.jobs.values():
-            if job.awake and not job.is_recent(now, job.sent_at):
-                job.awake = False
-                self._planner.changed_jobs.add(job.name)
-        self._sort_side_traffic(now)
-        yield from self._planner.plan(now)
+        """Call this every PLAN_EVERY_S, and then `take_planned`. Both are allowed at each yield.
+
+        The next three are its parts, for a caller that chooses which jobs come first.
+        """
+        for name in {job.owner or job.name: None for job in self.jobs.values()}:
+            self.survey(now, name)
+        yield from self._planner.plan(now, list(self._planner.changed_jobs))
+        yield from self._planner.plan(now, list(self._planner.changed_jobs))  # their neighbours
+        yield from self.look_ahead()
+
+    def survey(self, now: float, name: str) -> None:
+        """Notices what no event tells: that a job has stopped, or sends outside of itself."""
+        parts = self.parts(name)
+        for part in parts:
+            if part.awake and not part.is_recent(now - self.calm_s, part.sent_at):
+                part.awake = False
+                self._planner.changed_jobs.add(part.name)
+            self._planner.note_asking(now, part)
+        has_changed = not self._planner.changed_jobs.isdisjoint(part.name for part in parts)
+        if has_changed or self._strays.get(name, {}).keys() - self._outside:
+            self._sort_side_traffic(now, name)
+
+    def plan_for(self, now: float, names: Iterable[str]) -> Iterator[None]:
+        return self._planner.plan(now, [part.name for name in names for part in self.parts(name)])
+
+    def look_ahead(self) -> Iterator[None]:
+        return self._planner.look_ahead()
 
     def take_planned(self) -> tuple[Ceilings, Plans]:
         ceilings, self._planned_ceilings = self._planned_ceilings, {}
         plans, self._planner.new_plans = self._planner.new_plans, {}
         return ceilings, plans
 
-    def _sort_side_traffic(self, now: float) -> None:
+    def _sort_side_traffic(self, now: float, name: str) -> None:
         """What a host sends outside of its job, beside what it sends inside, is no exchange."""
-        names = {
-            self.jobs[name].owner or name for name in self._planner.changed_jobs & self.jobs.keys()
+        keys = [key for part in self.parts(name) for key in part.transfers]
+        members = {key.src for key in keys} | {EVERYONE}
+        elsewhere = set(filter(self.is_elsewhere, {key.dst for key in keys} - members))
+        members |= elsewhere
+        exchanging = {key.src for key in keys if key.dst in members}
+        known = self._strays.get(name, {})
+        strays = self._strays[name] = {
+            key: known.get(key, now)
+            for key in keys
+            if key.dst not in members and key.src in exchanging
         }
-        for name in sorted(names | {key.job for key in self._strays.keys() - self._outside}):
-            keys = [key for part in self.parts(name) for key in part.transfers]
-            members = {key.src for key in keys}
-            exchanging = {key.src for key in keys if key.dst in members}
-            for key in keys:
-                if key.src in exchanging and key.dst not in members:
-                    outside = now - self._strays.setdefault(key, now) >= OUTSIDE_S
-                else:
-                    outside = False
-                    self._strays.pop(key, None)
-                if outside != (key in self._outside):
-                    self._outside ^= {key}
-                    self._planned_ceilings |= self.handle(now, [self._latest[key]])
+        for key in sorted(strays.keys() | known.keys()):
+            outside = key in strays and now - strays[key] >= OUTSIDE_S + self.calm_s
+            if outside != (key in self._outside) and key in self._latest:
+                self._outside ^= {key}
+                self._planned_ceilings |= self.handle(now, [self._latest[key]])
+        if (job := self.jobs.get(name)) and job.is_split != bool(elsewhere):
+            job.is_split = bool(elsewhere)
+            self.reconsider(now, name)
 
     def _find(
         self, now: float, demand: Demand, reshaped: dict[JobState, bool], ceilings: Ceilings
@@ -225,7 +282,9 @@ class Scheduler:
         is_side = demand.side or key in self._outside
         name = key.job + _SIDE if is_side else key.job
         if key in self._homes and self._homes[key].name != name:
+            left = self._homes[key]
             self._remove(key, reshaped)
+            left.forget_if_idle(key.src)
             ceilings[key] = math.inf  # so that its agent hears of the move
         if key not in self._homes:
             if not (links := self._topology.path(key.src, key.dst, key.nics)):
@@ -233,7 +292,8 @@ class Scheduler:
             if (job := self.jobs.get(name)) is None:
                 kin = self.parts(key.job)
                 plain = kin[0].plain if kin else self._starts_plain(key)
-                job = JobState(name, key.job if is_side else None, plain=plain, woke_at=now)
+                owner = key.job if is_side else None
+                job = JobState(name, self._topology, owner, plain=plain, woke_at=now)
                 self.jobs[name] = job
             for link in links:
                 self.capacity.setdefault(link, self._topology.capacity[link] * PAYLOAD)
@@ -241,7 +301,10 @@ class Scheduler:
                 if len(tenants) == 1:
                     reshaped.setdefault(next(iter(tenants)), False)
                 tenants[job] += 1
-            job.transfers[key], self._homes[key] = TransferState(key, links), job
+            job.add(TransferState(key, links))
+            self._homes[key] = job
+            self._residents.setdefault(key.src, set()).add(job)
+            self.on_news(key.job)
             reshaped[job] = True
         self._latest[key] = demand
         return self._homes[key].transfers[key]
@@ -249,11 +312,12 @@ class Scheduler:
     def _remove(self, key: Transfer, reshaped: dict[JobState, bool]) -> None:
         if job := self._homes.pop(key, None):
             reshaped[job] = True
-            for link in job.transfers.pop(key).links:
+            for link in (links := job.remove(key).links):
                 self._tenants[link] -= Counter([job])
-            if not any(other.src == key.src for other in job.transfers):
-                job.reports.pop(key.src, None)
-                job.plans.pop(key.src, None)
+            if key.src not in job.by_host:
+                self._residents[key.src].discard(job)
+            self._planner.reconsider_links(links)
+            self.on_news(key.job)
 
     def _reshape(self, job: JobState) -> list[JobState]:
         """Brings the links up to date with the job's load. Returns its rivals until now."""
@@ -323,12 +387,20 @@ class Scheduler:
     def _is_paced(self, transfer: TransferState) -> bool:
         own = self._homes[transfer.key]
         rivals = (job for link in transfer.links for job in self._tenants[link] if job is not own)
-        return self._policy.paces and not own.plain and any(j.awake and not j.plain for j in rivals)
+        return self._policy.paces and _is_granted(own) and any(j.awake and _is_granted(j) for j in rivals)
 
     def _idle_ceiling(self, transfer: TransferState) -> float:
         if not self._is_paced(transfer):
             return math.inf
         return min([self.capacity[link] for link in transfer.links])
+
+
+def _standing(report: JobReport) -> tuple[bool, bool, bool]:
+    return bool(report.phases), bool(report.period_s), report.classes_ignored
+
+
+def _is_granted(job: JobState) -> bool:
+    return job.takes_grants and not job.plain
 
 
 def _left_over(transfers: list[TransferState], links: dict[Link, float]) -> dict[Link, float]:

@@ -6,10 +6,10 @@ full. Its *load* is the share of each link that it then takes. Rates are bytes o
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from mlcc.model import Demand, JobReport, Link, Plan, Progress, Transfer
+from mlcc.model import EVERYONE, Demand, JobReport, Link, Plan, Progress, Topology, Transfer
 
 Load = tuple[tuple[Link, float], ...]
 
@@ -35,6 +35,12 @@ The time covers the gap between two summaries."""
 
 SIDE_WEIGHT = 0.03
 """Of its job's weight, for uploads and the like: beside an exchange they get a trickle."""
+
+MAX_GRANTED = 256
+"""Transfers of a job. Deciding a burst of a wider one would keep all other jobs waiting."""
+
+LESS = 0.8
+"""A host that sends less than this share of what another does is not the job's main one."""
 
 
 def memory_s(period_s: float) -> float:
@@ -135,6 +141,7 @@ class TransferState:
 @dataclass(slots=True, eq=False)
 class JobState:
     name: str
+    topology: Topology
     owner: str | None = None
     """For a job's side traffic, which is scheduled as a job of its own, the job's name."""
     weight: float = 1.0
@@ -149,6 +156,11 @@ class JobState:
     asked_at: float = -math.inf
     """When it last sent with a demand for a grant."""
     transfers: dict[Transfer, TransferState] = field(default_factory=dict)
+    by_host: dict[str, dict[Transfer, TransferState]] = field(default_factory=dict)
+    merged: int = 0
+    """Its transfers to EVERYONE."""
+    is_split: bool = False
+    """Some of its hosts are another switch's."""
     active: list[TransferState] = field(default_factory=list)
     load: Load = ()
     """Of the active transfers."""
@@ -161,6 +173,52 @@ class JobState:
     _speed: float = 1.0
     _lost_s: float = 0.0
     _lost_at: float = 0.0
+    _main_host: str | None = ""  # empty for none, and None if it must be looked for
+    _sending: dict[TransferState, None] = field(default_factory=dict)
+    _usual: "Usual | None" = None
+
+    @property
+    def takes_grants(self) -> bool:
+        return not (self.merged or self.is_split or len(self.transfers) > MAX_GRANTED)
+
+    def add(self, transfer: TransferState) -> None:
+        key = transfer.key
+        self.transfers[key] = self.by_host.setdefault(key.src, {})[key] = transfer
+        self.merged += key.dst == EVERYONE
+        self._usual = None
+
+    def remove(self, key: Transfer) -> TransferState:
+        transfer = self.transfers.pop(key)
+        self.merged -= key.dst == EVERYONE
+        self._sending.pop(transfer, None)
+        self._usual = None
+        del self.by_host[key.src][key]
+        if not self.by_host[key.src]:
+            del self.by_host[key.src]
+        return transfer
+
+    def forget_if_idle(self, host: str) -> None:
+        if host not in self.by_host:
+            self.reports.pop(host, None)
+            self.plans.pop(host, None)
+
+    def add_report(self, report: JobReport) -> bool:
+        """Returns whether its forecast may have changed."""
+        before, self.reports[report.host] = self.reports.get(report.host), report
+        if (
+            before
+            and before.phases is report.phases
+            and bool(before.period_s) == bool(report.period_s)
+            and before.classes_ignored == report.classes_ignored
+        ):
+            return False
+        main = self.reports.get(self._main_host or "")
+        if main is report:
+            self._main_host = None if before and _outranks(before, report) else report.host
+        elif (main or self._main_host == "") and _outranks(report, main):
+            self._main_host = report.host
+        self._usual = None
+        return True
 
     def update(self, now: float, demand: Demand, weight: float) -> bool:
         """Returns whether its load may have changed."""
@@ -171,9 +229,15 @@ class JobState:
             self.sent_at, self.awake = now, True
             self.asked_at = self.asked_at if demand.summary else now
         transfer.sockets, transfer.sending = demand.sockets, progress.active
-        if demand.summary or self.plain:
+        if demand.summary or self.plain or not self.takes_grants:
             transfer.mean_period_s = progress.period_s
-            progress = replace(progress, active=False)
+            if progress.active:
+                progress = replace(progress, active=False)
+        if progress.active:
+            self._sending[transfer] = None
+        else:
+            self._sending.pop(transfer, None)
+        self._usual = None
         return transfer.update(now, progress)
 
     def is_recent(self, now: float, time: float) -> bool:
@@ -184,25 +248,43 @@ class JobState:
     @property
     def main_report(self) -> JobReport | None:
         """That of the host which sends most, of those whose phases have settled if any have."""
-        known = [report for _, report in sorted(self.reports.items()) if report.phases]
-        known = [report for report in known if report.period_s] or known
-        # Hosts that send alike must not take each other's place at every report.
-        most = max((report.phases.volume for report in known if report.phases), default=0)
-        return next((r for r in known if r.phases and r.phases.volume > 0.8 * most), None)
+        if self._main_host != "" and self._main_host not in self.reports:
+            main = None
+            for _, report in sorted(self.reports.items()):
+                main = report if _outranks(report, main) else main
+            self._main_host = main.host if main else ""
+        return self.reports.get(self._main_host or "")
 
-    def usual_rates(
-        self, capacity: Mapping[Link, float]
-    ) -> tuple[dict[TransferState, float], Load, float]:
+    def usual_rates(self, capacity: Mapping[Link, float]) -> "Usual":
         """As `at_full_speed`, for a usual iteration of the transfers that show one."""
-        known = [transfer for transfer in self.transfers.values() if transfer.usual_volume]
-        report = self.main_report
-        main = [t for t in known if report and t.key.src == report.host] or known
-        period_s = max((transfer.progress.period_s for transfer in main), default=0.0)
-        rates, load, burst_s = at_full_speed(known, capacity, period_s or 1.0)
-        return dict(zip(known, rates, strict=True)), load, burst_s
+        if self._usual is None:
+            known = [transfer for transfer in self.transfers.values() if transfer.usual_volume]
+            report = self.main_report
+            main = [t for t in known if report and t.key.src == report.host] or known
+            period_s = max((transfer.progress.period_s for transfer in main), default=0.0)
+            rates, load, burst_s = at_full_speed(known, capacity, period_s or 1.0, self.carried)
+            self._usual = dict(zip(known, rates, strict=True)), load, burst_s
+        return self._usual
+
+    def carried(self, amounts: Iterable[tuple[TransferState, float]]) -> dict[Link, float]:
+        """What each link carries when its transfers carry these bytes, or these rates."""
+        if not self.merged:
+            return _carried(amounts)
+        single, merged = [], dict[tuple[str, str], float]()
+        for transfer, amount in amounts:
+            if transfer.key.dst == EVERYONE:
+                end = transfer.key.src, transfer.key.nics[0]
+                merged[end] = merged.get(end, 0.0) + amount
+            else:
+                single.append((transfer, amount))
+        carried = _carried(single)
+        for link, amount in self.topology.spread(merged, self.by_host).items():
+            carried[link] = carried.get(link, 0.0) + amount
+        return carried
 
     def refresh(self, capacity: Mapping[Link, float]) -> None:
-        self.active = [transfer for transfer in self.transfers.values() if transfer.progress.active]
+        self._usual = None
+        self.active = sorted(self._sending, key=lambda transfer: transfer.key)
         crossings = Counter([link for transfer in self.active for link in transfer.links])
         rates, self.load, self.burst_s = at_full_speed(self.active, capacity)
         claim = dict.fromkeys(crossings, 0.0)
@@ -236,8 +318,31 @@ class JobState:
             self._lost_at, self._speed = now, speed
 
 
+Usual = tuple[dict[TransferState, float], Load, float]
+
+
+def _outranks(report: JobReport, main: JobReport | None) -> bool:
+    """Hosts that send alike must not take each other's place at every report."""
+    if not (report.phases and main and main.phases):
+        return bool(report.phases)
+    if bool(report.period_s) != bool(main.period_s):
+        return bool(report.period_s)
+    return LESS * report.phases.volume > main.phases.volume
+
+
+def _carried(amounts: Iterable[tuple[TransferState, float]]) -> dict[Link, float]:
+    carried: dict[Link, float] = {}
+    for transfer, amount in amounts:
+        for link in transfer.links:
+            carried[link] = carried.get(link, 0.0) + amount
+    return carried
+
+
 def at_full_speed(
-    transfers: Iterable[TransferState], capacity: Mapping[Link, float], period_s: float = 0.0
+    transfers: Iterable[TransferState],
+    capacity: Mapping[Link, float],
+    period_s: float = 0.0,
+    carried: Callable[[Iterable[tuple[TransferState, float]]], dict[Link, float]] = _carried,
 ) -> tuple[list[float], Load, float]:
     """The rates that end `transfers` together and soonest, their load, and how long they take.
 
@@ -247,17 +352,17 @@ def at_full_speed(
     transfers = list(transfers)
     volumes = [t.volume_in(period_s) if period_s else t.progress.volume for t in transfers]
     sizes = volumes if (known := all(volumes)) else [1.0] * len(volumes)
-    seconds: dict[Link, float] = {}
-    for transfer, size in zip(transfers, sizes, strict=True):
-        for link in transfer.links:
-            seconds[link] = seconds.get(link, 0.0) + size / capacity[link]
-    if not seconds:
-        return [], (), 0.0
-    longest = max(seconds.values())
-    rates = [min(size / longest, t.limit) for t, size in zip(transfers, sizes, strict=True)]
-    shares: dict[Link, float] = {}
-    for transfer, rate in zip(transfers, rates, strict=True):
-        for link in transfer.links:
-            shares[link] = shares.get(link, 0.0) + rate / capacity[link]
+
+    def per_capacity(amounts: Sequence[float]) -> list[tuple[Link, float]]:
+        links = carried(zip(transfers, amounts, strict=True)).items()
+        return [(link, amount / capacity[link]) for link, amount in links if link in capacity]
+
+    if not (seconds := per_capacity(sizes)):
+        return [1.0] * len(transfers), (), 0.0
+    longest = max([time for _, time in seconds])
+    rates = [size / longest for size in sizes]
+    if all(rate <= transfer.limit for transfer, rate in zip(transfers, rates, strict=True)):
+        return rates, tuple([(link, time / longest) for link, time in seconds]), longest * known
+    rates = [min(rate, transfer.limit) for transfer, rate in zip(transfers, rates, strict=True)]
     burst_s = max(size / rate for size, rate in zip(sizes, rates, strict=True))
-    return rates, tuple(shares.items()), burst_s if known else 0.0
+    return rates, tuple(per_capacity(rates)), burst_s * known

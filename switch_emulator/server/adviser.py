@@ -16,13 +16,14 @@ class Adviser:
         self._running: dict[str, Forecast] = {}
         self._ended: dict[str, Traffic] = {}
 
-    def update(self, running: dict[str, Forecast]) -> None:
-        for key in self._running.keys() - running.keys():
+    def update(self, key: str, job: Forecast | None) -> None:
+        if job:
+            self._running[key] = job
+        elif ended := self._running.pop(key, None):
             self._ended.pop(name := split_job(key)[1], None)
-            self._ended[name] = Traffic.of(self._running[key])
+            self._ended[name] = Traffic.of(ended)
             if len(self._ended) > REMEMBERED:
                 del self._ended[next(iter(self._ended))]
-        self._running = running
 
     def place(self, request: switch_pb2.PlaceRequest) -> switch_pb2.Placement:
         """A ValueError says what is wrong with the request."""
@@ -32,7 +33,7 @@ class Adviser:
         return switch_pb2.Placement(hosts=hosts, slowdown=slowdown)
 
     def _traffic(self, name: str) -> Traffic:
-        for key, job in self._running.items():
+        for key, job in list(self._running.items()):
             if split_job(key)[1] == name:
                 return Traffic.of(job)
         if name not in self._ended:

@@ -4,10 +4,12 @@ import asyncio
 import copy
 import logging
 import time
+from contextlib import suppress
 
 from mlcc.model import MAX_NAME_LENGTH, parse_weight, suggest
 from mlcc.rpc import switch_pb2
-from switch_emulator.history import Store
+from switch_emulator.cluster import EtcdError, Member
+from switch_emulator.history import Orders, Store
 from switch_emulator.server.messages import split_job
 from switch_emulator.server.supervisor import Supervisor
 
@@ -24,20 +26,66 @@ log = logging.getLogger(__name__)
 
 
 class Controls:
-    def __init__(self, supervisor: Supervisor, store: Store) -> None:
-        self._supervisor, self._store = supervisor, store
-        self._orders = supervisor.orders = store.read_orders()
+    def __init__(self, supervisor: Supervisor, store: Store, member: Member | None) -> None:
+        """With a `member`, orders are kept in etcd, and any in the store move there."""
+        self._supervisor, self._store, self._member = supervisor, store, member
         self._seen_at: dict[str, float] = {}
-        self._saving = asyncio.Lock()
-        supervisor.obey(time.monotonic(), "")
-        if self._orders.paused:
-            log.warning(
-                "still paused: %r; see mlcc resume", sorted(n or "all" for n in self._orders.paused)
-            )
+        self._changing = asyncio.Lock()
+        self._stored = store.read_orders()
+        self._obey(self._stored)
+        if member:
+            member.on_orders = self._obey
+        if paused := self._stored.paused:
+            log.warning("still paused: %r; see mlcc resume", sorted(n or "all" for n in paused))
 
     async def carry_out(self, request: _Request, who: str) -> switch_pb2.ControlReply:
         """A ValueError says what is wrong with the request."""
-        orders = self._orders
+        async with self._changing:
+            done = self._apply(request, orders := copy.deepcopy(self._supervisor.orders))
+            await self._change(orders)
+        log.info("the operator at %s %s", who, done)
+        return switch_pb2.ControlReply(done=done, warning=self._store.problem)
+
+    async def keep_tidy(self) -> None:
+        while self._member and self._stored != Orders():
+            with suppress(EtcdError):
+                await self._member.change_orders(Orders(), self._stored)
+                self._stored = Orders()
+                await asyncio.to_thread(self._store.save, orders=self._stored)
+            await asyncio.sleep(1)
+        while True:
+            async with self._changing:
+                with suppress(EtcdError):
+                    await self._expire(time.monotonic())
+            await asyncio.sleep(EXPIRY_S / 60)
+
+    async def _expire(self, now: float) -> None:
+        orders = self._supervisor.orders
+        jobs = (orders.paused - {""}) | orders.weights.keys()
+        running = set(filter(self._supervisor.scheduler.parts, jobs))
+        if self._member:
+            self._member.running = sorted(running)
+            running |= jobs if self._member.problem else self._member.running_elsewhere
+        self._seen_at = {key: now if key in running else self._seen_at.get(key, now) for key in jobs}
+        if gone := {key for key, at in self._seen_at.items() if now - at > EXPIRY_S}:
+            weights = {key: weight for key, weight in orders.weights.items() if key not in gone}
+            await self._change(Orders(orders.paused - gone, weights))
+
+    async def _change(self, orders: Orders) -> None:
+        if self._member:
+            await self._member.change_orders(self._supervisor.orders, orders)
+        else:
+            self._obey(orders)
+            await asyncio.to_thread(self._store.save, orders=orders)
+
+    def _obey(self, orders: Orders) -> None:
+        before, self._supervisor.orders = self._supervisor.orders, orders
+        weighed = {key for key, _ in before.weights.items() ^ orders.weights.items()}
+        for key in sorted(weighed | (before.paused ^ orders.paused)):
+            self._supervisor.obey(time.monotonic(), key)
+
+    def _apply(self, request: _Request, orders: Orders) -> str:
+        """Returns what it has done."""
         key = self._find(request) if request.job or request.action == _Request.WEIGHT else ""
         what = f"job {request.job!r}" if key else "all jobs"
         if request.action == _Request.PAUSE:
@@ -53,32 +101,11 @@ class Controls:
             done = f"gave {what} the weight {request.weight:g}"
         else:
             raise ValueError("this switch does not know that action; upgrade it")
-        self._supervisor.obey(time.monotonic(), key)
-        log.info("the operator at %s %s", who, done)
-        await self._save()
-        return switch_pb2.ControlReply(done=done, warning=self._store.problem)
-
-    async def keep_tidy(self) -> None:
-        while True:
-            now, orders = time.monotonic(), self._orders
-            self._seen_at = {
-                key: now if self._supervisor.scheduler.parts(key) else self._seen_at.get(key, now)
-                for key in (orders.paused - {""}) | orders.weights.keys()
-            }
-            if gone := [key for key, at in self._seen_at.items() if now - at > EXPIRY_S]:
-                for key in gone:
-                    orders.paused.discard(key)
-                    orders.weights.pop(key, None)
-                await self._save()
-            await asyncio.sleep(EXPIRY_S / 60)
-
-    async def _save(self) -> None:
-        async with self._saving:
-            await asyncio.to_thread(self._store.save, orders=copy.deepcopy(self._orders))
+        return done
 
     def _find(self, request: _Request) -> str:
         running = {job.owner or job.name for job in self._supervisor.scheduler.jobs.values()}
-        jobs = {key: split_job(key) for key in running | (self._orders.paused - {""})}
+        jobs = {key: split_job(key) for key in running | (self._supervisor.orders.paused - {""})}
         users = sorted(user for user, name in jobs.values() if name == request.job)
         if request.HasField("user"):
             users = [user for user in users if user == request.user]

@@ -5,12 +5,12 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import grpc
 
-from mlcc.model import Demand, Link, Phases, Plan, nic_link
+from mlcc.model import EVERYONE, Demand, Link, Phases, Plan, nic_link
 from mlcc.rpc import MAX_GREETINGS, switch_pb2
 from switch_emulator.scheduler import Ceilings
 from switch_emulator.server.links import Links
@@ -18,6 +18,17 @@ from switch_emulator.server.messages import Allowance
 
 MAX_HOSTS = 100_000
 """That have ever connected."""
+
+CALM_FROM, CALM_S_PER_HOST, USUAL_CALM_S, MAX_RATE = 50, 0.01, 8.0, 1250
+"""With more hosts than the first, agents speak so seldom that the switch gets 100 messages a second
+in all. At 8 s it stays, until that makes more than the last figure."""
+
+CALM_LEASES = 3
+
+TIMED_CALM_S = 1.0
+"""For a host whose laps a trial is waiting for."""
+
+UNKNOWN = "unknown host at "
 
 DRIFT = 1e-4
 """The most that two machines' clocks run apart."""
@@ -48,6 +59,12 @@ class Agent:
     )
     has_pending: asyncio.Event = field(default_factory=asyncio.Event)
     allowance: Allowance = field(default_factory=Allowance)
+    timed_jobs: set[str] = field(default_factory=set)
+    """Those whose trials are waiting for its laps."""
+    lease_s: float = 0.0
+    """As it has been told, if it has."""
+    busy_until: float = 0.0
+    """When its messages so far would be paid for, at its share of the switch's time."""
     heard_at: float = 0.0
     written_at: float = 0.0
     silent: bool = False
@@ -73,7 +90,12 @@ class Agent:
 class Hosts:
     def __init__(self, links: Links) -> None:
         self.agents: dict[str, Agent] = {}
+        self.is_ours: Callable[[str], bool] = lambda host: True
+        self.elsewhere: dict[str, str] = {}
+        """The hosts of all the cluster's switches, by address."""
+        self.on_hello: Callable[[Agent], None] = lambda agent: None
         self._links = links
+        self._longest_calm = 0.0, 0.0  # and until when it may be in force
         self._topology = links.topology
         self._claims: dict[str, list[Agent]] = {}  # by address
         self._absences: dict[str, str] = {}
@@ -87,7 +109,25 @@ class Hosts:
 
     @property
     def names(self) -> list[str]:
-        return sorted([*self.agents, *self._absences])
+        return sorted([*self.agents, *filter(self.is_ours, self._absences)])
+
+    def is_elsewhere(self, host: str) -> bool:
+        return not (host in self.agents or host.startswith(UNKNOWN) or self.is_ours(host))
+
+    def pace(self, agent: Agent | None = None) -> tuple[float, float]:
+        """The calm and the lease, which are 0 in a small cluster."""
+        if (count := len(self.agents)) <= CALM_FROM:
+            return 0.0, 0.0
+        calm_s = max(min(count * CALM_S_PER_HOST, USUAL_CALM_S), count / MAX_RATE)
+        is_timed = agent and agent.timed_jobs
+        return min(calm_s, TIMED_CALM_S) if is_timed else calm_s, CALM_LEASES * calm_s
+
+    def longest_calm_s(self, now: float) -> float:
+        """That any agent may still keep."""
+        (calm_s, lease_s), (longest_s, until) = self.pace(), self._longest_calm
+        if calm_s >= longest_s or now > until:
+            self._longest_calm = calm_s, now + lease_s
+        return self._longest_calm[0]
 
     def has_room_for(self, host: str) -> bool:
         known = host in self.agents or host in self._absences
@@ -111,6 +151,7 @@ class Hosts:
         for address in set(hello.addresses):
             self._claims.setdefault(address, []).append(agent)
         self._links.add_host(hello)
+        self.on_hello(agent)
 
     def remove(self, agent: Agent) -> None:
         del self.agents[agent.host]
@@ -137,7 +178,10 @@ class Hosts:
         claims = self._claims.get(address, [])
         if len(claims) == 1 or len(claims := [a for a in claims if a.peer == address]) == 1:
             return claims[0].host, claims[0].nic_at.get(address, "")
-        return address if self._topology.has_rack(address) else f"unknown host at {address}", ""
+        if address == EVERYONE or self._topology.has_rack(address):
+            return address, ""
+        host = self.elsewhere.get(address)
+        return host if host and not self.is_ours(host) else UNKNOWN + address, ""
 
     def unsteered(self) -> Iterator[tuple[Agent, switch_pb2.Unsteered]]:
         """What a program of no job receives may still be steered, as a job's upload is."""

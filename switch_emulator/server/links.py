@@ -22,8 +22,9 @@ class Links:
     def __init__(self, path: Path | None) -> None:
         self.topology = Topology()
         """With the rates to plan by. It is changed in place."""
-        self.changed = False
-        """Since the scheduler last followed it, other than by new links."""
+        self.changed: set[Link] = set()
+        self.has_new_layout = False
+        """Both since the scheduler last followed them. New links count for neither."""
         self._path = path
         self._stamp = self._read_stamp()
         self._file = load_topology(path) if path else Topology()
@@ -31,7 +32,6 @@ class Links:
         self._hellos: dict[str, switch_pb2.Hello] = {}
         self._given: dict[Link, float] = {}  # in payload, as the meter counts
         self._of_host: dict[str, list[Link]] = {}
-        self._applied: set[Link] = set()
         self._wrong: set[Link] = set()
         self.meter = Meter(self._given)
         self._rebuild()
@@ -80,11 +80,13 @@ class Links:
         self._rebuild()
         return True
 
-    def follow_meter(self, now: float) -> None:
+    def follow_meter(self) -> None:
+        while self.meter.changed:
+            if (link := self.meter.changed.pop()) in self._given:
+                self._apply(link)
+
+    def note_wrong_rates(self, now: float) -> None:
         seen = self.meter.measured.keys() | self.meter.at_least.keys()
-        for link in (self._applied | seen) & self._given.keys():
-            self._apply(link)
-        self._applied = seen
         wrong = {link for link in seen if self._is_wrong(link) and self.meter.is_sure(now, link)}
         wrong |= {link for link in self._wrong & seen if self._is_wrong(link)}
         for link in sorted(wrong - self._wrong):
@@ -120,7 +122,7 @@ class Links:
             self._give(link, self._file.capacity[link])
         for hello in list(self._hellos.values()):
             self.add_host(hello)
-        self.changed = True
+        self.has_new_layout = True
 
     def _give(self, link: Link, rate: float) -> None:
         if self._given.get(link) != rate * PAYLOAD:
@@ -130,10 +132,11 @@ class Links:
 
     def _apply(self, link: Link) -> None:
         rate = min(self.meter.planned_rate(link) / PAYLOAD, UNKNOWN_RATE)
-        self.changed |= self.topology.capacity.get(link, rate) != rate
+        if self.topology.capacity.get(link, rate) != rate:
+            self.changed.add(link)
         self.topology.capacity[link] = rate
 
     def _drop(self, link: Link) -> None:
         del self._given[link], self.topology.capacity[link]
         self.meter.forget_link(link)
-        self.changed = True
+        self.has_new_layout = True

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from mlcc.model import (
+    EVERYONE,
     MAX_BURSTS,
     MAX_NAME_LENGTH,
     MAX_SPANS,
@@ -67,6 +68,8 @@ class Allowance:
 
 def check_hello(hello: switch_pb2.Hello) -> None:
     _check("the length of hello.host", len(hello.host), 1, MAX_NAME_LENGTH)
+    if EVERYONE in (hello.host, *hello.addresses):
+        raise ValueError(f"{EVERYONE!r} is no host's name or address")
     _check("the number of hello.addresses", len(hello.addresses), 0, MAX_ADDRESSES)
     for address in hello.addresses:
         _check("the length of an address", len(address), 1, MAX_NAME_LENGTH)
@@ -131,14 +134,6 @@ def read_report(
     _check("gpus", report.gpus, 0, MAX_GPUS)
     _check("the number of bursts", len(report.bursts), 0, MAX_SPANS + 1)
     _check("the number of laps", len(report.laps), 0, MAX_SPANS)
-    for span in (*report.bursts, *report.laps):
-        _check("a span's start", span.start, 0, MAX_CLOCK_S)
-        _check("a span's seconds", span.seconds, 0, MAX_PERIOD_S)
-        _check("a span's size", span.size, 0, MAX_BYTES)
-    for lap in report.laps:
-        _check("a lap's seconds", lap.seconds, MIN_SILENCE_S, MAX_PERIOD_S)
-        _check("a lap's size", lap.size, 1, MAX_BYTES)
-        _check("a lap's iterations", lap.iterations, 1, 2**32)
     job, phases = f"{report.user}/{report.job}", report.phases
     if report.HasField("phases"):
         _check("the number of phases.sizes", len(phases.sizes), 0, MAX_BURSTS)
@@ -155,8 +150,24 @@ def read_report(
 
 def read_spans(spans: Iterable[switch_pb2.Span], offset_s: float, since: float) -> list[Span]:
     """On the switch's clock, without those that began before `since`."""
-    moved = (Span(s.start + offset_s, s.seconds, s.size, s.iterations) for s in spans)
-    return [span for span in moved if span.start >= since]
+    moved = []
+    for span in spans:
+        start, seconds, size = span.start, span.seconds, span.size
+        if not (0 <= start <= MAX_CLOCK_S and 0 <= seconds <= MAX_PERIOD_S and size <= MAX_BYTES):
+            _check("a span's start", start, 0, MAX_CLOCK_S)
+            _check("a span's seconds", seconds, 0, MAX_PERIOD_S)
+            _check("a span's size", size, 0, MAX_BYTES)
+        if start + offset_s >= since:
+            moved.append(Span(start + offset_s, seconds, size, span.iterations))
+    return moved
+
+
+def read_laps(spans: Iterable[switch_pb2.Span], offset_s: float, since: float) -> list[Span]:
+    for lap in (laps := read_spans(spans, offset_s, since)):
+        _check("a lap's seconds", lap.seconds, MIN_SILENCE_S, MAX_PERIOD_S)
+        _check("a lap's size", lap.size, 1, MAX_BYTES)
+        _check("a lap's iterations", lap.iterations, 1, 2**32)
+    return laps
 
 
 def split_job(key: str) -> tuple[int, str]:

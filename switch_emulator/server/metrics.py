@@ -7,7 +7,7 @@ from mlcc.rpc import Metric, switch_pb2
 
 
 def as_metrics(
-    status: switch_pb2.Status, savings: switch_pb2.Savings | None, events: Counter[str]
+    status: switch_pb2.Status, savings: switch_pb2.Savings | None, events: Counter[str], load: float
 ) -> list[Metric]:
     # Not "job", which Prometheus sets to the name of what it scrapes.
     jobs = [({"name": job.name, "user": str(job.user)}, job) for job in status.jobs]
@@ -79,6 +79,8 @@ def as_metrics(
         Metric("mlcc_switch_demands_total", "Heard from agents", [({}, events["demands"])]),
         Metric("mlcc_switch_grants_total", "Sent to agents", [({}, events["grants"])]),
         Metric("mlcc_switch_plans_total", "Sent to agents", [({}, events["plans"])]),
+        Metric("mlcc_switch_lapses_total", "Agents that fell silent", [({}, events["lapses"])]),
+        Metric("mlcc_switch_load_ratio", "Of a core, taken by agents' messages", [({}, load)]),
         Metric("mlcc_switch_refusals_total", "Streams that it ended", [({}, events["refusals"])]),
     ]
 

@@ -1,9 +1,10 @@
 """What the links carry beside the jobs' exchanges."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable
 
-from mlcc.model import PAYLOAD, Link
+from mlcc.model import EVERYONE, PAYLOAD, Link
 from switch_emulator.scheduler import JobState
 from switch_emulator.server.hosts import Hosts
 from switch_emulator.server.links import Links
@@ -13,11 +14,23 @@ SHARED, SHARED_S = 0.05, 30.0
 that a sender which comes in bursts does not start the trials over at each."""
 
 
+class _Unreported(dict[Link, float]):
+    """The payload whose bursts the meter lacks. It is infinite where a job's are among them."""
+
+    def __init__(self) -> None:
+        self.jobs: Counter[Link] = Counter()
+
+    def get(self, link: Link, default: float = 0.0) -> float:  # type: ignore[override]
+        return math.inf if self.jobs[link] else super().get(link, default)
+
+
 class OtherTraffic:
     def __init__(self, links: Links, hosts: Hosts) -> None:
         self.rates: dict[Link, float] = {}
         """What agents see on their NICs of traffic that is not steered, on the wire."""
+        self.unreported = _Unreported()
         self._links, self._hosts = links, hosts
+        self._unmeasured: dict[str, set[Link]] = {}
         self._shared_until: dict[Link, float] = {}
 
     @property
@@ -25,26 +38,33 @@ class OtherTraffic:
         return set(self._shared_until)
 
     def update(self, now: float) -> None:
+        """What a NIC sends may cross any link above."""
         self.rates = {}
+        self.unreported.clear()
         for agent, sender in self._hosts.unsteered():
+            links = self._links.topology.uplinks(agent.host, "down" if sender.incoming else "up")
             if any(nic.name == sender.nic for nic in agent.hello.nics):
-                link = agent.link_of(sender)
+                links.append(link := agent.link_of(sender))
                 self.rates[link] = self.rates.get(link, 0.0) + sender.rate
+            for link in links:
+                self.unreported[link] = self.unreported.setdefault(link, 0) + sender.rate * PAYLOAD
         self._shared_until = {link: end for link, end in self._shared_until.items() if end > now}
         for link, rate in self.rates.items():
             if rate > SHARED * self._links.rate(link):
                 self._shared_until[link] = now + SHARED_S
 
-    def unreported(self, parts: Iterable[JobState]) -> dict[Link, float]:
-        """The payload whose bursts the meter lacks. What a NIC sends may cross any link above."""
-        rates = {link: rate * PAYLOAD for link, rate in self.rates.items()}
-        for agent, sender in self._hosts.unsteered():
-            direction = "down" if sender.incoming else "up"
-            for link in self._links.topology.uplinks(agent.host, direction):
-                rates[link] = rates.get(link, 0.0) + sender.rate * PAYLOAD
-        for part in parts:
-            for transfer in part.transfers.values() if part.awake else ():
+    def note_job(self, name: str, parts: Iterable[JobState]) -> None:
+        """The links on which the meter lacks some of its bursts."""
+        links: set[Link] = set()
+        for part in (part for part in parts if part.awake):
+            for transfer in part.transfers.values():
                 source = self._hosts.agents.get(transfer.key.src)
-                if part.owner or not (source and source.hello.measures):
-                    rates |= dict.fromkeys(transfer.links, math.inf)
-        return rates
+                if part.owner or part.is_split or not (source and source.hello.measures):
+                    links.update(transfer.links)
+                elif transfer.key.dst == EVERYONE:
+                    links.update(transfer.links[1:])
+        if links != (before := self._unmeasured.pop(name, set())):
+            self.unreported.jobs.update(links - before)
+            self.unreported.jobs.subtract(before - links)
+        if links:
+            self._unmeasured[name] = links

@@ -10,14 +10,17 @@ import grpc
 from grpc import StatusCode
 
 from mlcc.cli import analysis
-from mlcc.rpc import Metric, is_operator, switch_pb2
+from mlcc.rpc import SWITCHES_KEY, Metric, is_operator, switch_pb2
+from switch_emulator.cluster import EtcdError, Member
 from switch_emulator.history import Store
 from switch_emulator.scheduler import Policy
 from switch_emulator.server.accounts import Accounts
 from switch_emulator.server.controls import Controls
 from switch_emulator.server.hosts import Hosts
 from switch_emulator.server.links import Links
+from switch_emulator.server.logs import Thinning
 from switch_emulator.server.metrics import as_metrics
+from switch_emulator.server.rounds import Rounds
 from switch_emulator.server.status import describe_status, describe_timeline
 from switch_emulator.server.streams import Rules, Streams, peer_of
 from switch_emulator.server.supervisor import Supervisor
@@ -44,26 +47,35 @@ class _Recent(Generic[T]):
 
 
 class SwitchService:
-    def __init__(self, links: Links, policy: Policy, store: Store, rules: Rules) -> None:
-        self._links, self._store, self._rules = links, store, rules
+    def __init__(
+        self, links: Links, policy: Policy, store: Store, rules: Rules, member: Member | None
+    ) -> None:
+        self._links, self._store, self._rules, self._member = links, store, rules, member
         self._hosts = Hosts(links)
         self._accounts = Accounts(store)
         checks = rules.observing or rules.policy_name == "mlcc"
         self._supervisor = Supervisor(
             links, self._hosts, policy, self._accounts, checks=checks, observing=rules.observing
         )
-        self._controls = Controls(self._supervisor, store)
-        self._streams = Streams(self._hosts, self._supervisor, rules)
+        self._controls = Controls(self._supervisor, store, member)
+        self._streams = Streams(self._hosts, self._supervisor, rules, member)
+        self._rounds = Rounds(self._supervisor, self._streams.queue_planned)
         self._status = _Recent(self._describe)
         self._prediction = _Recent(self._predict)
         self._savings = _Recent(lambda: self._add_up(0.0))
+        if member:
+            self._hosts.is_ours = member.is_ours
+            self._hosts.on_hello = lambda own: member.publish_host(own.host, own.hello.addresses)
+            member.on_shares, member.on_hosts = self._streams.follow_shares, self._learn_hosts
 
     def tasks(self) -> list[Coroutine[Any, Any, None]]:
         return [
             self._streams.keep_time(),
-            self._streams.keep_planning(),
+            *self._rounds.tasks(),
             self._accounts.keep_saving(),
             self._controls.keep_tidy(),
+            Thinning().serve(),
+            *([self._member.serve()] if self._member else []),
         ]
 
     async def Schedule(
@@ -97,7 +109,10 @@ class SwitchService:
         try:
             return await self._controls.carry_out(request, peer_of(context))
         except ValueError as error:
-            await context.abort(StatusCode.INVALID_ARGUMENT, str(error))
+            others = ((SWITCHES_KEY, ",".join(self._others)),)
+            await context.abort(StatusCode.INVALID_ARGUMENT, str(error), others)
+        except EtcdError as error:
+            await context.abort(StatusCode.FAILED_PRECONDITION, f"etcd fails: {error}")
         finally:
             self._streams.queue_planned()
             self._status.until = 0.0
@@ -106,17 +121,28 @@ class SwitchService:
         events = self._streams.events + Counter(errors=self._supervisor.errors)
         # A forecast can take longer than a scrape may.
         savings = None if self._rules.observing else await self._savings.get()
-        return as_metrics(await self._status.get(), savings, events)
+        status, load = await self._status.get(), self._rounds.load
+        return await asyncio.to_thread(as_metrics, status, savings, events, load)
 
     async def picture(self) -> tuple[switch_pb2.Status, list[list[tuple[float, float]]]]:
         """The status, and each of its jobs' latest bursts."""
         status = await self._status.get()
         return status, describe_timeline(status, self._links, self._supervisor.scheduler)
 
+    @property
+    def _others(self) -> list[str]:
+        return self._member.others if self._member else []
+
+    def _learn_hosts(self, host_at: dict[str, str]) -> None:
+        self._hosts.elsewhere |= host_at
+        self._streams.relocate(host_at)
+
     async def _describe(self) -> switch_pb2.Status:
         status = await describe_status(self._links, self._hosts, self._supervisor)
         status.policy, status.observing = self._rules.policy_name, self._rules.observing
-        status.warnings.extend(filter(None, [self._store.problem]))
+        problems = [self._store.problem, self._member.problem if self._member else ""]
+        status.warnings.extend(filter(None, problems))
+        status.switches.extend(self._others)
         return status
 
     async def _predict(self) -> dict[str, Any]:
@@ -126,4 +152,6 @@ class SwitchService:
 
     async def _add_up(self, since: float) -> switch_pb2.Savings:
         prediction = await self._prediction.get() if self._rules.observing else None
-        return await self._accounts.savings(since, prediction)
+        savings = await self._accounts.savings(since, prediction)
+        savings.switches.extend(self._others)
+        return savings

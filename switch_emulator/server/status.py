@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from mlcc.model import LISTED_SHARE, PAYLOAD, Link, Steering, explain
 from mlcc.rpc import phases_to_wire, switch_pb2
 from switch_emulator.scheduler import JobState, Scheduler, TransferState, forecast
-from switch_emulator.server.groups import load_of
 from switch_emulator.server.hosts import Hosts
 from switch_emulator.server.links import Links
+from switch_emulator.server.loads import load_of
 from switch_emulator.server.messages import split_job
 from switch_emulator.server.supervisor import Supervisor
 
-JOBS_PER_SLICE = 8
+JOBS_PER_SLICE, HOSTS_PER_SLICE = 2, 200
 """Then events get their turn."""
 
 
@@ -26,7 +26,9 @@ async def describe_status(rates: Links, hosts: Hosts, supervisor: Supervisor) ->
         warnings=[*rates.warnings(), *supervisor.warnings()],
         unsteered=_unsteered(rates, hosts),
     )
-    for host in hosts.names:
+    for i, host in enumerate(hosts.names, start=1):
+        if i % HOSTS_PER_SLICE == 0:
+            await asyncio.sleep(0)
         rack, pod = topology.place(host)
         connected, fallback = host in hosts.agents, hosts.fallback(host)
         status.hosts.add(name=host, rack=rack, pod=pod, connected=connected, fallback=fallback)
@@ -42,13 +44,15 @@ async def describe_status(rates: Links, hosts: Hosts, supervisor: Supervisor) ->
             await asyncio.sleep(0)
         if not job.transfers:  # it has left meanwhile
             continue
-        for transfer in (transfer for part in (job, *side) for transfer in part.transfers.values()):
-            for link in transfer.links:
+        load = load_of(job, scheduler.capacity) if job.awake else ()
+        for part in (job, *side):
+            carried = part.carried((t, _mean_rate(t)) for t in part.transfers.values())
+            for link, rate in (dict.fromkeys(dict(load), 0.0) | carried).items():
                 if link not in links:
                     links[link] = _describe_link(link, rates, supervisor)
                 if job.awake and links[link].rate:
-                    links[link].load += _mean_rate(transfer) / PAYLOAD / links[link].rate
-        for link, share in load_of(job, scheduler.capacity) if job.awake else ():
+                    links[link].load += rate / PAYLOAD / links[link].rate
+        for link, share in load:
             links[link].jobs.append(len(status.jobs))
             wanted[link] = wanted.get(link, 0.0) + share
             links[link].contended = wanted[link] > 1.001

@@ -1,12 +1,12 @@
 """The agents' streams, one for each, which all feed one scheduler. Their state is soft."""
 
 import asyncio
+import itertools
 import logging
 import math
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import unquote
@@ -20,14 +20,16 @@ from mlcc.rpc import (
     HEARTBEAT_S,
     IDLE_S,
     MAX_TRANSFERS,
+    SWITCHES_KEY,
     WAITING_HEARTBEAT_S,
     grant_to_wire,
     is_host,
     plan_to_wire,
     switch_pb2,
 )
-from switch_emulator.scheduler import PLAN_EVERY_S, Ceilings
-from switch_emulator.server.hosts import Agent, Hosts
+from switch_emulator.cluster import Member
+from switch_emulator.scheduler import Ceilings
+from switch_emulator.server.hosts import UNKNOWN, Agent, Hosts
 from switch_emulator.server.messages import (
     MESSAGES_PER_S,
     check_hello,
@@ -38,11 +40,14 @@ from switch_emulator.server.messages import (
 )
 from switch_emulator.server.supervisor import Supervisor
 
-PLAN_SLICE_S = 0.0005
-"""Planning works this long at a time, then rests as long, so that events need not wait for it."""
+AGENT_SHARE, AGENT_CREDIT_S = 0.25, 1.0
+"""One agent's messages get at most this share of the switch's time, with this long's worth in hand.
+Beyond that they wait, and no other agent's do."""
 
-PLAN_REST = 4
-"""News starts a round early, but only after a rest of this many times the last one's length."""
+SEEK_S = 60.0
+"""The record of who sends to unknown addresses is dropped this often. Demands renew it."""
+
+NOT_OURS = "this host is another switch's"
 
 HELLO_S = 5.0
 """A stream that says nothing for this long is ended, so that idle ones cannot pile up."""
@@ -72,7 +77,9 @@ def peer_of(context: "_Context[Any, Any]") -> str:
 
 
 class Streams:
-    def __init__(self, hosts: Hosts, supervisor: Supervisor, rules: Rules) -> None:
+    def __init__(
+        self, hosts: Hosts, supervisor: Supervisor, rules: Rules, member: Member | None
+    ) -> None:
         self.events: Counter[str] = Counter()
         self._scheduler = supervisor.scheduler
         self._supervisor = supervisor
@@ -80,20 +87,29 @@ class Streams:
         self._rules = rules
         self._alarm: asyncio.TimerHandle | None = None
         self._waiting: list[Demand] = []
+        self._member = member
+        self._asking: set[Agent] = set()  # those that may hold a turn
+        self._seekers: dict[str, set[Agent]] = {}  # by an address of no known host, they send there
 
     async def serve(self, requests: _Messages, context: "_Context[Any, Any]") -> None:
         peer = peer_of(context)
         try:
             first = await asyncio.wait_for(anext(requests, switch_pb2.AgentMessage()), HELLO_S)
-            agent = self._admit(first.hello, peer, context)
+            self._check_hello(first.hello, context)
         except (_Refusal, ValueError, TimeoutError) as error:
             await context.abort(*self._refuse(peer, error))
+        if self._member and not self._member.owns(first.hello.host):
+            owner = self._member.owner(first.hello.host)
+            reason = NOT_OURS if owner else self._member.problem or "no switch has this host yet"
+            await context.abort(StatusCode.UNAVAILABLE, reason, ((SWITCHES_KEY, owner),))
+        agent = self._admit(first.hello, peer)
         listener = asyncio.create_task(self._listen(agent, first, requests))
         try:
-            while agent.ended is None:
+            while self._is_served(agent):
                 agent.has_pending.clear()
                 await context.write(self._take_pending(agent))
                 await agent.has_pending.wait()
+            assert agent.ended
             context.set_code(agent.ended[0])
             context.set_details(agent.ended[1])
         finally:
@@ -101,53 +117,70 @@ class Streams:
             self._dismiss(agent)
 
     async def keep_time(self) -> None:
-        while True:
-            await asyncio.sleep(HEARTBEAT_S / 2)
+        for tick in itertools.count(1):
+            await asyncio.sleep(step_s := HEARTBEAT_S / 2)
             now = time.monotonic()
-            for agent in list(self._hosts.agents.values()):
-                if agent.silent or now - agent.heard_at <= GRANT_LEASE_S:
+            for agent in [agent for agent in self._asking if now - agent.heard_at > GRANT_LEASE_S]:
+                self._asking.discard(agent)
+                if any(d.progress.active and not d.summary for d in agent.demands.values()):
+                    self._lapse(agent)
+            if tick % round(1 / step_s) == 0:
+                quiet = [a for a in self._hosts.agents.values() if now - a.heard_at > a.lease_s]
+                for agent in quiet:
+                    if now - agent.heard_at > 3 * IDLE_S and not agent.silent:
+                        self._lapse(agent)
+            if tick % round(SEEK_S / step_s) == 0:
+                self._seekers.clear()
+
+    def follow_shares(self) -> None:
+        """Lets go of the hosts that are no longer this switch's."""
+        for agent in list(self._hosts.agents.values()):
+            if not self._is_served(agent):
+                self._dismiss(agent)
+
+    def relocate(self, addresses: Iterable[str]) -> None:
+        """Their hosts have become known. A calm agent would not speak of them for a while."""
+        for address in addresses:
+            host, nic = self._hosts.locate(address)
+            for agent in self._seekers.pop(address, ()):
+                if self._hosts.agents.get(agent.host) is not agent or agent.silent:
                     continue
-                sending = any(d.progress.active and not d.summary for d in agent.demands.values())
-                if sending or now - agent.heard_at > 3 * IDLE_S:
-                    log.warning("host %r is silent; its share is freed", agent.host)
-                    agent.silent = True
-                    self._submit(
-                        replace(demand, progress=replace(demand.progress, active=False, rate=0.0))
-                        for demand in agent.demands.values()
-                    )
+                demands = [
+                    replace(d, transfer=key._replace(dst=host, nics=(key.nics[0], nic)))
+                    for d in agent.demands.values()
+                    if (key := d.transfer).dst == UNKNOWN + address != host
+                ]
+                self._submit(demands, self._keep(agent, demands))
 
-    async def keep_planning(self) -> None:
-        while True:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._supervisor.has_news.wait(), PLAN_EVERY_S)
-            self._supervisor.has_news.clear()
-            start = time.monotonic()
-            for work in (self._supervisor.check, self._scheduler.plan):
-                since = time.monotonic()
-                try:
-                    for _ in work(since):
-                        if time.monotonic() - since > PLAN_SLICE_S:
-                            self.queue_planned()
-                            await asyncio.sleep(PLAN_SLICE_S)
-                            since = time.monotonic()
-                except Exception:
-                    self._supervisor.errors += 1
-                    if self._supervisor.errors.bit_count() == 1:  # 1, 2, 4, 8 and so on
-                        log.exception("a round of planning failed; the last plans hold")
-                self.queue_planned()
-            await asyncio.sleep(min((time.monotonic() - start) * PLAN_REST, PLAN_EVERY_S))
+    def _lapse(self, agent: Agent) -> None:
+        log.warning("host %r is silent; its share is freed", agent.host)
+        self.events["lapses"] += 1
+        agent.silent = True
+        self._submit(
+            replace(demand, progress=replace(demand.progress, active=False, rate=0.0))
+            for demand in agent.demands.values()
+        )
 
-    def _admit(self, hello: switch_pb2.Hello, peer: str, context: "_Context[Any, Any]") -> Agent:
+    def _check_hello(self, hello: switch_pb2.Hello, context: "_Context[Any, Any]") -> None:
         check_hello(hello)
         if self._rules.checks_identity and not is_host(context.peer_identities(), hello.host):
             reason = f"its certificate is not that of host {hello.host!r}"
             raise _Refusal(StatusCode.PERMISSION_DENIED, reason)
         if not self._hosts.has_room_for(hello.host):
             raise _Refusal(StatusCode.RESOURCE_EXHAUSTED, "the switch has too many hosts")
+
+    def _admit(self, hello: switch_pb2.Hello, peer: str) -> Agent:
         if earlier := self._hosts.agents.get(hello.host):
             earlier.end(StatusCode.ABORTED, f"another agent is now host {hello.host!r}")
             self._dismiss(earlier)
-        return self._hosts.add(hello, peer)
+        agent = self._hosts.add(hello, peer)
+        self.relocate(hello.addresses)
+        return agent
+
+    def _is_served(self, agent: Agent) -> bool:
+        if self._member and not self._member.owns(agent.host):
+            agent.end(StatusCode.UNAVAILABLE, self._member.problem or NOT_OURS)
+        return agent.ended is None
 
     def _refuse(self, who: str, error: Exception) -> tuple[StatusCode, str]:
         reason = str(error) or "it sent no hello"
@@ -159,13 +192,19 @@ class Streams:
     def _dismiss(self, agent: Agent) -> None:
         if self._hosts.agents.get(agent.host) is agent:
             self._hosts.remove(agent)
+            self._asking.discard(agent)
             self._submit((), [demand.transfer for demand in agent.demands.values()])
 
     async def _listen(self, agent: Agent, first: switch_pb2.AgentMessage, rest: _Messages) -> None:
         try:
             self._handle_message(agent, first)
             async for message in rest:
+                start = time.thread_time()
                 self._handle_message(agent, message)
+                now, cost_s = time.monotonic(), (time.thread_time() - start) / AGENT_SHARE
+                agent.busy_until = max(agent.busy_until, now - AGENT_CREDIT_S) + cost_s
+                if agent.busy_until > now:
+                    await asyncio.sleep(agent.busy_until - now)
             agent.end(StatusCode.OK, "")
         except (_Refusal, ValueError) as error:
             agent.end(*self._refuse(agent.host, error))
@@ -187,14 +226,7 @@ class Streams:
             if peer := self._hosts.agents.get(self._hosts.locate(greeting.remote_address)[0]):
                 peer.pending_greetings.append(greeting)
                 peer.has_pending.set()
-        closed = []
-        for demand in demands:
-            earlier = agent.demands.get(demand.transfer.serial)
-            if earlier and earlier.transfer != demand.transfer:  # its peer's agent came or went
-                closed.append(earlier.transfer)
-                agent.pending_grants[demand.transfer] = math.inf
-                agent.has_pending.set()
-            agent.demands[demand.transfer.serial] = demand
+        closed = self._keep(agent, demands)
         closed += [agent.demands.pop(n).transfer for n in message.closed if n in agent.demands]
         if message.closed:
             jobs = {demand.transfer.job for demand in agent.demands.values()}
@@ -216,6 +248,22 @@ class Streams:
         if now - agent.written_at >= (WAITING_HEARTBEAT_S if agent.waiting else HEARTBEAT_S):
             agent.has_pending.set()
 
+    def _keep(self, agent: Agent, demands: list[Demand]) -> list[Transfer]:
+        """Returns the transfers that they replace, since a peer's agent has come or gone."""
+        replaced = []
+        for demand in demands:
+            key, earlier = demand.transfer, agent.demands.get(demand.transfer.serial)
+            if earlier and earlier.transfer != key:
+                replaced.append(earlier.transfer)
+                agent.pending_grants[key] = math.inf
+                agent.has_pending.set()
+            agent.demands[key.serial] = demand
+            if demand.progress.active and not demand.summary:
+                self._asking.add(agent)
+            if key.dst.startswith(UNKNOWN):
+                self._seekers.setdefault(key.dst.removeprefix(UNKNOWN), set()).add(agent)
+        return replaced
+
     def _read(self, agent: Agent, message: switch_pb2.AgentMessage, now: float) -> list[Demand]:
         check_message(message)
         if not agent.allowance.spend(now, message):
@@ -232,6 +280,7 @@ class Streams:
             if message.hello.host != agent.host:
                 raise ValueError("hello.host may not change")
             self._hosts.update(agent, message.hello)
+            self.relocate(message.hello.addresses)
         locate, max_weight = self._hosts.locate, self._rules.max_weight
         return [
             read_demand(d, (agent.host, agent.nic(d.nic)), locate(d.destination), max_weight)
@@ -250,7 +299,8 @@ class Streams:
 
     def _decide(self) -> None:
         demands, self._waiting = self._waiting, []
-        self._queue_grants(self._scheduler.handle(time.monotonic(), demands))
+        if demands:
+            self._queue_grants(self._scheduler.handle(time.monotonic(), demands))
 
     def _wake(self) -> None:
         self._alarm = None
@@ -277,8 +327,13 @@ class Streams:
 
     def _take_pending(self, agent: Agent) -> switch_pb2.SwitchMessage:
         """The scheduler's rates are of payload, and those in a message are on the wire."""
+        calm_s, agent.lease_s = self._hosts.pace(agent)
         message = switch_pb2.SwitchMessage(
-            greetings=agent.pending_greetings, observing=self._rules.observing
+            greetings=agent.pending_greetings,
+            observing=self._rules.observing,
+            calm=calm_s,
+            lease=agent.lease_s,
+            epoch=self._member.epoch if self._member else 0,
         )
         agent.pending_greetings.clear()
         for key, ceiling in agent.pending_grants.items():

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import time
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -12,14 +12,15 @@ from mlcc.model import Link, Steering, Transfer
 from mlcc.rpc import switch_pb2
 from switch_emulator.checks import NO_PERIOD, SAMPLING, Member, Trials
 from switch_emulator.history import Orders
-from switch_emulator.scheduler import Forecast, JobState, Load, Policy, Scheduler, forecast
+from switch_emulator.scheduler import Crowding, Forecast, JobState, Policy, Scheduler, forecast
 from switch_emulator.server.accounts import Accounts
 from switch_emulator.server.adviser import Adviser
-from switch_emulator.server.groups import crowded_links, groups_on, load_of, routes_of
 from switch_emulator.server.hosts import Agent, Hosts
 from switch_emulator.server.links import Links
-from switch_emulator.server.messages import read_spans, split_job
+from switch_emulator.server.loads import load_of, routes_of
+from switch_emulator.server.messages import read_laps, read_spans, split_job
 from switch_emulator.server.others import OtherTraffic
+from switch_emulator.server.rations import Rations
 
 NEW_RATE = 0.15
 """After a link's rate has moved by this share, what steering achieved before says nothing."""
@@ -27,11 +28,17 @@ NEW_RATE = 0.15
 MIN_RETRY_S, MAX_RETRY_S = 1.0, 60.0
 """Jobs for which planning fails are left alone for this long, and twice as long each time."""
 
+MEASURED, CALMLY_MEASURED = 64, 2
+"""The hosts of a job whose bursts measure its links in one review: in a small cluster, and in a
+large one. The others have their turn in the next."""
+
 OBSERVING = "the switch only observes"
 PAUSED = "the operator has paused it"
 ALONE = "it meets no job that could be steered"
 ASLEEP = "it is not sending"
 NO_MEANS = "its bursts are too short or uneven for grants, and nothing else can order them here"
+TOO_WIDE = "it is too wide for grants, or spans two switches, and nothing else can order it here"
+OVERLOADED = "it needs grants, and the switch has no time for more; queues in the fabric need none"
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +55,12 @@ class _Job:
     failed_until: float = -math.inf
     retry_s: float = 0.0
     failure: str = ""
+    forecast: Forecast | None = None
+    is_awake: bool = False
+    was_steered: bool = False
+    accounted_at: float = field(default_factory=time.monotonic)
+    timekeeper: str = ""
+    """The host whose laps its trial is waiting for."""
 
 
 class Supervisor:
@@ -65,21 +78,27 @@ class Supervisor:
         self.orders = Orders()
         self.errors = 0
         self.adviser = Adviser(links.topology)
+        self.news: OrderedDict[str, None] = OrderedDict()
+        """Jobs that wait for a review."""
         self.has_news = asyncio.Event()
-        """Jobs may be waiting for the next check."""
         self.others = OtherTraffic(links, hosts)
         self.scheduler = Scheduler(links.topology, policy, self._starts_plain, self._fail)
+        self.scheduler.on_news, self.scheduler.is_elsewhere = self.add_news, hosts.is_elsewhere
         self._links, self._hosts, self._accounts = links, hosts, accounts
         self._checks, self._observing = checks, observing
         self._trials = Trials()
         self._jobs: dict[str, _Job] = {}
-        self._forecasts: dict[str, Forecast] = {}
-        self._now = time.monotonic()
+        self._crowding = Crowding()
+        self._rations = Rations()
+        self._held_links: dict[str, set[Link]] = {}  # of jobs that run plain beside steered ones
+        self._shared: set[Link] = set()
 
     def reason(self, name: str) -> str:
         """Why the job is left to plain TCP; empty if it is not."""
         job = self._jobs.get(name, _Job())
-        return self._order(name) or job.reason or (NO_MEANS if job.has_no_means else "")
+        is_wide = job.forecast and not job.forecast.takes_grants
+        no_means = (TOO_WIDE if is_wide else NO_MEANS) if job.has_no_means else ""
+        return self._order(name) or job.reason or no_means
 
     def allocation(self, name: str) -> tuple[int, str]:
         """The job's GPUs and its QOS, as far as its hosts have told them."""
@@ -87,8 +106,11 @@ class Supervisor:
         return sum(job.gpus.values()), job.qos
 
     def warnings(self) -> list[str]:
-        failed = [(name, job) for name, job in self._jobs.items() if job.failed_until > self._now]
-        return [f"job {split_job(name)[1]!r} is not steered: {job.failure}" for name, job in failed]
+        failed = [(split_job(name)[1], why) for name in self._jobs if (why := self._failure(name))]
+        warnings = [f"job {name!r} is not steered: {why}" for name, why in failed]
+        if denied := self._rations.denied:
+            warnings.append(f"the switch is overloaded, so {denied} jobs that need grants get none")
+        return warnings
 
     def record(self, agent: Agent, name: str, report: switch_pb2.JobReport) -> None:
         """After the scheduler has had the report."""
@@ -107,62 +129,106 @@ class Supervisor:
                 self._trials.plain_since(name),
             )
         if (main := state.main_report) and main.host == agent.host:
-            self._trials.add_laps(name, read_spans(report.laps, *clock))
-            if report.laps and job.reason in (NO_PERIOD, SAMPLING):
-                self.has_news.set()
+            self._trials.add_laps(name, read_laps(report.laps, *clock))
+            if report.laps and (job.timekeeper or job.reason in (NO_PERIOD, SAMPLING)):
+                self.add_news(name)
 
     def obey(self, now: float, name: str) -> None:
         """Takes up a new order for one job, or with no name for all."""
         self.scheduler.weights = self.orders.weights
-        self.has_news.set()
-        for each in [name] if name else self._names():
+        for each in [name] if name else self.names():
+            self.add_news(each)
             if self._order(each):
                 self.scheduler.set_plain(now, each, True)
             self.scheduler.reconsider(now, each)
 
-    def check(self, now: float) -> Iterator[None]:
-        """Call this before each plan. Events may be handled at each yield."""
-        elapsed_s, self._now = now - self._now, now
+    def add_news(self, name: str) -> None:
+        self.news[name] = None
+        self.has_news.set()
+
+    def names(self) -> list[str]:
+        """Of the jobs, with those that have left since their last review."""
+        jobs = self.scheduler.jobs.values()
+        return list(dict.fromkeys(self._jobs) | {job.owner or job.name: None for job in jobs})
+
+    def follow_links(self) -> Iterator[None]:
+        """Call this every PLAN_EVERY_S. Here and below, events may be handled at each yield."""
+        now = time.monotonic()
         if self._links.follow_file():
             self._hosts.follow_topology()
-        for name in self._jobs.keys() - set(self._names()):
-            del self._jobs[name]
-            self._trials.forget(name)
-            self._links.meter.forget_job(name)
+        self.scheduler.calm_s = self._links.meter.calm_s = self._hosts.longest_calm_s(now)
         self.others.update(now)
-        unreported = self.others.unreported(self.scheduler.jobs.values())
-        yield from self._links.meter.measure(now, unreported)
+        self._share_links()
+        yield
+        self._links.meter.doubt(now, self.others.unreported)
         self._follow_rates(now)
+        self._links.note_wrong_rates(now)
 
-        loads: dict[str, list[Load]] = {}
-        self._forecasts, capacity = {}, self.scheduler.capacity
-        for name in self._names():
-            for part in (part for part in self.scheduler.parts(name) if part.awake):
-                if model := None if part.owner else forecast(part, capacity):
-                    self._forecasts[name] = model
-                loads.setdefault(name, []).append(model.load if model else load_of(part, capacity))
-            yield
-        self.adviser.update(self._forecasts)
-        held = {
-            name: reason for name in loads if (reason := self._order(name) or self._failure(name))
-        }
-        shared = self.others.shared_links
-        if "" not in self.orders.paused:
-            shared |= {link for name in held for load in loads[name] for link, _ in load}
-        self.scheduler.set_shared_links(shared)
-        crowded = crowded_links({name: load for name, load in loads.items() if name not in held})
-        decided: set[str] = set()
-        for group in groups_on(crowded) if self._checks else ():
-            decided |= self._decide(now, group, crowded, shared)
-            yield
-        for name in self._names():
-            if name not in decided:
-                self._hold(now, name, held.get(name), is_awake=name in loads)
-            if name in loads:
-                self._account(name, elapsed_s, name in decided)
+    def follow_load(self, load: float) -> None:
+        for name in self._rations.follow_load(load):
+            self.add_news(name)
 
-    def _names(self) -> list[str]:
-        return list({job.owner or job.name: None for job in self.scheduler.jobs.values()})
+    def review(self, name: str, reviewed: set[str]) -> Iterator[None]:
+        """Decides and plans for the job's group, whose jobs it adds to `reviewed`."""
+        changed, seen = set[str](), set[str]()
+        while unseen := [each for each in self._crowding.group(name) if each not in seen]:
+            for each in unseen:
+                seen.add(each)
+                changed |= self._observe(time.monotonic(), each)
+                yield
+        most = CALMLY_MEASURED if self.scheduler.calm_s else MEASURED
+        others = self.others.unreported
+        yield from self._links.meter.measure(time.monotonic(), others, sorted(seen), most)
+        self._follow_rates(now := time.monotonic())
+        members = self._crowding.group(name)
+        reviewed.update(members)
+        for each in members:
+            self.news.pop(each, None)
+        for each in changed.difference(members):
+            self.add_news(each)
+        group = {n: p[0] for n in members if n in self._jobs and (p := self.scheduler.parts(n))}
+        is_tried = self._checks and bool(self._crowding.links(name))
+        is_denied = is_tried and self._rations.denies(tuple(group))
+        if is_tried and not is_denied:
+            self._decide(now, group)
+        else:
+            for each in group:
+                self._hold(now, each, OVERLOADED if is_denied else "")
+        for each in group:
+            self._account(now, each, is_tried and not is_denied)
+        yield from self.scheduler.plan_for(now, group)
+        if is_tried and not is_denied and not self._ration(group):
+            yield from self.review(name, reviewed)
+
+    def _observe(self, now: float, name: str) -> set[str]:
+        """Brings the job's load up to date. Returns the jobs whose rivals change with it."""
+        self.scheduler.survey(now, name)
+        parts, capacity = self.scheduler.parts(name), self.scheduler.capacity
+        job = self._jobs.setdefault(name, _Job())
+        job.forecast, load = None, list[tuple[Link, float]]()
+        for part in (part for part in parts if part.awake):
+            job.forecast = job.forecast if part.owner else forecast(part, capacity)
+            load += load_of(part, capacity)
+        job.is_awake = any(part.awake for part in parts)
+        self.adviser.update(name, job.forecast)
+        self.others.note_job(name, parts)
+        is_held = bool(self._order(name) or self._failure(name))
+        held = {link for link, _ in load} if is_held and not self._order("") else set()
+        if held != self._held_links.get(name, set()):
+            self._held_links[name] = held
+            self._share_links()
+        if not parts:
+            self._await_laps(name, "")
+            del self._jobs[name]
+            self._held_links.pop(name, None)
+            self._trials.forget(name)
+            self._rations.withdraw(name)
+            self._links.meter.forget_job(name)
+        return self._crowding.set_load(name, () if is_held else load)
+
+    def _share_links(self) -> None:
+        self._shared = self.others.shared_links.union(*self._held_links.values())
+        self.scheduler.set_shared_links(self._shared)
 
     def _starts_plain(self, first: Transfer) -> bool:
         agent = self._hosts.agents.get(first.src)
@@ -175,17 +241,18 @@ class Supervisor:
 
     def _failure(self, name: str) -> str:
         job = self._jobs.get(name)
-        return job.failure if job and job.failed_until > self._now else ""
+        return job.failure if job and job.failed_until > time.monotonic() else ""
 
     def _fail(self, parts: Sequence[str], error: Exception) -> None:
         self.errors += 1
+        now = time.monotonic()
         states = filter(None, map(self.scheduler.jobs.get, parts))
         names = [name for name in {s.owner or s.name for s in states} if not self._failure(name)]
         for name in names:
             job = self._jobs.setdefault(name, _Job())
-            is_new = self._now > job.failed_until + job.retry_s
+            is_new = now > job.failed_until + job.retry_s
             job.retry_s = MIN_RETRY_S if is_new else min(2 * job.retry_s, MAX_RETRY_S)
-            job.failed_until = self._now + job.retry_s
+            job.failed_until = now + job.retry_s
             job.failure = (
                 f"planning for it failed with {type(error).__name__}; see the switch's log"
             )
@@ -193,55 +260,78 @@ class Supervisor:
             log.error("planning failed for %r, which get plain TCP", sorted(names), exc_info=error)
 
     def _follow_rates(self, now: float) -> None:
-        self._links.follow_meter(now)
-        if not self._links.changed:
+        links = self._links
+        links.follow_meter()
+        if not (links.changed or links.has_new_layout):
             return
-        self._links.changed, before = False, dict(self.scheduler.capacity)
-        names, after = self.scheduler.follow_topology(now), self.scheduler.capacity
-        for name in names:
-            links = {
-                n for p in self.scheduler.parts(name) for t in p.transfers.values() for n in t.links
-            }
-            if not all(math.isclose(before.get(n, 0), after[n], rel_tol=NEW_RATE) for n in links):
+        changed, capacity = None if links.has_new_layout else links.changed, self.scheduler.capacity
+        links.changed, links.has_new_layout = set(), False
+        before = {link: capacity[link] for link in changed or capacity if link in capacity}
+        for name in self.scheduler.follow_topology(now, changed):
+            parts = self.scheduler.parts(name)
+            crossed = {n for part in parts for t in part.transfers.values() for n in t.links}
+            rates = [(before.get(n, capacity[n] if changed else 0), capacity[n]) for n in crossed]
+            if not all(math.isclose(old, new, rel_tol=NEW_RATE) for old, new in rates):
                 self._trials.change_rate(now, name)
+            self.add_news(name)
 
-    def _decide(
-        self,
-        now: float,
-        group: dict[str, list[Link]],
-        crowded: dict[Link, list[str]],
-        shared: set[Link],
-    ) -> set[str]:
-        """Returns the jobs that it has decided for: those that have not left meanwhile."""
-        states = {name: parts[0] for name in group if (parts := self.scheduler.parts(name))}
-        for name in states:
-            rivals = frozenset(n for link in group[name] for n in crowded[link] if n in states)
-            transfers = states[name].transfers.values()
-            beside_others = any(not shared.isdisjoint(transfer.links) for transfer in transfers)
-            since = now if beside_others else max(states[rival].woke_at for rival in rivals)
+    def _decide(self, now: float, group: dict[str, JobState]) -> None:
+        for name, state in group.items():
+            rivals = frozenset(self._crowding.rivals(name) & group.keys() | {name})
+            links = (transfer.links for transfer in state.transfers.values())
+            beside_others = bool(self._shared) and not all(map(self._shared.isdisjoint, links))
+            since = now if beside_others else max(group[rival].woke_at for rival in rivals)
             self._trials.set_setting(now, name, (rivals, beside_others), since)
-            job = self._jobs.setdefault(name, _Job())
-            weights = tuple(states[rival].weight for rival in sorted(rivals))
+            job = self._jobs[name]
+            weights = tuple(group[rival].weight for rival in sorted(rivals))
             if len(weights) == len(job.weights) and weights != job.weights:
                 self._trials.change_plan(now, name)
             job.weights = weights
-        if not any(state.plain for state in states.values()):
-            plans = [plan.steering for state in states.values() for plan in state.plans.values()]
-            has_side = any(len(self.scheduler.parts(name)) > 1 for name in states)
-            for name in states:
-                self._jobs[name].has_no_means = set(plans) == {Steering.SHARE} and not has_side
-        reason = self._trials.decide(now, [self._member(name, s) for name, s in states.items()])
-        for name in states:
+        if not any(state.plain for state in group.values()):
+            plans = {plan.steering for state in group.values() for plan in state.plans.values()}
+            has_side = any(len(self.scheduler.parts(name)) > 1 for name in group)
+            for name in group:
+                self._jobs[name].has_no_means = plans == {Steering.SHARE} and not has_side
+        reason = self._trials.decide(now, [self._member(name, s) for name, s in group.items()])
+        for name, state in group.items():
             job = self._jobs[name]
             is_news = bool(reason) != bool(job.reason) or job.reason == SAMPLING != reason
             if is_news and not job.has_no_means:
                 log.info("job %r: %s", name, reason or "it is steered")
             job.reason = "" if job.has_no_means else reason
             self.scheduler.set_plain(now, name, bool(reason))
-        return set(states)
+            main = state.main_report if self._trials.awaits_laps(name) else None
+            self._await_laps(name, main.host if main else "")
+
+    def _ration(self, group: dict[str, JobState]) -> bool:
+        """Returns whether the group may keep its plans. It is worth its GPUs' time on the links."""
+        if any(state.plain for state in group.values()):
+            return True
+        value, transfers = 0.0, 0
+        for name, state in group.items():
+            if any(plan.steering is Steering.GRANTS for plan in state.plans.values()):
+                job = self._jobs.get(name, _Job())
+                duty = job.forecast.burst_s / job.forecast.period_s if job.forecast else 1.0
+                value += state.weight * duty * sum(job.gpus.get(h) or 1 for h in state.by_host)
+                transfers += len(state.transfers)
+        if transfers:
+            return self._rations.ask(tuple(group), value, transfers)
+        for name in group:
+            self._rations.withdraw(name)
+        return True
+
+    def _await_laps(self, name: str, host: str) -> None:
+        job = self._jobs[name]
+        if job.timekeeper != host and (agent := self._hosts.agents.get(job.timekeeper)):
+            agent.timed_jobs.discard(name)
+        job.timekeeper = host
+        if (agent := self._hosts.agents.get(host)) and name not in agent.timed_jobs:
+            agent.timed_jobs.add(name)
+            if self.scheduler.calm_s:
+                agent.has_pending.set()
 
     def _member(self, name: str, state: JobState) -> Member:
-        alone = self._forecasts.get(name)
+        alone = self._jobs[name].forecast
         phases = report.phases if (report := state.main_report) else None
         sockets = Counter[str]()
         for transfer in state.transfers.values():
@@ -257,25 +347,31 @@ class Supervisor:
             alone is None or alone.settled,
         )
 
-    def _hold(self, now: float, name: str, order: str | None, *, is_awake: bool) -> None:
-        """For a job that is in no group."""
-        job = self._jobs.setdefault(name, _Job())
-        state = self.scheduler.parts(name)[0]
+    def _hold(self, now: float, name: str, order: str) -> None:
+        """For a job that is in no trial."""
+        job, state = self._jobs[name], self.scheduler.parts(name)[0]
+        if not order:
+            self._rations.withdraw(name)
+        order = order or self._order(name) or self._failure(name)
         plain = bool(order) or self._starts_plain(next(iter(state.transfers)))
-        job.reason = order or ((ALONE if is_awake else ASLEEP) if plain else "")
+        job.reason = order or ((ALONE if job.is_awake else ASLEEP) if plain else "")
         job.has_no_means = False
         self._trials.set_setting(now, name, None, now)
         self._trials.hold(now, name)
+        self._await_laps(name, "")
         self.scheduler.set_plain(now, name, plain)
 
-    def _account(self, name: str, elapsed_s: float, is_tried: bool) -> None:
-        job, stint = self._jobs[name], self._trials.stint(name)
-        parts = self.scheduler.parts(name)
-        is_steered = not (parts[0].plain or job.has_no_means)
+    def _account(self, now: float, name: str, is_tried: bool) -> None:
+        job, parts = self._jobs[name], self.scheduler.parts(name)
+        elapsed_s, job.accounted_at = max(0.0, now - job.accounted_at), now
+        if not job.is_awake:
+            return
+        stint = self._trials.stint(name)
+        is_steered, job.was_steered = job.was_steered, not (parts[0].plain or job.has_no_means)
         stint.seconds += elapsed_s
         stint.steered_s += elapsed_s * is_steered
         stint.tried_s += elapsed_s * (
             is_steered or (is_tried and job.reason in (NO_PERIOD, SAMPLING))
         )
-        hosts = {key.src for part in parts for key in part.transfers}
+        hosts = {host for part in parts for host in part.by_host}
         self._accounts.note(stint, [job.gpus.get(host, 0) for host in hosts])

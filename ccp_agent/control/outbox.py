@@ -1,0 +1,128 @@
+"""What the switch has yet to hear of transfers and jobs, and whether any of it is news."""
+
+import math
+
+from mlcc.model import MAX_SPANS, Phases
+from mlcc.rpc import phases_to_wire, switch_pb2
+
+JobKey = tuple[int, str]
+"""A user and a name."""
+
+NEWS = 0.15
+"""A volume or a silence that has moved by less would not change the job's plan."""
+
+AWAKE_PERIODS, AWAKE_S = 2, 0.75
+"""The switch takes a job for stopped after a silence of this many periods, and this long too."""
+
+CALM_SPANS = 8
+"""Of each kind, in a report to a switch that has asked for calm."""
+
+
+class Outbox:
+    """A demand that has not left yet gives way to the next, and a report is joined to it."""
+
+    def __init__(self) -> None:
+        self.is_calm = False
+        self._demands: dict[int, tuple[switch_pb2.Demand, float]] = {}  # the latest, and when
+        self._reports: dict[JobKey, tuple[switch_pb2.JobReport, Phases | None]] = {}
+        self._pending_demands: set[int] = set()
+        self._pending_reports: set[JobKey] = set()
+        self._have_sent: set[int] = set()  # transfers that were active since the last message
+        self._known_demands: dict[int, switch_pb2.Demand] = {}  # to the switch
+        self._known_phases: dict[JobKey, Phases | None] = {}
+
+    def has_job(self, key: JobKey) -> bool:
+        return key in self._reports
+
+    def add_demand(self, now: float, demand: switch_pb2.Demand) -> bool:
+        """Here and below, it returns whether the switch should hear at once."""
+        _, before = self._demands.get(demand.id, (None, now))
+        self._demands[demand.id] = demand, now
+        self._pending_demands.add(demand.id)
+        if self.is_calm and demand.summary and demand.active:
+            self._have_sent.add(demand.id)
+        known = self._known_demands.get(demand.id)
+        return not (
+            self.is_calm
+            and known
+            and known.summary
+            and demand.summary
+            and math.isclose(known.volume, demand.volume, rel_tol=2 * NEWS)
+            and now - before < AWAKE_PERIODS * demand.period + AWAKE_S
+        )
+
+    def add_report(self, report: switch_pb2.JobReport, phases: Phases | None) -> bool:
+        key = report.user, report.job
+        before, _ = self._reports.get(key, (None, None))
+        unsent = before if key in self._pending_reports else None
+        _join(report, unsent or switch_pb2.JobReport(), CALM_SPANS if self.is_calm else MAX_SPANS)
+        self._reports[key] = report, phases
+        self._pending_reports.add(key)
+        return not (
+            self.is_calm
+            and before
+            and bool(before.period) == bool(report.period)
+            and before.classes_ignored == report.classes_ignored
+            and _are_alike(self._known_phases.get(key), phases)
+        )
+
+    def close_transfer(self, number: int) -> bool:
+        self._demands.pop(number, None)
+        self._have_sent.discard(number)
+        is_known = number in self._known_demands
+        (self._pending_demands.add if is_known else self._pending_demands.discard)(number)
+        return is_known
+
+    def close_job(self, key: JobKey) -> None:
+        self._pending_reports.discard(key)
+        self._reports.pop(key, None)
+        self._known_phases.pop(key, None)
+
+    def restart(self) -> None:
+        """For a new stream, whose switch knows nothing."""
+        self.is_calm = False
+        self._pending_demands, self._pending_reports = set(self._demands), set(self._reports)
+        self._known_demands.clear()
+        self._known_phases.clear()
+
+    def empty_into(self, message: switch_pb2.AgentMessage) -> None:
+        numbers, self._pending_demands = sorted(self._pending_demands), set()
+        for number in numbers:
+            if number not in self._demands:
+                message.closed.append(number)
+                del self._known_demands[number]
+                continue
+            demand = self._known_demands[number] = self._demands[number][0]
+            message.demands.append(demand)
+            if number in self._have_sent and demand.summary and not demand.active:
+                message.demands[-1].active = True  # or the job would seem to have stopped
+                self._pending_demands.add(number)
+        for key in sorted(self._pending_reports):
+            report, phases = self._reports[key]
+            message.jobs.append(report)
+            known = self._known_phases.get(key)
+            if not (known and phases and known.resembles(phases)):
+                message.jobs[-1].phases.CopyFrom(phases_to_wire(phases))
+                self._known_phases[key] = phases
+        self._pending_reports.clear()
+        self._have_sent.clear()
+
+
+def _are_alike(a: Phases | None, b: Phases | None) -> bool:
+    if not (a and b):
+        return a is b
+    return math.isclose(a.volume, b.volume, rel_tol=NEWS) and math.isclose(
+        sum(a.silences_s), sum(b.silences_s), rel_tol=NEWS
+    )
+
+
+def _join(report: switch_pb2.JobReport, unsent: switch_pb2.JobReport, most: int) -> None:
+    """Bursts that are left out get a span of no bytes. Otherwise the switch would take their time
+    on the link for other jobs' slowness."""
+    bursts, laps = [*unsent.bursts, *report.bursts], [*unsent.laps, *report.laps]
+    if len(bursts) > most:
+        start, kept = bursts[0].start, bursts[1 - most :]
+        bursts = [switch_pb2.Span(start=start, seconds=kept[0].start - start), *kept]
+    spans = switch_pb2.JobReport(bursts=bursts, laps=laps[-most:])
+    del report.bursts[:], report.laps[:]
+    report.MergeFrom(spans)

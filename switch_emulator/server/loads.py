@@ -1,0 +1,34 @@
+"""How the scheduler's jobs load their links, as the checks need to know it."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from mlcc.model import EVERYONE, Link
+from switch_emulator.checks import Route
+from switch_emulator.scheduler import JobState, Load, at_full_speed
+
+
+def load_of(part: JobState, capacity: Mapping[Link, float]) -> Load:
+    """Of an iteration if one is known, and else of all of its transfers at once."""
+    usual = part.usual_rates(capacity)[1]
+    return usual or at_full_speed(part.transfers.values(), capacity, carried=part.carried)[1]
+
+
+def routes_of(job: JobState, host: str) -> dict[Link, Route]:
+    """Of a merged transfer, only the first link is known to carry it."""
+    transfers = list(job.by_host[host].values())
+    if len(transfers) == 1 and transfers[0].key.dst != EVERYONE:
+        return dict.fromkeys(transfers[0].links, Route(1.0, True))
+    known = all(transfer.usual_volume for transfer in transfers)
+    volumes, crossings = Counter[Link](), Counter[Link]()
+    for transfer in transfers:
+        links = transfer.links[:1] if transfer.key.dst == EVERYONE else transfer.links
+        volumes.update(dict.fromkeys(links, transfer.usual_volume if known else 1))
+        crossings.update(links)
+    total = sum(transfer.usual_volume if known else 1 for transfer in transfers)
+    phases = report.phases if (report := job.reports.get(host)) else None
+    alike = bool(known and phases and len(phases.sizes) == 1)
+    return {
+        link: Route(volume / total, alike or crossings[link] == len(transfers))
+        for link, volume in volumes.items()
+    }
