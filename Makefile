@@ -7,7 +7,7 @@ FUZZERS := build/fuzz/machine build/fuzz/tcp
 BENCH_FLAGS ?= shapes scenarios rivals
 FUZZ_SECONDS ?= 300
 
-.PHONY: install install-dev demo check test lint format test-rust test-host test-vm test-frameworks test-cluster fuzz bench chaos soak dist deb image
+.PHONY: install install-dev demo check test lint format test-rust test-host test-vm test-frameworks test-cluster fuzz bench bench-scale chaos soak dist deb image
 .NOTPARALLEL:
 
 install:
@@ -70,6 +70,10 @@ test-cluster: image
 
 bench: install-dev
 	$(SUDO) $(BIN)/python benchmarks/suite.py $(BENCH_FLAGS)
+
+bench-scale: install-dev
+	$(BIN)/python benchmarks/scale.py
+	$(SUDO) $(BIN)/python benchmarks/sharing.py
 
 chaos soak: install
 	$(SUDO) $(BIN)/python benchmarks/$@.py

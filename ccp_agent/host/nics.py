@@ -61,13 +61,14 @@ class Nics:
         self.is_physical = any(map(_is_hardware, stats))
         self._ports = {}
         on_port: dict[str, list[str]] = {}
+        default = self.port(_default_device())
         for name in sorted(self.chosen or addresses):
             port = self.port(name)
             # Bridges and veth pairs claim 10 Gbit/s whatever they carry.
-            is_real = self.chosen or not self.is_physical or _reaches_hardware(port)
+            is_real = _reaches_hardware(port) if self.is_physical else not _is_overlay(port)
+            is_real = is_real or bool(self.chosen) or (port == default and not self.is_physical)
             if port in stats and stats[port].isup and port != "lo" and is_real:
                 on_port.setdefault(port, []).extend(addresses.get(name, []))
-        default = self.port(_default_device())
         rates = {port: stats[port].speed * 1e6 / 8 for port in on_port}
         names = sorted(rates, key=lambda name: (-rates[name], name != default))[:MAX_NICS]
         weights = {name: rates[name] if all(rates.values()) else 1.0 for name in names}
@@ -146,6 +147,14 @@ def _addresses() -> dict[str, list[str]]:
 
 def _is_hardware(name: str) -> bool:
     return (INTERFACES / name / "device").exists()
+
+
+def _is_overlay(name: str) -> bool:
+    """Its traffic leaves by another device, where it is counted."""
+    with suppress(OSError):
+        lines = (INTERFACES / name / "uevent").read_text().split()
+        return any(f"DEVTYPE={kind}" in lines for kind in ("bridge", "vxlan", "geneve"))
+    return False
 
 
 def _reaches_hardware(name: str) -> bool:

@@ -78,7 +78,9 @@ def _shared_links(scenario: Scenario) -> dict[Link, list[str]]:
     users: dict[Link, dict[str, None]] = {}
     for job in scenario.jobs:
         spread = _spread(job, topology)
-        sends = {send: None for step in ([] if spread else job.exchange(job.size)[:2]) for send in step}
+        sends = {
+            send: None for step in ([] if spread else job.exchange(job.size)[:2]) for send in step
+        }
         for link in spread or (link for s in sends for link in topology.path(s.src, s.dst)):
             users.setdefault(link, {})[job.name] = None
     links = sorted(users, key=lambda link: -len(users[link]))[:MAX_LINKS]

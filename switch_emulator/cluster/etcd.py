@@ -69,7 +69,9 @@ class Etcd:
         found = self._post("/kv/range", span | {"min_mod_revision": after + 1}).get("kvs", [])
         return {
             _decode(entry["key"]).removeprefix(start): Entry(
-                _decode(entry.get("value", "")), int(entry.get("lease", 0)), int(entry["mod_revision"])
+                _decode(entry.get("value", "")),
+                int(entry.get("lease", 0)),
+                int(entry["mod_revision"]),
             )
             for entry in found
         }

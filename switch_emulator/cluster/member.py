@@ -124,7 +124,9 @@ class Member:
         text = json.dumps(self.running)
         if not entry or (entry.value, entry.lease) != (text, self._lease):
             await asyncio.to_thread(etcd.write, {f"live/{own_key}": text}, self._lease)
-        held = {n for n in range(SHARES) if (e := live.get(f"shares/{n}")) and e.lease == self._lease}
+        held = {
+            n for n in range(SHARES) if (e := live.get(f"shares/{n}")) and e.lease == self._lease
+        }
         due = {n for n in range(SHARES) if _choose(n, members) == self._address}
         if given_up := held - due:
             self._take(held & due)
@@ -159,7 +161,9 @@ class Member:
         if batch := dict(list(self._unsaved_hosts.items())[: 2 * MAX_CHANGES]):
             changes = {f"hosts/{host}": text for host, text in batch.items()}
             await asyncio.to_thread(self._etcd.write, changes)
-            self._unsaved_hosts = {h: t for h, t in self._unsaved_hosts.items() if batch.get(h) != t}
+            self._unsaved_hosts = {
+                h: t for h, t in self._unsaved_hosts.items() if batch.get(h) != t
+            }
         revision, at = self._hosts_read
         if time.monotonic() - at < HOSTS_S:
             return

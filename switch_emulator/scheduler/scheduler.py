@@ -387,7 +387,11 @@ class Scheduler:
     def _is_paced(self, transfer: TransferState) -> bool:
         own = self._homes[transfer.key]
         rivals = (job for link in transfer.links for job in self._tenants[link] if job is not own)
-        return self._policy.paces and _is_granted(own) and any(j.awake and _is_granted(j) for j in rivals)
+        return (
+            self._policy.paces
+            and _is_granted(own)
+            and any(j.awake and _is_granted(j) for j in rivals)
+        )
 
     def _idle_ceiling(self, transfer: TransferState) -> float:
         if not self._is_paced(transfer):

@@ -95,7 +95,7 @@ def _issue(name: x509.GeneralName | None, signer: Signer | None) -> Signer:
         not_valid_after=now + LIFETIME,
     ).add_extension(x509.BasicConstraints(ca=name is None, path_length=None), critical=True)
     if name is not None:
-        serves = isinstance(name, x509.DNSName)
+        serves = name.value == SWITCH_NAME
         use = ExtendedKeyUsageOID.SERVER_AUTH if serves else ExtendedKeyUsageOID.CLIENT_AUTH
         builder = builder.add_extension(x509.SubjectAlternativeName([name]), critical=False)
         builder = builder.add_extension(x509.ExtendedKeyUsage([use]), critical=False)

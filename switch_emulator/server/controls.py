@@ -66,7 +66,9 @@ class Controls:
         if self._member:
             self._member.running = sorted(running)
             running |= jobs if self._member.problem else self._member.running_elsewhere
-        self._seen_at = {key: now if key in running else self._seen_at.get(key, now) for key in jobs}
+        self._seen_at = {
+            key: now if key in running else self._seen_at.get(key, now) for key in jobs
+        }
         if gone := {key for key, at in self._seen_at.items() if now - at > EXPIRY_S}:
             weights = {key: weight for key, weight in orders.weights.items() if key not in gone}
             await self._change(Orders(orders.paused - gone, weights))

@@ -29,7 +29,8 @@ class Network:
                 burst = Span(start + i * apart * (seconds + 0.01), seconds, size)
                 routes = dict.fromkeys(way, Route(1.0, exact))
                 self.meter.record((job, job), routes, [burst], self.now, math.inf if steered else 0)
-            list(self.meter.measure(self.now, dict(others)))
+            self.meter.doubt(self.now, dict(others))
+            list(self.meter.measure(self.now, dict(others), WAYS, 1))
         return {link: round(rate / G, 1) for link, rate in self.meter.measured.items()}
 
 
@@ -89,7 +90,7 @@ def test_bursts_that_two_links_limit_in_turn_lower_neither():
         for job, burst in bursts.items():
             routes = dict.fromkeys(WAYS[job], Route(1, True))
             meter.record((job, job), routes, [burst], start + 1, 0)
-        list(meter.measure(start + 1, {}))
+        list(meter.measure(start + 1, {}, WAYS, 1))
     assert meter.measured == {}
 
 

@@ -1,0 +1,1 @@
+"""Thousands of mock agents in one process, which speak the real protocol over TLS."""

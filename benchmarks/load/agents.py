@@ -1,0 +1,227 @@
+"""Mock agents. Each speaks as often as a real one would, and checks what it is told."""
+
+import math
+import random
+import ssl
+import time
+from collections import Counter, defaultdict
+from functools import partial
+
+from ccp_agent.control.failover import MAX_RETRY_S, SPREAD
+from ccp_agent.progress import CALM_UPDATE_S, UPDATE_S
+from load.jobs import LEARNED_S, LINK, SETTLED_S, Job, Shape
+from load.streams import Loop, Stream
+from mlcc.rpc import GRANT_LEASE_S, HEARTBEAT_S, switch_pb2
+
+_Plan = switch_pb2.Plan
+
+OVERLAP_S = 0.03
+"""Under grants, the second job starts this long before the first ends. So it waits its turn."""
+
+
+class Cluster:
+    def __init__(self, port: int, tls: ssl.SSLContext) -> None:
+        self.port, self.tls = port, tls
+        self.loop, self.rng = Loop(), random.Random(0)
+        self.groups: list[Group] = []
+        self.counts: Counter[str] = Counter()
+        self.times_s: defaultdict[str, list[float]] = defaultdict(list)
+        self.steered: set[Group] = set()
+
+    def add_group(self, names: list[str], shape: Shape, jobs: int, within_s: float) -> "Group":
+        """Its jobs have been running for a while. Its agents start within that time."""
+        group, now = Group(self, names), time.monotonic()
+        group.jobs = [Job(shape, now - 60) for _ in range(jobs)]
+        self.groups.append(group)
+        self.loop.at(now + self.rng.random(), group.iterate)
+        for host in group.hosts:
+            self.loop.at(now + self.rng.uniform(0, within_s), host.connect)
+        return group
+
+
+class Group:
+    """Hosts, and the jobs that run as rings on all of them."""
+
+    def __init__(self, cluster: Cluster, names: list[str]) -> None:
+        self.cluster = cluster
+        self.hosts = [Host(self, name) for name in names]
+        self._join_hosts()
+        self.jobs: list[Job] = []
+        self.informed_at = 0.0
+        """When the switch was last told something that it may have been waiting for."""
+        self.handed_over_at = 0.0
+        self._cause_at = 0.0
+        self._newcomer: Job | None = None
+
+    @property
+    def takes_grants(self) -> bool:
+        return self in self.cluster.steered and _Plan.GRANTS in self.jobs[0].plans.values()
+
+    def iterate(self, start: float | None = None) -> None:
+        start, loop = start or time.monotonic(), self.cluster.loop
+        collides, seconds = len(self.jobs) > 1 and self not in self.cluster.steered, 1.0
+        for i, job in enumerate(self.jobs):
+            seconds = job.add_iteration(start, 0 if collides else i * job.shape.burst_s, collides)
+        loop.at(start + seconds, partial(self.iterate, start + seconds))
+        for i, job in enumerate(self.jobs if self.takes_grants else ()):
+            begins, steps = start + i * job.shape.burst_s, round(job.shape.burst_s / UPDATE_S)
+            for step in range(steps + 1):
+                at = begins + step * UPDATE_S - (OVERLAP_S if i and not step else 0)
+                loop.at(at, partial(self._progress, job, step / steps))
+
+    def take_hosts(self, other: "Group") -> None:
+        self.hosts, other.hosts = [*other.hosts, *self.hosts], []
+        self._join_hosts()
+
+    def arrive(self, job: Job) -> None:
+        self.jobs.append(job)
+        self._newcomer, self._cause_at = job, 0.0
+        for delay_s in (0.0, LEARNED_S + 0.01, SETTLED_S + 0.01):
+            self.cluster.loop.at(job.born_at + delay_s, self._tell_news)
+
+    def leave(self) -> None:
+        job = self.jobs.pop()
+        self.follow_plans()
+        for host in self.hosts:
+            host.speak(closed=job)
+
+    def follow_plans(self) -> None:
+        cluster, now, steerings = self.cluster, time.monotonic(), (_Plan.TURNS, _Plan.GRANTS)
+        is_pair = len(self.jobs) > 1
+        plans = [plan for job in self.jobs if is_pair for plan in job.plans.values()]
+        steered = sum(plan in steerings for plan in plans)
+        if steered and not self._cause_at:
+            self._cause_at = self.informed_at
+        if steered < 2 * len(self.hosts):
+            cluster.steered.discard(self)
+            return
+        cluster.steered.add(self)
+        if job := self._newcomer:
+            cluster.times_s["turns"].append(now - self._cause_at)
+            cluster.times_s["arrival to turns"].append(now - job.born_at)
+            self._newcomer = None
+
+    def _join_hosts(self) -> None:
+        for host, peer in zip(self.hosts, [*self.hosts[1:], self.hosts[0]], strict=True):
+            host.group, host.peer = self, peer.name
+
+    def _tell_news(self) -> None:
+        self.informed_at = time.monotonic()
+        for i, host in enumerate(self.hosts):  # a wide job's hosts are a little apart
+            self.cluster.loop.at(self.informed_at + i // 16 * 0.02, host.speak)
+
+    def _progress(self, job: Job, share: float) -> None:
+        job.progress = share < 1, share % 1
+        for host in self.hosts:
+            host.speak(only=job)
+        if share == 1 and job is self.jobs[0]:
+            self.handed_over_at = time.monotonic()
+
+
+class Host:
+    def __init__(self, group: Group, name: str) -> None:
+        self.group, self.name, self.peer, self._cluster = group, name, name, group.cluster
+        self._stream: Stream | None = None
+        self._calm_s = self._lease_s = self._heard_at = self._reported_at = 0.0
+        self._asked_at: float | None = None
+        self._due = math.inf
+        self._has_phases: set[Job] = set()
+        self._is_waiting = False
+
+    def connect(self) -> None:
+        handlers = self._on_open, self._on_message, self._on_end
+        self._stream = Stream(self._cluster.loop, self._cluster.port, self._cluster.tls, handlers)
+
+    def speak(
+        self, only: Job | None = None, closed: Job | None = None, hello: bool = False
+    ) -> None:
+        if not (self._stream and self._stream.is_open):
+            return
+        message = switch_pb2.AgentMessage(clock=(now := time.monotonic()))
+        if hello:
+            message.hello.host, message.hello.measures = self.name, True
+            message.hello.addresses.append(self.name)
+            message.hello.nics.add(name="eth0", rate=LINK, share=1, addresses=[self.name])
+        if closed:
+            message.closed.append(closed.number)
+            self._has_phases.discard(closed)
+        is_due = not only or now - self._reported_at > 2 * CALM_UPDATE_S
+        for job in self.group.jobs:
+            takes_grants = job.plans.get(self) == _Plan.GRANTS
+            if job is only or (is_due and not (takes_grants and only)):
+                job.add_demand(message, self.peer, takes_grants=takes_grants)
+            if is_due:
+                job.add_report(message, self._reported_at, job not in self._has_phases)
+                if message.jobs[-1].HasField("phases"):
+                    self._has_phases.add(job)
+        if is_due:
+            self._reported_at = now
+            if self._calm_s <= 1 and any(report.laps for report in message.jobs):
+                self.group.informed_at = now
+        if self._asked_at is None and self._heard_at and now - self._heard_at > 2 * HEARTBEAT_S:
+            self._asked_at = now
+        self._stream.send(message.SerializeToString())
+        self._cluster.counts["messages"] += 1
+        self._speak_by(now + (self._calm_s or (CALM_UPDATE_S if self._heard_at else 2.0)))
+
+    def _speak_by(self, due: float) -> None:
+        if due < self._due or self._due <= time.monotonic():
+            self._cluster.loop.at(due, partial(self._on_time, due))
+            self._due = due
+
+    def _on_time(self, due: float) -> None:
+        if due != self._due:
+            return
+        if (later := self._reported_at + self._calm_s) > time.monotonic():
+            self._speak_by(later)
+        else:
+            self.speak()
+
+    def _on_open(self) -> None:
+        self._has_phases.clear()
+        self.speak(hello=True)
+
+    def _on_message(self, data: bytes) -> None:
+        message, now = switch_pb2.SwitchMessage.FromString(data), time.monotonic()
+        cluster, group = self._cluster, self.group
+        if self._asked_at is not None:
+            cluster.times_s["answer"].append(wait_s := now - self._asked_at)
+            patience_s = 0.0 if group.takes_grants else self._lease_s - self._calm_s
+            cluster.counts["lapses"] += wait_s > max(patience_s, GRANT_LEASE_S - HEARTBEAT_S)
+        is_awaited = message.calm < self._calm_s / 2
+        self._asked_at, self._heard_at = None, now
+        self._calm_s, self._lease_s = message.calm, message.lease
+        for plan in message.plans:
+            self._on_plan(now, plan)
+        if message.plans:
+            group.follow_plans()
+        for grant in message.grants:
+            if grant.id == group.jobs[-1].number:
+                was_waiting, self._is_waiting = self._is_waiting, grant.waiting
+                if was_waiting and not grant.waiting and not group.jobs[0].progress[0]:
+                    cluster.times_s["grant"].append(now - group.handed_over_at)
+            cluster.counts["wrong"] += grant.rate > 1.06 * LINK
+        if is_awaited:
+            self.speak()
+
+    def _on_plan(self, now: float, plan: switch_pb2.Plan) -> None:
+        for job in self.group.jobs:
+            if job.name == plan.job:
+                if self not in job.plans and now - job.born_at < 30:
+                    self._cluster.times_s["first plan"].append(now - job.born_at)
+                job.plans[self] = plan.steering
+                if plan.steering not in (_Plan.SHARE, _Plan.UNPLANNED):
+                    right = _Plan.TURNS if job.shape.bursts > 1 else _Plan.GRANTS
+                    is_right = plan.steering == right and abs(plan.rate / LINK - 1) < 0.06
+                    self._cluster.counts["wrong"] += not is_right
+                    self._cluster.counts["plans"] += 1
+
+    def _on_end(self) -> None:
+        cluster, rng = self._cluster, self._cluster.rng
+        cluster.counts["lapses"] += bool(self._heard_at)
+        self._asked_at, self._heard_at, self._calm_s, self._due = None, 0.0, 0.0, math.inf
+        for job in self.group.jobs:
+            job.plans.pop(self, None)
+        cluster.steered.discard(self.group)
+        wait_s = MAX_RETRY_S * rng.uniform(0.5, 1) + rng.uniform(0, SPREAD * self._lease_s)
+        cluster.loop.at(time.monotonic() + wait_s, self.connect)
