@@ -21,7 +21,7 @@ from cryptography import x509
 from load.agents import Cluster, Group
 from load.jobs import LINK, LONG_BURSTS, SHORT_BURSTS, Job, Shape
 
-from mlcc.rpc import AUTHORITY, CERTIFICATE, KEY
+from mlcc.rpc import CERTIFICATE, KEY
 from mlcc.rpc.tls import ANY_HOST_NAME
 from mlcc_lab.results import describe_commit, watch_steal
 from switch_emulator.server import certs
@@ -40,9 +40,11 @@ class Run:
         authority = certs._authority(folder)
         agents = certs._issue(x509.DNSName(ANY_HOST_NAME), authority)
         certs._save(folder / "agents", agents, authority[0])
-        tls = ssl.create_default_context(cafile=folder / "agents" / AUTHORITY)
-        tls.verify_flags = ssl.VERIFY_DEFAULT
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        # The switch checks each agent. Checking it in turn would take a core that is the switch's.
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
         tls.load_cert_chain(folder / "agents" / CERTIFICATE, folder / "agents" / KEY)
+        tls.set_ecdh_curve("prime256v1")  # which costs the switch what a real agent does
         tls.set_alpn_protocols(["h2"])
         racks = [
             {
@@ -153,6 +155,7 @@ def plans(args: argparse.Namespace) -> None:
             run.await_turns(120)
             steered = f"{len(run.cluster.steered)} of {len(run.cluster.groups)} groups take turns"
             say(f"{steered} {time.monotonic() - start:.1f} s after the switch is killed")
+            say(f"its first answers: {spread(run.cluster.times_s['first answer'])}")
     (small_cpu, small_memory), (cpu, memory) = figures
     print(f"Tenfold hosts: CPU {cpu / small_cpu:.1f}-fold, memory {memory / small_memory:.1f}-fold")
 

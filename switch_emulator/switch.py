@@ -1,7 +1,6 @@
 """Run the cluster's switch: it tells each agent when its jobs may send, and how fast."""
 
 import argparse
-import asyncio
 import gc
 import logging
 import resource
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import grpc
+import uvloop
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
@@ -47,7 +47,7 @@ _SERVER_OPTIONS = [
     ("grpc.max_concurrent_streams", 8),  # of one connection
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
     # Finds an agent that vanished without closing the connection.
-    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_time_ms", 30_000),
     ("grpc.keepalive_timeout_ms", 5_000),
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.http2.bdp_probe", 0),  # its pings would double the packets of a calm agent
@@ -143,7 +143,7 @@ def run(args: argparse.Namespace) -> int:
     with ExitStack() as stack:
         links = Links(args.topology)
         service = SwitchService(links, policy, _store(args, stack), rules, _member(args, links))
-        asyncio.run(_serve(args, tls, service))
+        uvloop.run(_serve(args, tls, service))
     return 0
 
 

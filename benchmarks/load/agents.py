@@ -6,8 +6,9 @@ import ssl
 import time
 from collections import Counter, defaultdict
 from functools import partial
+from ipaddress import ip_address
 
-from ccp_agent.control.failover import MAX_RETRY_S, SPREAD
+from ccp_agent.control.failover import MAX_RETRY_S
 from ccp_agent.progress import CALM_UPDATE_S, UPDATE_S
 from load.jobs import LEARNED_S, LINK, SETTLED_S, Job, Shape
 from load.streams import Loop, Stream
@@ -103,7 +104,7 @@ class Group:
 
     def _join_hosts(self) -> None:
         for host, peer in zip(self.hosts, [*self.hosts[1:], self.hosts[0]], strict=True):
-            host.group, host.peer = self, peer.name
+            host.group, host.peer = self, peer.address
 
     def _tell_news(self) -> None:
         self.informed_at = time.monotonic()
@@ -121,14 +122,17 @@ class Group:
 class Host:
     def __init__(self, group: Group, name: str) -> None:
         self.group, self.name, self.peer, self._cluster = group, name, name, group.cluster
+        self.address = str(ip_address("10.0.0.1") + int(name[1:]))
         self._stream: Stream | None = None
         self._calm_s = self._lease_s = self._heard_at = self._reported_at = 0.0
+        self._spread_s = self._joined_at = 0.0
         self._asked_at: float | None = None
         self._due = math.inf
         self._has_phases: set[Job] = set()
         self._is_waiting = False
 
     def connect(self) -> None:
+        self._joined_at = time.monotonic()
         handlers = self._on_open, self._on_message, self._on_end
         self._stream = Stream(self._cluster.loop, self._cluster.port, self._cluster.tls, handlers)
 
@@ -140,8 +144,8 @@ class Host:
         message = switch_pb2.AgentMessage(clock=(now := time.monotonic()))
         if hello:
             message.hello.host, message.hello.measures = self.name, True
-            message.hello.addresses.append(self.name)
-            message.hello.nics.add(name="eth0", rate=LINK, share=1, addresses=[self.name])
+            message.hello.addresses.append(self.address)
+            message.hello.nics.add(name="eth0", rate=LINK, share=1, addresses=[self.address])
         if closed:
             message.closed.append(closed.number)
             self._has_phases.discard(closed)
@@ -156,7 +160,7 @@ class Host:
                     self._has_phases.add(job)
         if is_due:
             self._reported_at = now
-            if self._calm_s <= 1 and any(report.laps for report in message.jobs):
+            if self._calm_s < self._lease_s / 6 and any(report.laps for report in message.jobs):
                 self.group.informed_at = now
         if self._asked_at is None and self._heard_at and now - self._heard_at > 2 * HEARTBEAT_S:
             self._asked_at = now
@@ -188,9 +192,11 @@ class Host:
             cluster.times_s["answer"].append(wait_s := now - self._asked_at)
             patience_s = 0.0 if group.takes_grants else self._lease_s - self._calm_s
             cluster.counts["lapses"] += wait_s > max(patience_s, GRANT_LEASE_S - HEARTBEAT_S)
+        if not self._heard_at:
+            cluster.times_s["first answer"].append(now - self._joined_at)
         is_awaited = message.calm < self._calm_s / 2
         self._asked_at, self._heard_at = None, now
-        self._calm_s, self._lease_s = message.calm, message.lease
+        self._calm_s, self._lease_s, self._spread_s = message.calm, message.lease, message.spread
         for plan in message.plans:
             self._on_plan(now, plan)
         if message.plans:
@@ -223,5 +229,5 @@ class Host:
         for job in self.group.jobs:
             job.plans.pop(self, None)
         cluster.steered.discard(self.group)
-        wait_s = MAX_RETRY_S * rng.uniform(0.5, 1) + rng.uniform(0, SPREAD * self._lease_s)
+        wait_s = MAX_RETRY_S * rng.uniform(0.5, 1) + rng.uniform(0, self._spread_s)
         cluster.loop.at(time.monotonic() + wait_s, self.connect)

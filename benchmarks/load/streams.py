@@ -62,7 +62,7 @@ class Loop:
             if due <= now:
                 self.lateness_s.append(now - due)
                 heapq.heappop(self._timers)[2]()
-            for fd, _ in self.poll.poll(min(max(due - now, 0), 0.1), 64):
+            for fd, _ in self.poll.poll(min(max(due - now, 0), 0.1), 8):
                 if fd in self.streams:
                     self.streams[fd].advance()
 

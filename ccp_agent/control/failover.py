@@ -18,8 +18,6 @@ from mlcc.rpc import Credentials, open_channel
 
 MIN_RETRY_S, MAX_RETRY_S = 0.05, 0.8
 """A switch that restarts is found at once, and any other within a second of its return."""
-SPREAD = 0.6
-"""Of a large cluster's lease, over which its agents come back, so that the switch keeps up."""
 PROBE_S = 0.5
 """How often a preferred switch is tried. It bounds the time for which agents are split."""
 HEALTH_CHECK = "/grpc.health.v1.Health/Check"
@@ -55,7 +53,7 @@ class Failover:
                     break
             lasted = self._answered_at is not None and loop.time() - self._answered_at > ANSWER_S
             retry_s = MIN_RETRY_S if lasted else min(2 * retry_s, MAX_RETRY_S)
-            spread_s = random.uniform(0, SPREAD * self._client.lease_s)
+            spread_s = random.uniform(0, self._client.spread_s)
             await asyncio.sleep(retry_s * random.uniform(0.5, 1) + spread_s)
 
     async def _try(self, address: str, preferred: Sequence[str]) -> None:
@@ -89,7 +87,7 @@ class Failover:
 
     async def _await_return(self, address: str) -> str:
         while True:
-            await asyncio.sleep(PROBE_S + self._client.lease_s * random.random())
+            await asyncio.sleep(PROBE_S + self._client.spread_s * random.uniform(1, 5))
             is_standby = self._client.connected and not self._client.epoch
             if is_standby and await self._is_healthy(address):
                 return f"the one at {address} is back"

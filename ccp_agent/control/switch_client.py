@@ -47,8 +47,8 @@ class SwitchClient:
 
     def __init__(self, hello: Callable[[], switch_pb2.Hello]) -> None:
         self.connected = False
-        self.lease_s = 0.0
-        """As the latest switch gave it, if it did. The larger a cluster, the longer it is."""
+        self.spread_s = 0.0
+        """Over which the latest switch wants its agents to come back. It grows with the cluster."""
         self.epoch = 0
         """Set if the latest switch shares the cluster with others."""
         self.referrals: list[str] = []
@@ -64,7 +64,7 @@ class SwitchClient:
         self._short_leases_s: dict[int, float] = {}  # of the grants that have one
         self._plans: dict[JobKey, Plan] = {}
         self._outbox = Outbox()
-        self._calm_s = self._epoch_at = 0.0
+        self._calm_s = self._lease_s = self._epoch_at = 0.0
         self._trouble = ""
         self._has_pending = asyncio.Event()
         self._heard_at = 0.0
@@ -119,7 +119,7 @@ class SwitchClient:
         call = switch_pb2_grpc.SwitchStub(channel).Schedule()  # type: ignore[no-untyped-call]
         writer, self.referrals = asyncio.create_task(self._write(call)), []
         try:
-            async with asyncio.timeout(ANSWER_S + self.lease_s / 4) as self._timeout:
+            async with asyncio.timeout(ANSWER_S + self.spread_s / 2) as self._timeout:
                 async for message in call:
                     if message.epoch < self.epoch and time.monotonic() < self._epoch_at + EPOCH_S:
                         return "another has taken its place"
@@ -182,7 +182,7 @@ class SwitchClient:
         if due and self.connected and self._lease_end is None:
             wait_s = GRANT_LEASE_S - HEARTBEAT_S
             if all(grant.rate == math.inf for grant in self._grants.values()):
-                wait_s = max(wait_s, self.lease_s - self._calm_s)
+                wait_s = max(wait_s, self._lease_s - self._calm_s)
             self._lease_end = asyncio.get_running_loop().call_later(wait_s, self._end_lease)
 
     def _handle(self, message: switch_pb2.SwitchMessage) -> None:
@@ -190,7 +190,8 @@ class SwitchClient:
             self._timeout.reschedule(None)
         if message.calm < self._calm_s / 2:
             self._has_pending.set()  # the switch is waiting for something
-        self._calm_s, self.lease_s, self.epoch = message.calm, message.lease, message.epoch
+        self._calm_s, self._lease_s = message.calm, message.lease
+        self.spread_s, self.epoch = message.spread, message.epoch
         self._outbox.is_calm, self._epoch_at = bool(message.calm), time.monotonic()
         for grant in message.grants:
             self._short_leases_s.pop(grant.id, None)

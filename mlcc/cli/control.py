@@ -6,6 +6,7 @@ import pwd
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 from mlcc.cli.client import Refusal, call
 from mlcc.config import argument
@@ -42,18 +43,15 @@ def order(args: argparse.Namespace, action: str, weight: float = 0.0) -> int:
 
 async def _send(
     addresses: Sequence[str], tls: Credentials | None, request: switch_pb2.ControlRequest
-) -> switch_pb2.ControlReply:
+) -> Any:
     """Where switches share a cluster, only those with some of a job's hosts know it."""
-    reply: switch_pb2.ControlReply
     try:
-        reply = await call(addresses, tls, "Control", request)
+        return await call(addresses, tls, "Control", request)
     except Refusal as refusal:
         for address in refusal.others:
             with suppress(UserError):
-                reply = await call([address], tls, "Control", request)
-                return reply
+                return await call([address], tls, "Control", request)
         raise
-    return reply
 
 
 def _parse_user(text: str) -> int:

@@ -48,11 +48,13 @@ def merge_savings(parts: Sequence[switch_pb2.Savings]) -> switch_pb2.Savings:
     jobs: dict[tuple[int, str], list[_Saving]] = {}
     for job in (job for part in parts for job in part.jobs):
         jobs.setdefault((job.user, job.name), []).append(job)
+    sums = [_sum(own) for own in jobs.values()]
+    sums.sort(key=lambda job: -job.used_gpu_hours)
     return switch_pb2.Savings(
         since=min((part.since for part in parts if part.since), default=0),
         simulated=parts[0].simulated,
         total=_sum([part.total for part in parts]),
-        jobs=sorted(map(_sum, jobs.values()), key=lambda job: -job.used_gpu_hours),
+        jobs=sums,
         switches=parts[0].switches,
     )
 

@@ -29,7 +29,7 @@ _CHANNEL_OPTIONS = [
     ("grpc.use_local_subchannel_pool", 1),  # so that a new channel is a new connection
     ("grpc.max_receive_message_length", 256 << 20),  # the status of the largest cluster
     # Finds a switch that vanished while nothing was asked of it.
-    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_time_ms", 30_000),
     ("grpc.keepalive_timeout_ms", 5_000),
     ("grpc.http2.max_pings_without_data", 0),
 ]

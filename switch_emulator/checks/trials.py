@@ -109,6 +109,8 @@ class _Job:
 
 class Trials:
     def __init__(self) -> None:
+        self.calm_s = 0.0
+        """For how long agents may hold back their laps."""
         self._jobs: dict[str, _Job] = {}
 
     def __len__(self) -> int:
@@ -127,6 +129,12 @@ class Trials:
         if trial.is_long or trial.reason in (NO_PERIOD, SAMPLING):
             return True
         return trial.spell.steered and not trial.has_counted(STEERED_LAPS, MIN_SPELL_S)
+
+    def has_enough_laps(self, name: str) -> bool:
+        """For the next decision on its group, as far as this job goes."""
+        trial = self._jobs[name].trial
+        laps = STEERED_LAPS if trial.spell.steered else LONG_LAPS if trial.is_long else PLAIN_LAPS
+        return trial.has_counted(laps, MIN_SPELL_S)
 
     def forget(self, name: str) -> None:
         self._jobs.pop(name, None)
@@ -226,7 +234,7 @@ class Trials:
         lap_s = max(job.lap_s for _, job in timed)
         laps = STEERED_LAPS if steered else LONG_LAPS if running[0].is_long else PLAIN_LAPS
         waited_s = now - max(trial.spell.counts_from for trial in running)
-        overdue = waited_s > PATIENCE * max(laps * lap_s, MIN_SPELL_S)
+        overdue = waited_s > PATIENCE * max(laps * lap_s, MIN_SPELL_S) + self.calm_s
         losses = max(trial.losses for trial in trials)
         if steered and (hurt := _clearly_hurt([(member, job.trial) for member, job in timed])):
             for trial in trials:

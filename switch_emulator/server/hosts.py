@@ -19,14 +19,18 @@ from switch_emulator.server.messages import Allowance
 MAX_HOSTS = 100_000
 """That have ever connected."""
 
-CALM_FROM, CALM_S_PER_HOST, USUAL_CALM_S, MAX_RATE = 50, 0.01, 8.0, 1250
+CALM_FROM, CALM_S_PER_HOST, USUAL_CALM_S, MAX_RATE = 50, 0.01, 8.0, 500
 """With more hosts than the first, agents speak so seldom that the switch gets 100 messages a second
 in all. At 8 s it stays, until that makes more than the last figure."""
 
-CALM_LEASES = 3
+LEASE_CALMS, MAX_PATIENCE_S = 2, 10.0
+"""A lease lasts for a calm and for two more, or for this long more."""
 
-TIMED_CALM_S = 1.0
-"""For a host whose laps a trial is waiting for."""
+JOINS_PER_S = 600
+"""What a switch can take. Each costs it about 2 ms of CPU, half of that for TLS."""
+
+TIMED_CALM_S, MAX_TIMED_RATE = 1.0, 250
+"""For a host whose laps a trial is waiting for, unless all such would send more than this."""
 
 UNKNOWN = "unknown host at "
 
@@ -44,7 +48,6 @@ class Agent:
     hello: switch_pb2.Hello = field(default_factory=switch_pb2.Hello)
     nic_at: dict[str, str] = field(default_factory=dict)
     """By address, for those that are not on its main NIC."""
-    unsteered: list[switch_pb2.Unsteered] = field(default_factory=list)
     connected_at: float = field(default_factory=time.monotonic)
     clock_offset_s: float = math.inf
     """Our clock less its clock, by the quickest of its recent messages."""
@@ -59,8 +62,6 @@ class Agent:
     )
     has_pending: asyncio.Event = field(default_factory=asyncio.Event)
     allowance: Allowance = field(default_factory=Allowance)
-    timed_jobs: set[str] = field(default_factory=set)
-    """Those whose trials are waiting for its laps."""
     lease_s: float = 0.0
     """As it has been told, if it has."""
     busy_until: float = 0.0
@@ -90,6 +91,10 @@ class Agent:
 class Hosts:
     def __init__(self, links: Links) -> None:
         self.agents: dict[str, Agent] = {}
+        self.joins = 0
+        self.timekeepers: dict[Agent, set[str]] = {}
+        """With the jobs whose trials are waiting for their laps."""
+        self._surveys: dict[Agent, list[switch_pb2.Unsteered]] = {}
         self.is_ours: Callable[[str], bool] = lambda host: True
         self.elsewhere: dict[str, str] = {}
         """The hosts of all the cluster's switches, by address."""
@@ -119,8 +124,15 @@ class Hosts:
         if (count := len(self.agents)) <= CALM_FROM:
             return 0.0, 0.0
         calm_s = max(min(count * CALM_S_PER_HOST, USUAL_CALM_S), count / MAX_RATE)
-        is_timed = agent and agent.timed_jobs
-        return min(calm_s, TIMED_CALM_S) if is_timed else calm_s, CALM_LEASES * calm_s
+        lease_s = calm_s + min(LEASE_CALMS * calm_s, MAX_PATIENCE_S)
+        if agent in self.timekeepers:
+            calm_s = min(calm_s, max(TIMED_CALM_S, len(self.timekeepers) / MAX_TIMED_RATE))
+        return calm_s, lease_s
+
+    @property
+    def spread_s(self) -> float:
+        """Over which agents should come back after a restart."""
+        return len(self.agents) / JOINS_PER_S if len(self.agents) > CALM_FROM else 0.0
 
     def longest_calm_s(self, now: float) -> float:
         """That any agent may still keep."""
@@ -136,6 +148,7 @@ class Hosts:
     def add(self, hello: switch_pb2.Hello, peer: str) -> Agent:
         agent = self.agents[hello.host] = Agent(hello.host, peer)
         self._absences.pop(agent.host, None)
+        self.joins += 1
         self.update(agent, hello)
         log.info("host %r connected from %s", agent.host, peer)
         if problem := self.fallback(agent.host):
@@ -155,6 +168,8 @@ class Hosts:
 
     def remove(self, agent: Agent) -> None:
         del self.agents[agent.host]
+        self.timekeepers.pop(agent, None)
+        self._surveys.pop(agent, None)
         self._drop_claims(agent)
         reason = agent.ended[1] if agent.ended else ""
         self._absences[agent.host] = f"its agent has left{reason and ': '}{reason}"
@@ -183,13 +198,28 @@ class Hosts:
         host = self.elsewhere.get(address)
         return host if host and not self.is_ours(host) else UNKNOWN + address, ""
 
+    def await_laps(self, host: str, job: str, wanted: bool) -> None:
+        if (agent := self.agents.get(host)) is None:
+            return
+        if wanted and agent not in self.timekeepers and agent.lease_s:
+            agent.has_pending.set()
+        jobs = self.timekeepers.setdefault(agent, set())
+        (jobs.add if wanted else jobs.discard)(job)
+        if not jobs:
+            del self.timekeepers[agent]
+
+    def set_survey(self, agent: Agent, survey: switch_pb2.Survey) -> None:
+        self._surveys[agent] = list(survey.senders)
+        if not survey.senders:
+            del self._surveys[agent]
+
     def unsteered(self) -> Iterator[tuple[Agent, switch_pb2.Unsteered]]:
         """What a program of no job receives may still be steered, as a job's upload is."""
-        for agent in self.agents.values():
-            for sender in agent.unsteered:
+        for agent, senders in self._surveys.items():
+            for sender in senders:
                 source = self.agents.get(self.locate(sender.peer)[0]) if sender.incoming else None
                 if not (source and source.hello.measures) or any(
-                    not s.incoming for s in source.unsteered
+                    not s.incoming for s in self._surveys.get(source, ())
                 ):
                     yield agent, sender
 

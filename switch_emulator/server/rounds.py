@@ -8,12 +8,14 @@ The last two rest for most of the time, and for longer when the switch is busy.
 """
 
 import asyncio
+import gc
 import logging
 import time
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any
 
 from switch_emulator.scheduler import PLAN_EVERY_S
+from switch_emulator.server.hosts import Hosts
 from switch_emulator.server.supervisor import Supervisor
 
 SLICE_S = 0.0005
@@ -21,8 +23,13 @@ SLICE_S = 0.0005
 NEWS_REST, LOOK_REST, SWEEP_REST = 0.25, 1.0, 4.0
 """After a slice, as a multiple of its length."""
 
-BUSY, BUSY_REST = 0.5, 4
-"""While messages and news take this share of a core, the other rests are this much longer."""
+BUSY, BUSY_REST = 0.5, 8
+"""While messages take this share of a core, or news waits, the other rests are this much longer."""
+
+RUSH_JOINS, RUSH_REST, RUSH_S = 50, 30, 10.0
+"""While this many hosts join in a second, as after a restart, all rests are this long, since gRPC
+admits one stream for each turn of the loop. For this long after, jobs wait for their other hosts: a
+trial of a part of a job would be lost."""
 
 AGAIN = 10
 """A job's news waits this many times as long as its last review took. So a wide job whose hosts
@@ -34,12 +41,12 @@ log = logging.getLogger(__name__)
 
 
 class Rounds:
-    def __init__(self, supervisor: Supervisor, send: Callable[[], None]) -> None:
+    def __init__(self, supervisor: Supervisor, hosts: Hosts, send: Callable[[], None]) -> None:
         """`send` passes on what has been planned."""
         self.load = 0.0
         """The share of a core that all but these rounds take."""
-        self._supervisor, self._send = supervisor, send
-        self._spent_s = 0.0
+        self._supervisor, self._hosts, self._send = supervisor, hosts, send
+        self._spent_s, self._is_rush = 0.0, False
         self._resting: dict[str, bool] = {}  # whether each has had news meanwhile
         self._has_plans = asyncio.Event()
 
@@ -60,7 +67,6 @@ class Rounds:
                 spent_s = await self._work(supervisor.review(name, set()), NEWS_REST)
                 loop.call_later(AGAIN * spent_s, self._end_rest, name)
                 self._has_plans.set()
-                await asyncio.sleep(0)
 
     def _end_rest(self, name: str) -> None:
         if self._resting.pop(name):
@@ -81,7 +87,7 @@ class Rounds:
                     self._has_plans.set()
 
         while True:
-            due = time.monotonic() + PLAN_EVERY_S
+            due = time.monotonic() + max(PLAN_EVERY_S, self._supervisor.scheduler.calm_s / 2)
             await self._work(steps(), SWEEP_REST)
             await asyncio.sleep(max(0.0, due - time.monotonic()))
 
@@ -89,8 +95,14 @@ class Rounds:
         before = time.monotonic(), time.thread_time() - self._spent_s
         while True:
             for _ in range(round(LOAD_S / PLAN_EVERY_S)):
+                joins = self._hosts.joins
                 await asyncio.sleep(PLAN_EVERY_S)
+                self._is_rush = self._hosts.joins - joins > RUSH_JOINS * PLAN_EVERY_S
+                if self._is_rush:
+                    self._supervisor.rush_until = time.monotonic() + RUSH_S
                 await self._work(self._supervisor.follow_links(), NEWS_REST)
+                # Objects that replace others trigger no collection, and would pile up for a long one.
+                gc.collect(1)
             after = time.monotonic(), time.thread_time() - self._spent_s
             self.load, before = max(0.0, (after[1] - before[1]) / (after[0] - before[0])), after
             self._supervisor.follow_load(self.load)
@@ -99,10 +111,10 @@ class Rounds:
         """Returns the time that it took of the CPU."""
         total_s, is_done = 0.0, False
         while not is_done:
-            start, is_done = time.thread_time(), True
+            start, end, is_done = time.thread_time(), time.monotonic() + SLICE_S, True
             try:
                 for _ in steps:
-                    if time.thread_time() - start > SLICE_S:
+                    if time.monotonic() > end:
                         is_done = False
                         break
             except Exception:
@@ -112,8 +124,7 @@ class Rounds:
             self._send()
             spent_s = time.thread_time() - start
             total_s, self._spent_s = total_s + spent_s, self._spent_s + spent_s
-            if not is_done:
-                is_slowed = rest > NEWS_REST and self.load > BUSY
-                wait_s = spent_s * rest * (BUSY_REST if is_slowed else 1)
-                await asyncio.sleep(wait_s if wait_s > SLICE_S else 0)  # a timer takes 1 ms
+            is_slowed = rest > NEWS_REST and (self.load > BUSY or bool(self._supervisor.news))
+            wait_s = spent_s * (RUSH_REST if self._is_rush else rest * BUSY_REST**is_slowed)
+            await asyncio.sleep(min(wait_s, PLAN_EVERY_S) if wait_s > SLICE_S else 0)
         return total_s

@@ -59,7 +59,7 @@ class SwitchService:
         )
         self._controls = Controls(self._supervisor, store, member)
         self._streams = Streams(self._hosts, self._supervisor, rules, member)
-        self._rounds = Rounds(self._supervisor, self._streams.queue_planned)
+        self._rounds = Rounds(self._supervisor, self._hosts, self._streams.queue_planned)
         self._status = _Recent(self._describe)
         self._prediction = _Recent(self._predict)
         self._savings = _Recent(lambda: self._add_up(0.0))

@@ -94,7 +94,8 @@ class Streams:
     async def serve(self, requests: _Messages, context: "_Context[Any, Any]") -> None:
         peer = peer_of(context)
         try:
-            first = await asyncio.wait_for(anext(requests, switch_pb2.AgentMessage()), HELLO_S)
+            async with asyncio.timeout(HELLO_S + self._hosts.spread_s):
+                first = await anext(requests, switch_pb2.AgentMessage())
             self._check_hello(first.hello, context)
         except (_Refusal, ValueError, TimeoutError) as error:
             await context.abort(*self._refuse(peer, error))
@@ -105,6 +106,7 @@ class Streams:
         agent = self._admit(first.hello, peer)
         listener = asyncio.create_task(self._listen(agent, first, requests))
         try:
+            await asyncio.sleep(0)  # so that the first answer has what the first message brings
             while self._is_served(agent):
                 agent.has_pending.clear()
                 await context.write(self._take_pending(agent))
@@ -117,6 +119,7 @@ class Streams:
             self._dismiss(agent)
 
     async def keep_time(self) -> None:
+        due = 0.0  # for a look at every agent
         for tick in itertools.count(1):
             await asyncio.sleep(step_s := HEARTBEAT_S / 2)
             now = time.monotonic()
@@ -124,7 +127,8 @@ class Streams:
                 self._asking.discard(agent)
                 if any(d.progress.active and not d.summary for d in agent.demands.values()):
                     self._lapse(agent)
-            if tick % round(1 / step_s) == 0:
+            if now > due:
+                due = now + self._scheduler.calm_s / 2
                 quiet = [a for a in self._hosts.agents.values() if now - a.heard_at > a.lease_s]
                 for agent in quiet:
                     if now - agent.heard_at > 3 * IDLE_S and not agent.silent:
@@ -199,9 +203,10 @@ class Streams:
         try:
             self._handle_message(agent, first)
             async for message in rest:
-                start = time.thread_time()
+                start = time.monotonic()
                 self._handle_message(agent, message)
-                now, cost_s = time.monotonic(), (time.thread_time() - start) / AGENT_SHARE
+                now = time.monotonic()
+                cost_s = min((now - start) / AGENT_SHARE, AGENT_CREDIT_S / 2)  # stalls are ours
                 agent.busy_until = max(agent.busy_until, now - AGENT_CREDIT_S) + cost_s
                 if agent.busy_until > now:
                     await asyncio.sleep(agent.busy_until - now)
@@ -219,7 +224,7 @@ class Streams:
         demands = self._read(agent, message, now := time.monotonic())
         agent.read_clock(now, message.clock)
         if message.HasField("survey"):
-            agent.unsteered = list(message.survey.senders)
+            self._hosts.set_survey(agent, message.survey)
         if message.HasField("health"):
             agent.trouble = message.health.fallback
         for greeting in message.greetings:
@@ -242,6 +247,8 @@ class Streams:
         for report, measures in zip(reports, message.jobs, strict=True):
             self._scheduler.report(report)
             self._supervisor.record(agent, report.job, measures)
+        if reports:
+            self.queue_planned()
         agent.waiting.difference_update(message.closed)
         for transfer in closed:
             agent.pending_grants.pop(transfer, None)
@@ -255,8 +262,9 @@ class Streams:
             key, earlier = demand.transfer, agent.demands.get(demand.transfer.serial)
             if earlier and earlier.transfer != key:
                 replaced.append(earlier.transfer)
-                agent.pending_grants[key] = math.inf
-                agent.has_pending.set()
+                if not (demand.summary and earlier.summary):
+                    agent.pending_grants[key] = math.inf
+                    agent.has_pending.set()
             agent.demands[key.serial] = demand
             if demand.progress.active and not demand.summary:
                 self._asking.add(agent)
@@ -333,6 +341,7 @@ class Streams:
             observing=self._rules.observing,
             calm=calm_s,
             lease=agent.lease_s,
+            spread=self._hosts.spread_s,
             epoch=self._member.epoch if self._member else 0,
         )
         agent.pending_greetings.clear()

@@ -15,7 +15,7 @@ from switch_emulator.history import Orders
 from switch_emulator.scheduler import Crowding, Forecast, JobState, Policy, Scheduler, forecast
 from switch_emulator.server.accounts import Accounts
 from switch_emulator.server.adviser import Adviser
-from switch_emulator.server.hosts import Agent, Hosts
+from switch_emulator.server.hosts import UNKNOWN, Agent, Hosts
 from switch_emulator.server.links import Links
 from switch_emulator.server.loads import load_of, routes_of
 from switch_emulator.server.messages import read_laps, read_spans, split_job
@@ -77,6 +77,8 @@ class Supervisor:
         """Without `checks`, rates are believed and all jobs are steered, as rival policies do."""
         self.orders = Orders()
         self.errors = 0
+        self.rush_until = 0.0
+        """Until then, a job that sends to an unknown host is not reviewed."""
         self.adviser = Adviser(links.topology)
         self.news: OrderedDict[str, None] = OrderedDict()
         """Jobs that wait for a review."""
@@ -130,7 +132,8 @@ class Supervisor:
             )
         if (main := state.main_report) and main.host == agent.host:
             self._trials.add_laps(name, read_laps(report.laps, *clock))
-            if report.laps and (job.timekeeper or job.reason in (NO_PERIOD, SAMPLING)):
+            is_awaited = job.timekeeper or job.reason in (NO_PERIOD, SAMPLING)
+            if report.laps and is_awaited and self._trials.has_enough_laps(name):
                 self.add_news(name)
 
     def obey(self, now: float, name: str) -> None:
@@ -156,7 +159,8 @@ class Supervisor:
         now = time.monotonic()
         if self._links.follow_file():
             self._hosts.follow_topology()
-        self.scheduler.calm_s = self._links.meter.calm_s = self._hosts.longest_calm_s(now)
+        calm_s = self._hosts.longest_calm_s(now)
+        self.scheduler.calm_s = self._links.meter.calm_s = self._trials.calm_s = calm_s
         self.others.update(now)
         self._share_links()
         yield
@@ -170,6 +174,9 @@ class Supervisor:
 
     def review(self, name: str, reviewed: set[str]) -> Iterator[None]:
         """Decides and plans for the job's group, whose jobs it adds to `reviewed`."""
+        job = self.scheduler.jobs.get(name) if time.monotonic() < self.rush_until else None
+        if job and job.plain and any(key.dst.startswith(UNKNOWN) for key in job.transfers):
+            return
         changed, seen = set[str](), set[str]()
         while unseen := [each for each in self._crowding.group(name) if each not in seen]:
             for each in unseen:
@@ -322,13 +329,10 @@ class Supervisor:
 
     def _await_laps(self, name: str, host: str) -> None:
         job = self._jobs[name]
-        if job.timekeeper != host and (agent := self._hosts.agents.get(job.timekeeper)):
-            agent.timed_jobs.discard(name)
+        if job.timekeeper != host:
+            self._hosts.await_laps(job.timekeeper, name, False)
         job.timekeeper = host
-        if (agent := self._hosts.agents.get(host)) and name not in agent.timed_jobs:
-            agent.timed_jobs.add(name)
-            if self.scheduler.calm_s:
-                agent.has_pending.set()
+        self._hosts.await_laps(host, name, True)
 
     def _member(self, name: str, state: JobState) -> Member:
         alone = self._jobs[name].forecast

@@ -67,7 +67,8 @@ async def test_strangers_and_impostors_are_refused(switch, certs, tmp_path):
 
 @on_the_loop
 async def test_absurd_messages_are_refused(switch, certs):
-    tls = Credentials.read(certs / "hosts" / "c")
+    tls, Span = Credentials.read(certs / "hosts" / "c"), switch_pb2.Span
+    known = [hello(measures=True), demands(), phases(sizes=[1], silences=[1])]
     async with two_senders(switch, certs=certs) as senders:
         for messages, reason in [
             ([demands()], "hello.host"),
@@ -83,8 +84,8 @@ async def test_absurd_messages_are_refused(switch, certs):
             ([hello(), phases(sizes=[1] * 3000, silences=[1] * 3000)], "number of phases.sizes"),
             ([hello(nics=[switch_pb2.Nic(name="eth0", share=2)])], "share is 2"),
             ([hello(), hello("b")], "hello.host may not change"),
-            ([hello(), report(laps=[switch_pb2.Span(seconds=1, iterations=1)])], "lap's size"),
-            ([hello(), report(bursts=[switch_pb2.Span(start=math.nan)])], "start is nan"),
+            ([*known, report(laps=[Span(start=1e9, seconds=1, iterations=1)])], "lap's size"),
+            ([*known, report(bursts=[Span(start=math.nan)])], "start is nan"),
             ([hello(), demands(5000)], "number of demands"),
             ([hello(), demands(3000), demands(3000, first=3000)], "more than 4096 transfers"),
             (

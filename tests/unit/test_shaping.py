@@ -134,7 +134,7 @@ def test_a_report_has_the_bursts_and_laps_since_the_last(agent_with):
     agent.iterate(4, 0.1, 0.2)
     report = agent.message().jobs[0]
     assert (report.bursts[-1].size, report.bursts[-1].seconds) == (MB, pytest.approx(0.1))
-    assert [(lap.size, lap.seconds) for lap in report.laps] == [(MB, pytest.approx(0.3))]
+    assert [(lap.size, lap.seconds) for lap in report.laps] == [(MB, pytest.approx(0.3))] * 2
     agent.iterate(400, 0.001, 0.003)
     left_out, *bursts = agent.message().jobs[0].bursts
     assert (left_out.size, len(bursts)) == (0, 63)
