@@ -174,7 +174,7 @@ def wide(args: argparse.Namespace) -> None:
         run.fill(hosts, 4, LONG_BURSTS)
         ring = run.cluster.add_group(run.names[hosts:][256:], LONG_BURSTS, 0, 5)
         mesh = run.cluster.add_group(run.names[hosts:][:256], LONG_BURSTS, 0, 5)
-        run.await_turns(60)
+        run.cluster.loop.run(20)
         print(f"{hosts} agents under grants, beside {WIDEST} idle ones")
         run.measure(seconds := args.seconds / 5)
         print("The same, as an all-to-all job comes to 256 of those")

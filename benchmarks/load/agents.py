@@ -114,7 +114,8 @@ class Group:
     def _progress(self, job: Job, share: float) -> None:
         job.progress = share < 1, share % 1
         for host in self.hosts:
-            host.speak(only=job)
+            if share in (0, 1) or not host.is_calm:
+                host.speak(only=job)
         if share == 1 and job is self.jobs[0]:
             self.handed_over_at = time.monotonic()
 
@@ -130,6 +131,11 @@ class Host:
         self._due = math.inf
         self._has_phases: set[Job] = set()
         self._is_waiting = False
+
+    @property
+    def is_calm(self) -> bool:
+        """Then the progress of a burst of 0.2 s is no news."""
+        return bool(self._calm_s) and not self._is_waiting
 
     def connect(self) -> None:
         self._joined_at = time.monotonic()
@@ -217,8 +223,8 @@ class Host:
                     self._cluster.times_s["first plan"].append(now - job.born_at)
                 job.plans[self] = plan.steering
                 if plan.steering not in (_Plan.SHARE, _Plan.UNPLANNED):
-                    right = _Plan.TURNS if job.shape.bursts > 1 else _Plan.GRANTS
-                    is_right = plan.steering == right and abs(plan.rate / LINK - 1) < 0.06
+                    ways = [_Plan.GRANTS, *[_Plan.TURNS] * (job.shape.bursts > 1)]
+                    is_right = plan.steering in ways and abs(plan.rate / LINK - 1) < 0.06
                     self._cluster.counts["wrong"] += not is_right
                     self._cluster.counts["plans"] += 1
 

@@ -99,7 +99,7 @@ class Job:
         if len(ended) > (kept := max(1, 7 // shape.bursts)):
             first = since - PERIOD_S if since else ended[0].start
             spans.append(_span(BURSTS, first, ended[-kept].start - first, 0))
-        for start, end, burst_s in ended[-kept:]:
+        for start, _, burst_s in ended[-kept:]:
             for i in range(shape.bursts):
                 spans.append(_span(BURSTS, start + i * (burst_s + silence_s), burst_s, size))
         report.burst_start = max((own.end for own in self.iterations if own.end <= now), default=0)

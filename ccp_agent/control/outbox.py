@@ -14,6 +14,9 @@ NEWS = 0.15
 AWAKE_PERIODS, AWAKE_S = 2, 0.75
 """The switch takes a job for stopped after a silence of this many periods, and this long too."""
 
+CALM_PROGRESS_S = 0.2
+"""Between a granted transfer's start and its stop, a calm agent speaks this often."""
+
 CALM_SPANS = 8
 """Of each kind, in a report to a switch that has asked for calm."""
 
@@ -23,6 +26,7 @@ class Outbox:
 
     def __init__(self) -> None:
         self.is_calm = False
+        self._emptied_at = 0.0
         self._demands: dict[int, tuple[switch_pb2.Demand, float]] = {}  # the latest, and when
         self._reports: dict[JobKey, tuple[switch_pb2.JobReport, Phases | None]] = {}
         self._pending_demands: set[int] = set()
@@ -42,6 +46,9 @@ class Outbox:
         if self.is_calm and demand.summary and demand.active:
             self._have_sent.add(demand.id)
         known = self._known_demands.get(demand.id)
+        if self.is_calm and known and not (known.summary or demand.summary):
+            is_progress = known.active and demand.active and known.volume == demand.volume
+            return not is_progress or now - self._emptied_at >= CALM_PROGRESS_S
         return not (
             self.is_calm
             and known
@@ -86,6 +93,7 @@ class Outbox:
         self._known_phases.clear()
 
     def empty_into(self, message: switch_pb2.AgentMessage) -> None:
+        self._emptied_at = message.clock
         numbers, self._pending_demands = sorted(self._pending_demands), set()
         for number in numbers:
             if number not in self._demands:

@@ -76,7 +76,7 @@ class SwitchClient:
         self._on_grant[number] = on_grant
 
     def send_demand(self, demand: switch_pb2.Demand) -> None:
-        if self._outbox.add_demand(time.monotonic(), demand):
+        if self._outbox.add_demand(time.monotonic(), demand) or self._short_leases_s:
             self._request_answer()
 
     def send_report(self, report: switch_pb2.JobReport, phases: Phases | None) -> None:
@@ -117,13 +117,15 @@ class SwitchClient:
     async def converse(self, channel: grpc.aio.Channel, on_answer: Callable[[], None]) -> str:
         """Returns why the conversation ended."""
         call = switch_pb2_grpc.SwitchStub(channel).Schedule()  # type: ignore[no-untyped-call]
-        writer, self.referrals = asyncio.create_task(self._write(call)), []
+        answered, self.referrals = asyncio.Event(), []
+        writer = asyncio.create_task(self._write(call, answered))
         try:
             async with asyncio.timeout(ANSWER_S + self.spread_s / 2) as self._timeout:
                 async for message in call:
                     if message.epoch < self.epoch and time.monotonic() < self._epoch_at + EPOCH_S:
                         return "another has taken its place"
                     if not self.connected:
+                        answered.set()
                         on_answer()
                         self.on_mode(message.observing)
                     self._handle(message)
@@ -144,7 +146,7 @@ class SwitchClient:
             self._grants.clear()
             self._plans.clear()
 
-    async def _write(self, call: _Call) -> None:
+    async def _write(self, call: _Call, answered: asyncio.Event) -> None:
         self._outbox.restart()
         hello, survey, trouble, free_at = None, switch_pb2.Survey(), "", 0.0
         while True:
@@ -160,6 +162,7 @@ class SwitchClient:
                 await call.write(message)
             except (grpc.aio.AioRpcError, asyncio.InvalidStateError):
                 return  # the reader learns why
+            await answered.wait()  # a write that is under way would hide a refusal
             now = time.monotonic()
             free_at = max(free_at, now - PAUSE_AFTER * MIN_PAUSE_S) + MIN_PAUSE_S
             if free_at > now:

@@ -64,14 +64,14 @@ class Member:
 
     def is_ours(self, host: str) -> bool:
         """Or was, when etcd last answered."""
-        return self._share(host) in self._own
+        return share_of(self._topology, host) in self._own
 
     def owns(self, host: str) -> bool:
         return time.monotonic() < self._sure_until and self.is_ours(host)
 
     def owner(self, host: str) -> str:
         """The other switch that has it; empty if none is known to."""
-        owner = self._owners.get(self._share(host), "")
+        owner = self._owners.get(share_of(self._topology, host), "")
         return "" if self.problem or owner == self._address else owner
 
     def publish_host(self, host: str, addresses: Iterable[str]) -> None:
@@ -107,9 +107,6 @@ class Member:
             self._sure_until = 0.0
             with suppress(EtcdError):  # so that the others need not wait for its end
                 self._etcd.revoke_lease(self._lease)
-
-    def _share(self, host: str) -> int:
-        return crc32(self._topology.top(host).encode()) % SHARES
 
     async def _poll(self) -> None:
         start, etcd = time.monotonic(), self._etcd
@@ -172,6 +169,10 @@ class Member:
         self._hosts_read = revision, time.monotonic()
         self._hosts |= {host: entry.value for host, entry in changed.items()}
         self.on_hosts({a: host for host, entry in changed.items() for a in json.loads(entry.value)})
+
+
+def share_of(topology: Topology, host: str) -> int:
+    return crc32(topology.top(host).encode()) % SHARES
 
 
 def _choose(share: int, members: Collection[str]) -> str:

@@ -39,6 +39,9 @@ SIDE_WEIGHT = 0.03
 MAX_GRANTED = 256
 """Transfers of a job. Deciding a burst of a wider one would keep all other jobs waiting."""
 
+NOISE = 0.01
+"""A summary that differs from the last by less is not worth working out the job's load again."""
+
 LESS = 0.8
 """A host that sends less than this share of what another does is not the job's main one."""
 
@@ -237,8 +240,12 @@ class JobState:
             self._sending[transfer] = None
         else:
             self._sending.pop(transfer, None)
+        before, is_idle = transfer.progress, not (transfer.progress.active or progress.active)
+        has_changed = transfer.update(now, progress)
+        if is_idle and before.volume and _are_alike(before, progress):
+            return False
         self._usual = None
-        return transfer.update(now, progress)
+        return has_changed
 
     def is_recent(self, now: float, time: float) -> bool:
         """Whether `time` is too short ago for the job to have stopped."""
@@ -319,6 +326,12 @@ class JobState:
 
 
 Usual = tuple[dict[TransferState, float], Load, float]
+
+
+def _are_alike(a: Progress, b: Progress) -> bool:
+    return math.isclose(a.volume, b.volume, rel_tol=NOISE) and math.isclose(
+        a.period_s, b.period_s, rel_tol=NOISE
+    )
 
 
 def _outranks(report: JobReport, main: JobReport | None) -> bool:

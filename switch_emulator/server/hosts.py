@@ -66,7 +66,7 @@ class Agent:
     """As it has been told, if it has."""
     busy_until: float = 0.0
     """When its messages so far would be paid for, at its share of the switch's time."""
-    heard_at: float = 0.0
+    heard_at: float = field(default_factory=time.monotonic)
     written_at: float = 0.0
     silent: bool = False
     trouble: str = ""

@@ -31,9 +31,9 @@ RUSH_JOINS, RUSH_REST, RUSH_S = 50, 30, 10.0
 admits one stream for each turn of the loop. For this long after, jobs wait for their other hosts: a
 trial of a part of a job would be lost."""
 
-AGAIN = 10
-"""A job's news waits this many times as long as its last review took. So a wide job whose hosts
-arrive one by one is not reviewed for each."""
+AGAIN, SHORT_S, MAX_AGAIN_S = 5, 0.004, 5.0
+"""A job's news waits this many times as long as its last review took, and more if that was not
+short. So a wide job whose hosts arrive one by one is not reviewed for each."""
 
 LOAD_S = 1.0
 
@@ -65,7 +65,11 @@ class Rounds:
                     continue
                 self._resting[name] = False
                 spent_s = await self._work(supervisor.review(name, set()), NEWS_REST)
-                loop.call_later(AGAIN * spent_s, self._end_rest, name)
+                loop.call_later(
+                    min(AGAIN * spent_s * max(1, spent_s / SHORT_S), MAX_AGAIN_S),
+                    self._end_rest,
+                    name,
+                )
                 self._has_plans.set()
 
     def _end_rest(self, name: str) -> None:
@@ -101,7 +105,7 @@ class Rounds:
                 if self._is_rush:
                     self._supervisor.rush_until = time.monotonic() + RUSH_S
                 await self._work(self._supervisor.follow_links(), NEWS_REST)
-                # Objects that replace others trigger no collection, and would pile up for a long one.
+                # Objects that replace others start no collection, and would pile up for a long one.
                 gc.collect(1)
             after = time.monotonic(), time.thread_time() - self._spent_s
             self.load, before = max(0.0, (after[1] - before[1]) / (after[0] - before[0])), after

@@ -89,7 +89,7 @@ class Streams:
         self._waiting: list[Demand] = []
         self._member = member
         self._asking: set[Agent] = set()  # those that may hold a turn
-        self._seekers: dict[str, set[Agent]] = {}  # by an address of no known host, they send there
+        self._seekers: dict[str, set[Agent]] = {}  # by a destination that has no agent here
 
     async def serve(self, requests: _Messages, context: "_Context[Any, Any]") -> None:
         peer = peer_of(context)
@@ -146,15 +146,24 @@ class Streams:
         """Their hosts have become known. A calm agent would not speak of them for a while."""
         for address in addresses:
             host, nic = self._hosts.locate(address)
-            for agent in self._seekers.pop(address, ()):
-                if self._hosts.agents.get(agent.host) is not agent or agent.silent:
-                    continue
-                demands = [
-                    replace(d, transfer=key._replace(dst=host, nics=(key.nics[0], nic)))
-                    for d in agent.demands.values()
-                    if (key := d.transfer).dst == UNKNOWN + address != host
-                ]
-                self._submit(demands, self._keep(agent, demands))
+            for name in (UNKNOWN + address, host):  # under its own name, it may have had no links
+                for agent in self._seekers.pop(name, ()):
+                    if self._hosts.agents.get(agent.host) is agent and not agent.silent:
+                        self._redirect(agent, name, host, nic)
+
+    def _redirect(self, agent: Agent, name: str, host: str, nic: str) -> None:
+        old = [demand for demand in agent.demands.values() if demand.transfer.dst == name]
+        new = [
+            replace(d, transfer=d.transfer._replace(dst=host, nics=(d.transfer.nics[0], nic)))
+            for d in old
+        ]
+        for demand in old:
+            agent.pending_grants.pop(demand.transfer, None)
+        self._keep(agent, new)
+        for demand in (demand for demand in new if not demand.summary):
+            agent.pending_grants[demand.transfer] = math.inf
+            agent.has_pending.set()
+        self._submit(new, [demand.transfer for demand in old])
 
     def _lapse(self, agent: Agent) -> None:
         log.warning("host %r is silent; its share is freed", agent.host)
@@ -268,8 +277,8 @@ class Streams:
             agent.demands[key.serial] = demand
             if demand.progress.active and not demand.summary:
                 self._asking.add(agent)
-            if key.dst.startswith(UNKNOWN):
-                self._seekers.setdefault(key.dst.removeprefix(UNKNOWN), set()).add(agent)
+            if key.dst not in self._hosts.agents:
+                self._seekers.setdefault(key.dst, set()).add(agent)
         return replaced
 
     def _read(self, agent: Agent, message: switch_pb2.AgentMessage, now: float) -> list[Demand]:

@@ -10,10 +10,20 @@ from commands import complaint, output
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
-from switches import LINK, on_the_loop, running_switch, two_senders, until
+from switches import (
+    LINK,
+    Host,
+    assert_still_served,
+    on_the_loop,
+    running_switch,
+    two_senders,
+    until,
+)
 
 from mlcc.cli import fetch
 from mlcc.rpc import open_channel
+from switch_emulator.server.hosts import CALM_FROM
+from switch_emulator.server.logs import MOST
 
 pytestmark = pytest.mark.timeout(60)
 
@@ -106,3 +116,16 @@ def test_status_says_when_no_switch_answers(switch):
     switch.kill()
     switch.wait()
     assert "no switch answers" in complaint("status", "--switch", switch.address)
+
+
+@on_the_loop
+async def test_a_large_cluster_is_calm_and_its_log_short(switch):
+    async with two_senders(switch) as (a, b):
+        crowd = [Host(f"h{i}", None, [switch.address], None) for i in range(CALM_FROM + 20)]
+        try:
+            await until(lambda: a.client.spread_s and all(h.client.connected for h in crowd))
+            await assert_still_served(a, b)
+        finally:
+            await Host.stop(crowd)
+    switch.terminate()
+    assert switch.stderr.read().count("connected from") == MOST

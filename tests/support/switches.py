@@ -39,10 +39,10 @@ def running_switch(*flags):
 
 
 class Host:
-    """Its job, if it has one, sends to the host "sink" without end."""
+    """Its job, if it has one, sends to the sink without end."""
 
-    def __init__(self, name, job, addresses, certs):
-        self.job, self.grant, self.link_rate = job, math.inf, LINK
+    def __init__(self, name, job, addresses, certs, sink="sink"):
+        self.job, self.grant, self.link_rate, self.sink = job, math.inf, LINK, sink
         self.client = SwitchClient(
             lambda: switch_pb2.Hello(host=name, addresses=[name], link_rate=self.link_rate)
         )
@@ -63,7 +63,7 @@ class Host:
     async def _report(self):
         while self.job:
             self.client.send_demand(
-                switch_pb2.Demand(id=1, job=self.job, destination="sink", active=True)
+                switch_pb2.Demand(id=1, job=self.job, destination=self.sink, active=True)
             )
             await asyncio.sleep(0.05)
 

@@ -1,6 +1,7 @@
 """The agent's jobs and transfers, between the datapath in user space and a switch's messages."""
 
 import asyncio
+import math
 import os
 import subprocess
 import time
@@ -19,7 +20,7 @@ from ccp_agent.shaping.datapaths import KernelJobs
 from ccp_agent.shaping.jobs import KEEP_S, Jobs
 from ccp_agent.shaping.reference import ReferenceJobs
 from ccp_agent.shaping.transfer import Route
-from mlcc.model import Cause, Grant, Job, Plan, Steering
+from mlcc.model import EVERYONE, MAX_PEERS, Cause, Grant, Job, Plan, Steering
 from mlcc.rpc import grant_to_wire, switch_pb2
 
 MB = 1_000_000
@@ -233,3 +234,41 @@ def test_nics_are_the_ports_that_reach_hardware(monkeypatch, tmp_path):
     del addresses["bond0.7"]
     nics.refresh()
     assert nics.link_rate() == 0
+
+
+def test_a_job_with_many_peers_is_merged_but_not_for_its_control_traffic(agent_with):
+    agent = agent_with(1)
+    routes = [ROUTE._replace(destination=f"10.0.1.{i}") for i in range(MAX_PEERS + 1)]
+    transfers = [agent.jobs.add_socket(100 + i, os.getpid(), r, 0.9) for i, r in enumerate(routes)]
+    for transfer in transfers:
+        transfer.announced, transfer.carried = True, 1000 * MB
+    transfers[0].carried = MB
+    assert agent.job.merge_if_wide() == []
+    transfers[0].carried = 500 * MB
+    assert agent.job.merge_if_wide() == [agent.transfer, *transfers]
+    merged = {agent.jobs.add_socket(100 + i, os.getpid(), r, 0.9) for i, r in enumerate(routes)}
+    assert [transfer.route.destination for transfer in merged] == [EVERYONE]
+
+
+def test_a_switch_that_has_been_replaced_is_not_obeyed():
+    class Call:
+        def __init__(self, epoch):
+            self.messages = [switch_pb2.SwitchMessage(epoch=epoch, grants=[grant])]
+
+        async def __aiter__(self):
+            for message in self.messages:
+                yield message
+
+        def __call__(self):
+            return self
+
+        def cancel(self):
+            pass
+
+        stream_stream = unary_unary = lambda self, *names, **options: self
+
+    client, grant, rates = SwitchClient(switch_pb2.Hello), grant_to_wire(1, Grant(5)), []
+    client.open_transfer(1, lambda grant: rates.append(grant.rate))
+    asyncio.run(client.converse(Call(7), lambda: None))
+    assert asyncio.run(client.converse(Call(6), lambda: None)) == "another has taken its place"
+    assert rates == [5, math.inf]
