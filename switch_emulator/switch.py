@@ -119,7 +119,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--advertise",
-        type=argument(parse_address),
+        type=argument(_parse_advertised),
         metavar="HOST:PORT",
         help="where the other switches send this one's agents (default: as --listen)",
     )
@@ -145,6 +145,12 @@ def run(args: argparse.Namespace) -> int:
         service = SwitchService(links, policy, _store(args, stack), rules, _member(args, links))
         uvloop.run(_serve(args, tls, service))
     return 0
+
+
+def _parse_advertised(text: str) -> str:
+    """An IPv6 address may lack its brackets, as Kubernetes gives it."""
+    host, port = text.rpartition(":")[::2]
+    return parse_address(f"[{host}]:{port}" if ":" in host and host[0] != "[" else text)
 
 
 def _member(args: argparse.Namespace, links: Links) -> Member | None:

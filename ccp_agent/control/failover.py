@@ -13,11 +13,14 @@ from collections.abc import Sequence
 
 import grpc
 
-from ccp_agent.control.switch_client import ANSWER_S, SwitchClient
+from ccp_agent.control.switch_client import ANSWER_S, NO_ANSWER, SwitchClient
 from mlcc.rpc import Credentials, open_channel
 
 MIN_RETRY_S, MAX_RETRY_S = 0.05, 0.8
 """A switch that restarts is found at once, and any other within a second of its return."""
+SHUN_S = 2.0
+"""Of switches that share a cluster, one that does not answer is left alone for this long. By then
+another has its hosts."""
 PROBE_S = 0.5
 """How often a preferred switch is tried. It bounds the time for which agents are split."""
 HEALTH_CHECK = "/grpc.health.v1.Health/Check"
@@ -36,19 +39,19 @@ class Failover:
         self._tls = tls
         self._complaints: dict[str, str] = {}
         self._answered_at: float | None = None
-        self._latest = ""
+        self._silent, self._until = "", 0.0
 
     async def serve(self) -> None:
         retry_s, loop = MIN_RETRY_S, asyncio.get_running_loop()
         while True:
             self._answered_at = None
-            addresses = list(self._addresses)
-            if self._client.epoch:  # any will do, so the one that has just failed comes last
-                addresses.sort(key=lambda address: address == self._latest)
+            shunned = self._silent if self._client.epoch and loop.time() < self._until else ""
+            addresses = [address for address in self._addresses if address != shunned]
             for rank, address in enumerate(addresses):
                 await self._try(address, addresses[:rank])
                 for owner in self._client.referrals[:1]:
-                    await self._try(owner, ())
+                    if owner != shunned:
+                        await self._try(owner, ())
                 if self._answered_at is not None:
                     break
             lasted = self._answered_at is not None and loop.time() - self._answered_at > ANSWER_S
@@ -58,6 +61,8 @@ class Failover:
 
     async def _try(self, address: str, preferred: Sequence[str]) -> None:
         reason = await self._visit(address, preferred)
+        if reason == NO_ANSWER:
+            self._silent, self._until = address, asyncio.get_running_loop().time() + SHUN_S
         if not self._client.referrals:
             self.tried.set()
             if self._complaints.get(address) != reason:
@@ -68,7 +73,7 @@ class Failover:
         """Returns why the visit ended."""
 
         def on_answer() -> None:
-            self._answered_at, self._latest = asyncio.get_running_loop().time(), address
+            self._answered_at = asyncio.get_running_loop().time()
             self.tried.set()
             self._complaints.pop(address, None)
             log.info("connected to the switch at %s", address)

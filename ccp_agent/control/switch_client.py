@@ -28,6 +28,8 @@ from mlcc.rpc import (
 ANSWER_S = 1.5
 """For a switch's first word, and for its next once it is silent. Then it is given up."""
 
+NO_ANSWER = "it does not answer"
+
 MIN_PAUSE_S = 0.001
 PAUSE_AFTER = 32
 """After this many messages without a pause, the rest leave at most one in each MIN_PAUSE_S. That
@@ -131,7 +133,7 @@ class SwitchClient:
                     self._handle(message)
             return "it closed the stream"
         except TimeoutError:
-            return "it does not answer"
+            return NO_ANSWER
         except grpc.aio.AioRpcError as error:
             self.referrals = referrals(error.trailing_metadata())
             return error.details() or error.code().name

@@ -13,6 +13,9 @@ agent:
 switch:
   flags: [--max-weight=4] # add --observe to change no socket
   topology: "" # the text of a topology file, as with --set-file
+  etcd: "" # like etcd-0:2379,etcd-1:2379. Several switches then divide the cluster by its topology
+  etcdSecret: "" # with etcd's ca.pem, cert.pem and key.pem, if it needs them
+  replicas: 3 # with etcd. Leave the claim empty then, since each would need its own
   claim: "" # a PersistentVolumeClaim, to keep pauses and savings when the pod moves
   nodeSelector: {}
   resources:

@@ -70,12 +70,19 @@ def await_turns(testbed, address=SWITCHES[0]):
 def await_new_turns(testbed, cause):
     """Returns how long after `cause()` the switch of h1, whichever it then is, starts them."""
     before = {address: testbed.log(address).count("it is steered") for address in SWITCHES}
+    streams = {host: testbed.log(host).count("connected to") for host in pairs.HOSTS}
     start = time.monotonic()
     cause()
 
     def has_started():
+        moved = [
+            host for host in streams if testbed.log(host).count("connected to") > streams[host]
+        ]
         address = owner(testbed, "h1")
-        return testbed.log(address).count("it is steered") > before[address]
+        goes_on = moved == ["h1"] and address == owner(testbed, "h2")
+        news = re.findall(r"job '0/a': (.*)", testbed.log(address))
+        is_new = testbed.log(address).count("it is steered") > before[address]
+        return "h1" in moved and news[-1:] == ["it is steered"] and (is_new or goes_on)
 
     eventually(has_started, 30)
     return time.monotonic() - start

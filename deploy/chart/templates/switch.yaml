@@ -19,9 +19,16 @@ kind: Deployment
 metadata:
   name: mlcc-switch
 spec:
+  {{- if .Values.switch.etcd }}
+  {{- if and .Values.switch.claim (gt (int .Values.switch.replicas) 1) }}
+  {{- fail "several switches cannot share switch.claim; leave it empty" }}
+  {{- end }}
+  replicas: {{ .Values.switch.replicas }}
+  {{- else }}
   # Two behind one service would each see half of the cluster. Jobs run on while there is none.
   replicas: 1
   strategy: {type: Recreate}
+  {{- end }}
   selector:
     matchLabels: {app: mlcc-switch}
   template:
@@ -48,11 +55,21 @@ spec:
             {{- if .Values.switch.topology }}
             - --topology=/topology/topology.toml
             {{- end }}
+            {{- with .Values.switch.etcd }}
+            - {{ print "--etcd=" . | quote }}
+            - --advertise=$(ADDRESS):7411
+            {{- end }}
+            {{- if .Values.switch.etcdSecret }}
+            - --etcd-tls=/etcd
+            {{- end }}
             {{- range .Values.switch.flags }}
             - {{ quote . }}
             {{- end }}
-          env: # for the operator's commands, through kubectl exec
-            - {name: MLCC_STATUS_TLS, value: /operator}
+          env:
+            - {name: MLCC_STATUS_TLS, value: /operator} # for the operator, through kubectl exec
+            - name: ADDRESS
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
           ports:
             - {name: grpc, containerPort: 7411}
           readinessProbe:
@@ -68,7 +85,14 @@ spec:
             - {name: operator, mountPath: /operator, readOnly: true}
             - {name: topology, mountPath: /topology, readOnly: true}
             - {name: state, mountPath: /state}
+            {{- if .Values.switch.etcdSecret }}
+            - {name: etcd, mountPath: /etcd, readOnly: true}
+            {{- end }}
       volumes:
+        {{- with .Values.switch.etcdSecret }}
+        - name: etcd
+          secret: {secretName: {{ quote . }}, defaultMode: 288}
+        {{- end }}
         - name: tls
           secret: {secretName: mlcc-switch, defaultMode: 288} # 0440
         - name: operator
