@@ -75,9 +75,9 @@ def sockets() -> Iterator[str]:
             time.sleep(3 * WATCH_S)
             share = (sum(agent.cpu_times()[:2]) - before) / (3 * WATCH_S)
             transfers = [t for job in status(testbed)["jobs"] for t in job["transfers"]]
-        count = sum(t["sockets"] for t in transfers if t["source"] == "h1")
+        count = sum(t["sockets"] for t in transfers if t["source"] == "h1") // 2
         lapses = sum(testbed.log(name).count("is silent") for name in ("h1", "switch"))
-    yield f"An agent with {count} sockets: {share:.1%} of a core, {lapses} lapsed leases"
+    yield f"An agent with {count} sockets that send, and as many that receive: {share:.1%} of a core, {lapses} lapsed leases"
 
 
 def main() -> None:

@@ -126,7 +126,7 @@ class Host:
         self.address = str(ip_address("10.0.0.1") + int(name[1:]))
         self._stream: Stream | None = None
         self._calm_s = self._lease_s = self._heard_at = self._reported_at = 0.0
-        self._spread_s = self._joined_at = 0.0
+        self._spread_s = self._joined_at = self._plain_since = 0.0
         self._asked_at: float | None = None
         self._due = math.inf
         self._has_phases: set[Job] = set()
@@ -149,6 +149,7 @@ class Host:
             return
         message = switch_pb2.AgentMessage(clock=(now := time.monotonic()))
         if hello:
+            message.plain_since = self._plain_since
             message.hello.host, message.hello.measures = self.name, True
             message.hello.addresses.append(self.address)
             message.hello.nics.add(name="eth0", rate=LINK, share=1, addresses=[self.address])
@@ -230,7 +231,9 @@ class Host:
 
     def _on_end(self) -> None:
         cluster, rng = self._cluster, self._cluster.rng
-        cluster.counts["lapses"] += bool(self._heard_at)
+        if self._heard_at:
+            cluster.counts["lapses"] += 1
+            self._plain_since = time.monotonic()
         self._asked_at, self._heard_at, self._calm_s, self._due = None, 0.0, 0.0, math.inf
         for job in self.group.jobs:
             job.plans.pop(self, None)

@@ -66,7 +66,7 @@ class SwitchClient:
         self._short_leases_s: dict[int, float] = {}  # of the grants that have one
         self._plans: dict[JobKey, Plan] = {}
         self._outbox = Outbox()
-        self._calm_s = self._lease_s = self._epoch_at = 0.0
+        self._calm_s = self._lease_s = self._epoch_at = self._plain_since = 0.0
         self._trouble = ""
         self._has_pending = asyncio.Event()
         self._heard_at = 0.0
@@ -140,6 +140,8 @@ class SwitchClient:
         finally:
             call.cancel()
             writer.cancel()
+            if self.connected and not self._silent:
+                self._plain_since = time.monotonic()
             self.connected, self._silent, self._timeout = False, False, None
             self._short_leases_s.clear()
             self._renew_lease()
@@ -155,6 +157,7 @@ class SwitchClient:
             message = switch_pb2.AgentMessage(clock=time.monotonic())
             self._add_pending(message)
             if hello is not self._hello:
+                message.plain_since = 0.0 if hello else self._plain_since
                 message.hello.CopyFrom(hello := self._hello)
             if survey is not self._survey:
                 message.survey.CopyFrom(survey := self._survey)
@@ -223,7 +226,7 @@ class SwitchClient:
 
     def _end_lease(self) -> None:
         log.warning("the switch is silent; its grants and plans are void until it speaks")
-        self._silent = True
+        self._silent, self._plain_since = True, time.monotonic()
         self._void()
         if self._timeout:
             self._timeout.reschedule(time.monotonic() + ANSWER_S)

@@ -48,7 +48,8 @@ class Agent:
     hello: switch_pb2.Hello = field(default_factory=switch_pb2.Hello)
     nic_at: dict[str, str] = field(default_factory=dict)
     """By address, for those that are not on its main NIC."""
-    connected_at: float = field(default_factory=time.monotonic)
+    plain_since: float = field(default_factory=time.monotonic)
+    """Its spans from before this may have been steered by another switch."""
     clock_offset_s: float = math.inf
     """Our clock less its clock, by the quickest of its recent messages."""
     waiting: set[int] = field(default_factory=set)
@@ -76,9 +77,11 @@ class Agent:
         self.ended = self.ended or (code, reason)
         self.has_pending.set()
 
-    def read_clock(self, now: float, clock: float) -> None:
+    def read_clock(self, now: float, message: switch_pb2.AgentMessage) -> None:
         drift_s = DRIFT * (now - self.heard_at)
-        self.clock_offset_s = min(self.clock_offset_s + drift_s, now - clock)
+        self.clock_offset_s = min(self.clock_offset_s + drift_s, now - message.clock)
+        if message.plain_since:
+            self.plain_since = min(self.plain_since, message.plain_since + self.clock_offset_s)
 
     def nic(self, name: str) -> str:
         """As links are named: the main NIC, and any that the agent has not listed, have no name."""

@@ -91,6 +91,7 @@ def check_message(message: switch_pb2.AgentMessage) -> None:
     _check("the number of jobs", len(message.jobs), 0, MAX_JOBS)
     _check("the length of health.fallback", len(message.health.fallback), 0, MAX_REASON_LENGTH)
     _check("clock", message.clock, 0, MAX_CLOCK_S)
+    _check("plain_since", message.plain_since, 0, message.clock)
     _check("the number of survey.senders", len(message.survey.senders), 0, MAX_UNSTEERED)
     for sender in message.survey.senders:
         _check("the size of a sender", sender.ByteSize(), 0, MAX_REASON_LENGTH)

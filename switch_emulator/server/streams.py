@@ -231,7 +231,7 @@ class Streams:
         if agent.ended:
             return
         demands = self._read(agent, message, now := time.monotonic())
-        agent.read_clock(now, message.clock)
+        agent.read_clock(now, message)
         if message.HasField("survey"):
             self._hosts.set_survey(agent, message.survey)
         if message.HasField("health"):

@@ -58,6 +58,7 @@ class _Job:
     forecast: Forecast | None = None
     is_awake: bool = False
     was_steered: bool = False
+    has_laps: bool = False
     accounted_at: float = field(default_factory=time.monotonic)
     timekeeper: str = ""
     """The host whose laps its trial is waiting for."""
@@ -121,7 +122,7 @@ class Supervisor:
             return
         job = self._jobs.setdefault(name, _Job())
         job.gpus[agent.host], job.qos = report.gpus, report.qos or job.qos
-        clock = agent.clock_offset_s, agent.connected_at
+        clock = agent.clock_offset_s, agent.plain_since
         if self._checks:
             self._links.meter.record(
                 (name, agent.host),
@@ -131,7 +132,10 @@ class Supervisor:
                 self._trials.plain_since(name),
             )
         if (main := state.main_report) and main.host == agent.host:
-            self._trials.add_laps(name, read_laps(report.laps, *clock))
+            laps = read_laps(report.laps, *clock)
+            if laps and not job.has_laps:  # it may have run before this switch heard of it
+                job.has_laps, state.woke_at = True, min(state.woke_at, laps[0].start)
+            self._trials.add_laps(name, laps)
             is_awaited = job.timekeeper or job.reason in (NO_PERIOD, SAMPLING)
             if report.laps and is_awaited and self._trials.has_enough_laps(name):
                 self.add_news(name)
