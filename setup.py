@@ -1,7 +1,7 @@
 """What pyproject.toml cannot say: the package mapping, the gRPC stubs and the native module."""
 
 from grpc_tools import protoc
-from setuptools import find_packages, setup
+from setuptools import Extension, find_packages, setup
 from setuptools_rust import RustExtension
 
 OUTPUTS = ["--python_out=.", "--pyi_out=.", "--grpc_python_out=."]
@@ -17,6 +17,8 @@ setup(
     package_dir={"mlcc_baselines": "baselines", "mlcc_workloads": "workloads"},
     include_package_data=False,
     package_data={"": ["*.css", "*.html", "*.js", "*.json", "*.pyi", "*.toml", "py.typed"]},
+    # No module, but built as one so that it is installed with the rest.
+    ext_modules=[Extension("mlcc.shim._connect", ["mlcc/shim/connect.c"], py_limited_api=True)],
     rust_extensions=[
         RustExtension("ccp_agent.native._binding", "ccp_agent/native/Cargo.toml", debug=False)
     ],

@@ -196,7 +196,7 @@ async def _take_turns(
     discovery = Discovery(source, processes, custody, client, nics, flows)
     turns = TakeTurns(transport, client, nics, discovery)
     runtime = Runtime(transport, turns, turns.on_job_event)
-    health = Health(transport, runtime, client, lambda: discovery.problem)
+    health = Health(transport, runtime, client, lambda: discovery.problem or turns.paths.problem)
     survey = Survey(
         nics,
         discovery.ways,

@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import grpc
 
@@ -51,6 +51,9 @@ class SwitchClient:
         self.connected = False
         self.spread_s = 0.0
         """Over which the latest switch wants its agents to come back. It grows with the cluster."""
+        self.paths = 0
+        """Of this host's rack, if it has several."""
+        self.on_move: Callable[[int, str], None] = lambda transfer, spine: None
         self.epoch = 0
         """Set if the latest switch shares the cluster with others."""
         self.referrals: list[str] = []
@@ -66,6 +69,7 @@ class SwitchClient:
         self._short_leases_s: dict[int, float] = {}  # of the grants that have one
         self._plans: dict[JobKey, Plan] = {}
         self._outbox = Outbox()
+        self._stub: Any = None
         self._calm_s = self._lease_s = self._epoch_at = self._plain_since = 0.0
         self._trouble = ""
         self._has_pending = asyncio.Event()
@@ -116,9 +120,20 @@ class SwitchClient:
         self._outbox.close_job(key := (job.user, job.name))
         self._plans.pop(key, None)
 
+    async def ask_route(self, request: switch_pb2.RouteRequest) -> switch_pb2.RouteReply | None:
+        request.host = self._hello.host
+        with suppress(grpc.aio.AioRpcError, grpc.aio.UsageError):
+            if self.connected:
+                # In a task, since a channel that closes cancels whoever awaits its calls.
+                call = asyncio.ensure_future(self._stub.Route(request, timeout=ANSWER_S))
+                await asyncio.wait([call])
+                return None if call.cancelled() else call.result()
+        return None
+
     async def converse(self, channel: grpc.aio.Channel, on_answer: Callable[[], None]) -> str:
         """Returns why the conversation ended."""
-        call = switch_pb2_grpc.SwitchStub(channel).Schedule()  # type: ignore[no-untyped-call]
+        self._stub = switch_pb2_grpc.SwitchStub(channel)  # type: ignore[no-untyped-call]
+        call = self._stub.Schedule()
         answered, self.referrals = asyncio.Event(), []
         writer = asyncio.create_task(self._write(call, answered))
         try:
@@ -212,6 +227,9 @@ class SwitchClient:
         self._plans.update({key: plan for key, plan in plans.items() if self._outbox.has_job(key)})
         self._apply(*((self._grants, self._plans) if self._silent else (grants, plans)))
         self.connected, self._silent = True, False
+        self.paths = message.paths
+        for move in message.moves:
+            self.on_move(move.id, move.path)
         for greeting in message.greetings:
             self.on_greeting(greeting)
 

@@ -43,7 +43,7 @@ class SteeredJob:
     def merge(self, route: Route) -> Route:
         """The route that stands for this one."""
         is_merged = route.nic in self._wide_nics and not route.outlasted
-        return route._replace(destination=EVERYONE) if is_merged else route
+        return Route(route.job, EVERYONE, False, route.nic) if is_merged else route
 
     def merge_if_wide(self) -> list[Transfer]:
         """Returns the transfers whose sockets should now join a merged one."""
@@ -51,7 +51,8 @@ class SteeredJob:
             return []
         exchange = [t for t in self.transfers.values() if t.announced and not t.is_side]
         least = PEER_SHARE * max((transfer.carried for transfer in exchange), default=0)
-        peers = Counter(t.route.nic for t in exchange if t.sids and t.carried >= least)
+        ends = {(t.route.nic, t.route.destination) for t in exchange if t.sids and t.carried >= least}
+        peers = Counter(nic for nic, _ in ends)
         self._wide_nics.update(nic for nic, count in peers.items() if count > MAX_PEERS)
         moving = (t for t in self.transfers.values() if t.route != self.merge(t.route))
         return [transfer for transfer in moving if not transfer.is_side]

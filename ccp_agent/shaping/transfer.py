@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ccp_agent.control import SwitchClient
+from ccp_agent.paths import Path
 from ccp_agent.progress import CALM_UPDATE_S, JobMonitor, TransferMonitor
 from ccp_agent.shaping.datapaths import JobDatapath
 from mlcc.model import EVERYONE, Grant, Job, Progress
@@ -28,6 +29,7 @@ class Route(NamedTuple):
     outlasted: bool
     """Its sockets have stayed busy through their job's silences."""
     nic: str = ""
+    path: Path = Path()
 
 
 class Transfer:
@@ -42,7 +44,7 @@ class Transfer:
     ) -> None:
         """`numbers` are its own in the datapath, which are reused, and towards the switch."""
         self.route = route
-        self.number, self._id = numbers
+        self.number, self.id = numbers
         self.payload_share = payload_share
         self.sids: set[int] = set()
         self.pids: set[int] = set()
@@ -60,7 +62,7 @@ class Transfer:
         self._was_busy = self._was_paced = False
         self._demand_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
-        self._client.open_transfer(self._id, self._on_grant)
+        self._client.open_transfer(self.id, self._on_grant)
         self._apply_grant()
 
     @property
@@ -69,7 +71,7 @@ class Transfer:
 
     def close(self) -> None:
         self._job.forget(self._monitor)
-        self._client.close_transfer(self._id)
+        self._client.close_transfer(self.id)
         if self._timer:
             self._timer.cancel()
 
@@ -138,7 +140,7 @@ class Transfer:
         job = self.route.job
         self._client.send_demand(
             switch_pb2.Demand(
-                id=self._id,
+                id=self.id,
                 job=job.name,
                 user=job.user,
                 destination=self.route.destination,
@@ -153,5 +155,7 @@ class Transfer:
                 summary=not self._takes_grants,
                 side=self.route.outlasted,
                 nic=self.route.nic,
+                path=self.route.path.spine,
+                movable=self.route.path.is_movable,
             )
         )

@@ -12,14 +12,18 @@ from ccp_agent.control import SwitchClient
 from ccp_agent.discovery import Discovery, Owner
 from ccp_agent.host import Connection, Nics
 from ccp_agent.native import BurstStarted, Outlasted, Progressed, Transport
+from ccp_agent.paths import Paths, serve_connects
 from ccp_agent.progress import UPDATE_S, Hooks
 from ccp_agent.runtime import Algorithm, Datapath, FlowInfo, JobEvent, Report
 from ccp_agent.shaping import reference
 from ccp_agent.shaping.datapaths import KernelJobs
 from ccp_agent.shaping.jobs import Jobs
 from ccp_agent.shaping.transfer import Route, Transfer
-from mlcc.model import Job, Plan, Steering
+from mlcc.model import EVERYONE, Job, Plan, Steering
 from mlcc.rpc import Metric
+
+FOLLOW_S = 0.25
+"""How often sockets are looked through for those whose paths should be found."""
 
 SIDE_IDLE_S = 1.0
 """Sockets that outlasted their job's silences rejoin its exchange after resting for this long."""
@@ -37,10 +41,12 @@ class TakeTurns(Algorithm):
         self.by_connection: dict[Connection, _Flow] = {}
         self._jobs = Jobs(self.reference or KernelJobs(transport), client)
         self._hooks = Hooks(self._mark_iteration, discovery.job_of)
+        self.paths = Paths(client)
         self._nics = nics
         self._has_jobs = asyncio.Event()
         self._drain: Callable[[], None] = lambda: None
-        client.on_plan = self._on_plan
+        client.on_plan, client.on_move = self._on_plan, self._on_move
+        self.paths.on_change = self._on_path_changed
         discovery.flows.on_change = self._on_owner_changed
         discovery.flows.is_open = self.by_connection.__contains__
 
@@ -62,6 +68,8 @@ class TakeTurns(Algorithm):
             tasks.create_task(self.discovery.serve())
             tasks.create_task(self._hooks.serve())
             tasks.create_task(self._update())
+            tasks.create_task(self.paths.serve())
+            tasks.create_task(serve_connects(self.paths, self.discovery.ways, self.discovery.job_of))
 
     def on_job_event(self, event: JobEvent) -> None:
         if isinstance(event, Progressed):
@@ -76,7 +84,8 @@ class TakeTurns(Algorithm):
 
     def join(self, flow: "_Flow", owner: Owner, outlasted: bool) -> Transfer | None:
         self._has_jobs.set()
-        route = Route(owner.job, str(owner.peer), outlasted, owner.way.nic)
+        path = self.paths.of(flow.connection)
+        route = Route(owner.job, str(owner.peer), outlasted, owner.way.nic, path)
         share = self._nics.payload_share(flow.info, owner.way.tunnel_bytes)
         transfer = self._jobs.add_socket(flow.info.sock_id, owner.handle.pid, route, share)
         if job := self._jobs.find(route.job.user, route.job.name):
@@ -121,6 +130,27 @@ class TakeTurns(Algorithm):
                 self.flows[sid].mark_acks(plan)
             job.follow(plan)
 
+    def _on_move(self, transfer_id: int, spine: str) -> None:
+        for transfer in (t for t in self._jobs.transfers.values() if t.id == transfer_id):
+            for sid in transfer.sids:
+                self.paths.move(self.flows[sid].connection, spine)
+
+    def _on_path_changed(self, connection: Connection) -> None:
+        if (flow := self.by_connection.get(connection)) and (left := flow.transfer):
+            flow.join(outlasted=left.route.outlasted)
+            if not left.sids:
+                left.pids.clear()  # which ends it
+
+    def _follow_paths(self) -> None:
+        """Of the host's own sockets that carry bulk data. A container's would take more hops."""
+        for transfer in self._jobs.transfers.values():
+            if transfer.announced and transfer.route.destination != EVERYONE:
+                for flow in map(self.flows.__getitem__, transfer.sids):
+                    owner = self.discovery.owner(connection := flow.connection)
+                    is_direct = owner and owner.peer == connection[1][0] and not owner.way.tunnel_bytes
+                    if owner and is_direct and str(connection[0][0]) in self._nics.addresses:
+                        self.paths.follow(connection, owner.job, owner.handle, owner.way.nic)
+
     def _mark_iteration(self, job: Job, volume: int) -> bool:
         self._drain()  # the bursts that came before the mark
         if steered := self._jobs.find(job.user, job.name):
@@ -133,6 +163,7 @@ class TakeTurns(Algorithm):
 
     async def _update(self) -> None:
         """All jobs' progress leaves in one message, which is also the heartbeat."""
+        followed_at = 0.0
         while True:
             if not self._jobs.by_number:
                 self._has_jobs.clear()
@@ -142,6 +173,9 @@ class TakeTurns(Algorithm):
             now = time.monotonic()
             for job in self._jobs.update(now):
                 self._hooks.reporters.pop(job, None)
+            if self.paths.exist and now - followed_at > FOLLOW_S:
+                followed_at = now
+                self._follow_paths()
             for steered in self._jobs.by_number.values():
                 for transfer in steered.merge_if_wide():
                     for sid in list(transfer.sids):
@@ -161,10 +195,10 @@ class _Flow:
         self.transfer: Transfer | None = None
         self._algorithm = algorithm
         self._datapath = datapath
-        self._connection = (info.local, info.remote)
+        self.connection = (info.local, info.remote)
         self._owner: Owner | None = None
         self._ack_dscp = 0
-        algorithm.flows[info.sock_id] = algorithm.by_connection[self._connection] = self
+        algorithm.flows[info.sock_id] = algorithm.by_connection[self.connection] = self
         if algorithm.reference:
             datapath.set_program("turns")
             algorithm.reference.flows[info.sock_id] = datapath
@@ -176,14 +210,15 @@ class _Flow:
 
     def on_close(self) -> None:
         del self._algorithm.flows[self.info.sock_id]
-        if self._algorithm.by_connection.get(self._connection) is self:
-            del self._algorithm.by_connection[self._connection]
+        if self._algorithm.by_connection.get(self.connection) is self:
+            del self._algorithm.by_connection[self.connection]
+            self._algorithm.paths.forget(self.connection)
         if self._algorithm.reference:
             self._algorithm.reference.on_close(self.info.sock_id)
         self._leave()
 
     def follow_owner(self) -> None:
-        owner, left = self._algorithm.discovery.owner(self._connection), self.transfer
+        owner, left = self._algorithm.discovery.owner(self.connection), self.transfer
         if owner != self._owner:
             self._owner = owner
             self.join(outlasted=bool(left and left.route.outlasted))

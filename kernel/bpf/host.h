@@ -3,6 +3,7 @@
 #ifndef CCP_BPF_HOST_H
 #define CCP_BPF_HOST_H
 
+#include "labels.h"
 #include "sensor.h"
 #include "shared.h"
 #include "../ccp/messages.h"

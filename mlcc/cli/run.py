@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from mlcc.config import argument
 from mlcc.model import NAME_VARIABLE, WEIGHT_VARIABLE, UserError, parse_name, parse_weight
+from mlcc.shim import choosing_paths
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +25,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="W",
         help="how much this job's slowdown counts against the others' (default: 1)",
     )
+    parser.add_argument(
+        "--choose-paths",
+        action="store_true",
+        help="let the agent choose each IPv4 connection's source port, and so its uplink",
+    )
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- CMD")
 
 
@@ -31,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     environment = {**os.environ, NAME_VARIABLE: args.job}
     if args.weight is not None:
         environment[WEIGHT_VARIABLE] = str(args.weight)
-    return become(args.command, environment)
+    return become(args.command, choosing_paths(environment) if args.choose_paths else environment)
 
 
 def become(command: Sequence[str], environment: Mapping[str, str]) -> int:

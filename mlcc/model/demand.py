@@ -16,6 +16,8 @@ class Transfer(NamedTuple):
     """Tells apart the transfers to different addresses of one host."""
     nics: tuple[str, str] = ("", "")
     """At each end. A host's main one has no name."""
+    path: int = 0
+    """Of those between its racks; 0 if there is only one, or it is not known."""
 
 
 @dataclass(frozen=True, slots=True)

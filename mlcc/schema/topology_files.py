@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from mlcc.model import MAX_CLASSES, MAX_DSCP, Topology, suggest
+from mlcc.model import MAX_CLASSES, MAX_DSCP, MAX_PATHS, Topology, suggest
 from mlcc.schema.tables import KeyProblem, Rate, Table, read_toml
 
 
@@ -19,6 +19,8 @@ class _Rack(Table):
     uplink: Rate
     hosts: list[str]
     pod: str | None = None
+    paths: int = Field(default=1, ge=1, le=MAX_PATHS)
+    rails: list[Annotated[str, Field(pattern=r"^[A-Za-z][\w.-]*$")]] = Field(default=[], max_length=64)
     link: Rate | None = None
 
 
@@ -64,7 +66,7 @@ def load_topology(path: Path) -> Topology:
     for pod in file.pods:
         topology.add_pod(pod.name, pod.uplink)
     for rack in file.racks:
-        topology.add_rack(rack.name, rack.uplink, rack.pod)
+        topology.add_rack(rack.name, rack.uplink, rack.pod, rack.paths, rack.rails[1:])
         for host in rack.hosts:
             topology.add_host(host, rack.link or file.link, rack.name)
     return topology

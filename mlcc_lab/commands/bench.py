@@ -98,6 +98,7 @@ def _shape(job: JobSpec, network: Network) -> Hashable:
     rack_of = {host: rack for rack, hosts in network.hosts_by_rack().items() for host in hosts}
     racks = [rack_of[host] for host in job.all_hosts]
     program = job.template, job.template and job.model, *job.flags, job.pattern, job.sockets
+    program += (len(job.nics),)
     # Sizes that vary are drawn by the job's name.
     iteration = *job.schedule(), bool(job.steps), job.jitter, job.spread and (job.spread, job.name)
     server = job.server and job.all_hosts.index(job.server), len(job.hosts)

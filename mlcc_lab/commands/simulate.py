@@ -16,10 +16,13 @@ from mlcc_lab.results import (
     summarise_run,
     timelines,
 )
-from mlcc_lab.simulator import CONTROL_DELAY_S, Simulation, alone_s
+from mlcc_lab.simulator import CONTROL_DELAY_S, Simulation, all_routes, alone_s
 from mlcc_workloads.launch import TEMPLATES
 from mlcc_workloads.scenarios import find_scenario, load_scenario
 from switch_emulator.policies import NAMES, add_policy_arguments, make_policy
+
+CHOOSING = ("mlcc", "crux", "slots")
+"""Under these a real switch runs, and chooses paths. The others take what they hash to."""
 
 MAX_ARRIVALS = 1_000_000
 """The latest are kept, for the timelines."""
@@ -56,8 +59,9 @@ def run(args: argparse.Namespace) -> int:
     for name in names:
         policy = make_policy(name, args)
         with stage(f"{path.stem} under {name}, simulated") as show:
+            routes = all_routes(jobs, topology, scenario.network.hash_seed, chosen=name in CHOOSING)
             simulation = Simulation(
-                topology, jobs, policy, seed=args.seed, control_delay_s=args.control_delay
+                topology, jobs, policy, seed=args.seed, control_delay_s=args.control_delay, routes=routes
             )
             simulation.arrivals = arrivals = deque[Arrival](maxlen=MAX_ARRIVALS)
             times = simulation.run(args.iterations, show)

@@ -45,6 +45,7 @@ def timelines(
         for link, names in _shared_links(scenario).items()
     }
     spreads = {job.name: _spread(job, topology) for job in scenario.jobs}
+    nic_counts = {job.name: len(job.nics) for job in scenario.jobs}  # a link stands for all alike
     for arrival in arrivals:
         if arrival.end_s > edges[0] and arrival.start_s < end_s:
             binned = np.diff(np.interp(edges, [arrival.start_s, arrival.end_s], [0, arrival.size]))
@@ -53,7 +54,8 @@ def timelines(
             else:
                 shares = dict.fromkeys(topology.path(arrival.src, arrival.dst), 1.0)
             for link in sizes.keys() & shares.keys():
-                sizes[link][arrival.job] += binned * shares[link] / bin_s / topology.capacity[link]
+                nics = nic_counts[arrival.job] if "host/" in link or scenario.network.rails else 1
+                sizes[link][arrival.job] += binned * shares[link] / nics / bin_s / topology.capacity[link]
     return [
         Timeline(
             link=link,

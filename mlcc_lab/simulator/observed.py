@@ -8,7 +8,7 @@ from statistics import fmean, median
 
 import tomli_w
 
-from mlcc.model import EVERYONE, SPREAD, Topology
+from mlcc.model import EVERYONE, MAX_PATHS, SPREAD, Topology
 from mlcc.rpc import switch_pb2
 from mlcc_lab.results import Json
 from mlcc_lab.simulator.simulation import Simulation
@@ -157,7 +157,8 @@ def _topology(status: switch_pb2.Status) -> Topology:
 
     def rate(node: str) -> float:
         """A link of unknown rate is taken to limit nothing."""
-        own = rates.get(f"{node}/up") or rates.get(f"{node}/down")
+        paths = node[0] == "r" and sum(rates.get(f"{node}/{number}/up", 0) for number in range(1, MAX_PATHS + 1))
+        own = rates.get(f"{node}/up") or rates.get(f"{node}/down") or paths
         return own or other_nics.get(node) or fastest * 1000
 
     for host in status.hosts:

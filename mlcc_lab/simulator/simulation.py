@@ -12,13 +12,14 @@ import itertools
 import math
 import random
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ccp_agent.progress import CALM_UPDATE_S, UPDATE_S
 from mlcc.model import Demand, JobReport, Plan, Progress, Topology, Transfer, islands
 from mlcc_lab.results import Arrival, JobTimes
+from mlcc_lab.simulator.routes import Routes, all_routes
 from mlcc_lab.simulator.streams import Sender, Stream, next_class_change_s, rounds_of, share_links
 from mlcc_workloads.scenarios import JobSpec
 from switch_emulator.policies import Fair
@@ -72,7 +73,10 @@ class Simulation:
         *,
         seed: int = 0,
         control_delay_s: float = CONTROL_DELAY_S,
+        routes: Mapping[str, Routes] | None = None,
     ) -> None:
+        """Without `routes`, sockets take the paths that they hash to."""
+        routes = routes or all_routes(jobs, topology, seed, chosen=False)
         self.now = 0.0
         self.arrivals: deque[Arrival] | None = None
         """If it is set, all traffic is added to it."""
@@ -84,7 +88,7 @@ class Simulation:
         self._alarm = math.inf
         self._planning = False
         self._jobs = {
-            spec.name: _Job(spec, [spec.start], rounds_of(spec, topology)) for spec in jobs
+            spec.name: _Job(spec, [spec.start], rounds_of(spec, topology, routes[spec.name])) for spec in jobs
         }
         self._stream_of: dict[Transfer, Stream] = {}
         self._on_iteration: Callable[[], None] = lambda: None
@@ -257,7 +261,7 @@ class Simulation:
                 stream.demand_at, job, summary = self.now, stream.job, not stream.takes_grants
                 progress = replace(progress, active=True) if summary else progress
                 demands += [
-                    Demand(k, progress, job.weight, job.sockets, summary) for k in stream.ceilings
+                    Demand(k, progress, job.weight, stream.sockets, summary) for k in stream.ceilings
                 ]
         if demands and self._scheduler:
             self._send(self._scheduler.handle(self.now, demands))

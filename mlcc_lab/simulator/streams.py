@@ -2,12 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from ccp_agent.progress import JobMonitor, TransferMonitor
-from mlcc.model import EVERYONE, MAX_PEERS, PAYLOAD, Link, Plan, Steering, Topology, Transfer
-from mlcc_workloads.scenarios import JobSpec, Send
+from mlcc.model import EVERYONE, PAYLOAD, Link, Plan, Steering, Topology, Transfer
+from mlcc_lab.simulator.routes import Routes, is_merged
+from mlcc_workloads.scenarios import JobSpec, nic_name
 from switch_emulator.scheduler import Load, Spare, by_weight
 
 
@@ -45,6 +46,7 @@ class Stream:
     bytes_per_size: float
     full_rate: float
     load: Load
+    sockets: int
     takes_grants: bool = True
     demand_at: float = -math.inf
     left: float = 0.0
@@ -57,39 +59,45 @@ class Stream:
         return len(self.ceilings) // len(self.sender.hosts)
 
 
-def rounds_of(job: JobSpec, topology: Topology) -> list[list[Stream]]:
+def rounds_of(job: JobSpec, topology: Topology, routes: Routes) -> list[list[Stream]]:
     """An exchange: the streams of each round start when those of the round before have ended."""
-    unit = len(job.hosts)  # a size that every pattern splits exactly
-    if job.pattern == "all-to-all" and unit - 1 > MAX_PEERS:
-        return [[_merged(job, topology)]]
-    rounds = job.exchange(unit)
+    nics = [nic_name(number) for number in job.nics]
+    # A transfer whose sockets take different paths is one for each socket, and then all are.
+    lanes = job.sockets if any(len(set(paths)) > 1 for paths in routes.values()) else 1
 
-    def stream(sender: Sender, sends: list[Send], repeats: int) -> Stream:
-        crossings = Counter(link for send in sends for link in topology.path(send.src, send.dst))
-        seconds = {link: n / (topology.capacity[link] * PAYLOAD) for link, n in crossings.items()}
-        longest = max(seconds.values())
-        ceilings = {Transfer(job.name, send.src, send.dst): math.inf for send in sends}
+    def stream(sender: Sender, keys: list[Transfer], share: float) -> Stream:
+        if keys[0].dst == EVERYONE:
+            carried = topology.spread({(key.src, key.nics[0]): 1.0 for key in keys}, job.hosts)
+        else:
+            paths = (topology.path(key.src, key.dst, key.nics, key.path) for key in keys)
+            carried = dict(Counter(link for path in paths for link in path))
+        seconds = {link: n / (topology.capacity[link] * PAYLOAD) for link, n in carried.items()}
+        longest, monitor = max(seconds.values()), TransferMonitor(sender.monitor)
         load = tuple((link, time / longest) for link, time in seconds.items())
-        share = repeats * sends[0].size / unit
-        return Stream(
-            job, sender, TransferMonitor(sender.monitor), ceilings, share, 1 / longest, load
-        )
+        ceilings, share = dict.fromkeys(keys, math.inf), share / len(nics) / lanes
+        return Stream(job, sender, monitor, ceilings, share, 1 / longest, load, job.sockets // lanes)
 
+    def keys_of(sends: Iterable[tuple[str, str]]) -> list[Transfer]:
+        keys = [Transfer(job.name, *ends, nics=(nic, nic)) for ends in sends for nic in nics]
+        return [
+            key._replace(serial=lane, path=routes[key][lane] if key in routes else 0)
+            for key in keys
+            for lane in range(lanes)
+        ]
+
+    unit = len(job.hosts)  # a size that every pattern splits exactly
+    if is_merged(job):  # as agents report it
+        keys = keys_of((host, EVERYONE) for host in job.hosts)
+        return [[stream(Sender(job.hosts), keys, 1 - 1 / unit)]]
+    rounds = job.exchange(unit)
     if job.pattern in ("ring", "all-to-all"):
-        return [[stream(Sender(job.hosts), rounds[0], len(rounds))]]
+        keys, share = keys_of(send[:2] for send in rounds[0]), rounds[0][0].size / unit
+        return [[stream(Sender(job.hosts), keys, len(rounds) * share)]]
     senders = {host: Sender([host]) for host in job.all_hosts}
-    return [[stream(senders[send.src], [send], 1) for send in sends] for sends in rounds]
-
-
-def _merged(job: JobSpec, topology: Topology) -> Stream:
-    """As agents report a wide all-to-all: one transfer from each host."""
-    carried = topology.spread({(host, ""): 1.0 for host in job.hosts}, job.hosts)
-    seconds = {link: size / (topology.capacity[link] * PAYLOAD) for link, size in carried.items()}
-    longest, sender = max(seconds.values()), Sender(job.hosts)
-    ceilings = {Transfer(job.name, host, EVERYONE): math.inf for host in job.hosts}
-    load = tuple((link, time / longest) for link, time in seconds.items())
-    share = 1 - 1 / len(job.hosts)
-    return Stream(job, sender, TransferMonitor(sender.monitor), ceilings, share, 1 / longest, load)
+    return [
+        [stream(senders[send.src], keys_of([send[:2]]), send.size / unit) for send in sends]
+        for sends in rounds
+    ]
 
 
 def share_links(now: float, streams: Sequence[Stream]) -> None:
@@ -102,7 +110,7 @@ def share_links(now: float, streams: Sequence[Stream]) -> None:
         spare = Spare()
         for level in _levels(now, streams):
             loads, own_caps = [streams[i].load for i in level], [caps[i] for i in level]
-            weights = [streams[i].job.sockets / streams[i].full_rate for i in level]
+            weights = [streams[i].sockets / streams[i].full_rate for i in level]
             for i, speed in zip(level, by_weight(loads, weights, spare, own_caps), strict=True):
                 speeds[i] = speed
     for stream, speed in zip(streams, speeds, strict=True):
@@ -154,7 +162,16 @@ def _overloaded(streams: Sequence[Stream], speeds: Sequence[float]) -> bool:
     return max(used.values()) > 1 + 1e-9
 
 
-def ring_load(job: JobSpec, topology: Topology) -> tuple[dict[Link, float], float]:
-    """The share of each link that a ring takes when alone, and how long its exchange then lasts."""
-    [[stream]] = rounds_of(job, topology)
-    return dict(stream.load), job.size * stream.bytes_per_size / stream.full_rate
+def job_load(job: JobSpec, topology: Topology, routes: Routes) -> tuple[dict[Link, float], float]:
+    """The most of each link that the job takes when alone, and its time on them an iteration."""
+    load: dict[Link, float] = {}
+    total_s = 0.0
+    for streams in rounds_of(job, topology, routes):
+        seconds: dict[Link, float] = {}
+        for stream in streams:
+            for link, share in stream.load:
+                own_s = share * job.size * stream.bytes_per_size / stream.full_rate
+                seconds[link] = seconds.get(link, 0.0) + own_s
+        total_s += (longest_s := max(seconds.values()))
+        load |= {link: max(load.get(link, 0.0), s / longest_s) for link, s in seconds.items()}
+    return load, total_s

@@ -3,6 +3,9 @@
     h1 eth0 ---- r1 ---- core ---- r2 ---- eth0 h4        every link is limited at both ends
        ctl0 ------------ core ------------ ctl0           unlimited, for agents and the switch
 
+With parallel paths, spines s1, s2 and so on stand beside the core, which is then the first of them.
+With rails, each further NIC has a rack switch of its own, such as r1e1.
+
 Racks and the core route rather than bridge. A bridged packet would still count against its socket,
 and a full switch queue would then push back on the sender, where a real one drops.
 """
@@ -27,12 +30,26 @@ MIN_BUFFER = 70_000
 """One 64 KB segment with its headers."""
 
 
-def address_of(host: str) -> str:
-    return f"10.77.{host[1:]}.2"
+HASHED_FIELDS = 0x3F
+"""Addresses, protocol, flow label and ports. By default Linux would reuse the sending socket's own
+hash, which no real switch can see."""
 
 
-def address6_of(host: str) -> str:
-    return f"fd77:{host[1:]}::2"
+def address_of(host: str, nic: int = 0) -> str:
+    return f"{_subnets(host, nic)[0]}.2"
+
+
+def address6_of(host: str, nic: int = 0) -> str:
+    return f"{_subnets(host, nic)[1]}::2"
+
+
+def _subnets(host: str, nic: int) -> tuple[str, str]:
+    v4, v6 = _prefixes(nic)
+    return f"{v4}.{host[1:]}", f"{v6}:{host[1:]}"
+
+
+def _prefixes(nic: int) -> tuple[str, str]:
+    return (f"10.{100 + nic}", f"fd{nic:02x}") if nic else ("10.77", "fd77")
 
 
 def build_network(
@@ -40,7 +57,9 @@ def build_network(
 ) -> None:
     """Namespace names are `prefix` and a node's name. `kernel_control` is set on hosts' routes."""
     racks = network.hosts_by_rack()
-    nodes = [CORE, *racks, *network.host_names]
+    spines = [CORE, *(f"s{number}" for number in range(2, network.paths + 1))]
+    leaves = {_leaf(network, rack, nic): None for nic in range(network.nics) for rack in racks}
+    nodes = [*spines, *leaves, *network.host_names]
     links: list[str] = []
     ip: dict[str, list[str]] = {node: ["link set lo up"] for node in nodes}
     tc: dict[str, list[str]] = defaultdict(list)
@@ -62,7 +81,7 @@ def build_network(
             ]
             if rate is not None and shaped:
                 burst, limit = _bucket(rate)
-                if network.buffer and device != "eth0":
+                if network.buffer and not device.startswith("eth"):
                     limit = max(network.buffer, MIN_BUFFER)
                 tc[node] += _shaping(device, rate, burst, min(limit, 2**31), network.classes)
 
@@ -71,30 +90,54 @@ def build_network(
 
     everywhere = ("0.0.0.0/0", "::/0")
     ip[CORE].append(f"address add {SWITCH_ADDRESS}/32 dev lo")
-    for rack, hosts in racks.items():
-        up4, up6 = f"10.76.{rack[1:]}", f"fd76:{rack[1:]}"
-        join((CORE, f"to-{rack}"), (rack, "uplink"), rate=network.uplink, v4=up4, v6=up6)
-        route(rack, everywhere, (f"{up4}.1", f"{up6}::1"))
-        for host in hosts:
-            n = host[1:]
-            v4, v6 = f"10.77.{n}", f"fd77:{n}"
-            join((rack, f"to-{host}"), (host, "eth0"), rate=network.link, v4=v4, v6=v6)
-            congctl = f"congctl {kernel_control}" if kernel_control else ""
-            route(host, everywhere, (f"{v4}.1", f"{v6}::1"), congctl)
-            route(CORE, (f"{v4}.0/24", f"{v6}::/64"), (f"{up4}.2", f"{up6}::2"))
-            join((CORE, f"to-{host}"), (host, "ctl0"), rate=None, v4=f"10.78.{n}", v6=f"fd78:{n}")
-            if not network.shared_control:
-                ip[host].append(f"route add {SWITCH_ADDRESS} via 10.78.{n}.1")
+    towards: dict[tuple[str, str], tuple[str, str]] = {}  # from a spine, the address of a leaf
+    for i, leaf in enumerate(leaves, start=1):
+        hops = []
+        for k, spine in enumerate(spines):
+            up4, up6 = (f"10.{130 + k}.{i}", f"fd75:{k:x}:{i}") if k else (f"10.76.{i}", f"fd76:{i}")
+            ends = (spine, f"to-{leaf}"), (leaf, f"uplink{k + 1}" if k else "uplink")
+            join(*ends, rate=network.uplink, v4=up4, v6=up6)
+            towards[spine, leaf] = f"{up4}.2", f"{up6}::2"
+            hops.append((f"{up4}.1", f"{up6}::1"))
+        for to, own in zip(everywhere, zip(*hops, strict=True), strict=True):
+            ip[leaf].append(f"route add {to} " + " ".join(f"nexthop via {hop}" for hop in own))
+        ip[leaf].append(f"route add {SWITCH_ADDRESS} via {hops[0][0]}")
+    # A spine answers probes from one address, as one does whose ports have none of their own.
+    names = {spine: (f"10.75.0.{k}", f"fd75::{k}") for k, spine in enumerate(spines, start=1)}
+    for spine, (v4, v6) in names.items():
+        ip[spine] += [f"address add {v4}/32 dev lo", f"address add {v6}/128 dev lo nodad"]
+    congctl = f"congctl {kernel_control}" if kernel_control else ""
+    for rack, host, nic in ((r, h, n) for r in racks for h in racks[r] for n in range(network.nics)):
+        leaf, (v4, v6) = _leaf(network, rack, nic), _subnets(host, nic)
+        ends = (leaf, f"to-{host}e{nic}" if nic else f"to-{host}"), (host, f"eth{nic}")
+        join(*ends, rate=network.link, v4=v4, v6=v6)
+        own = (f"{_prefixes(nic)[0]}.0.0/16", f"{_prefixes(nic)[1]}::/16") if nic else everywhere
+        route(host, own, (f"{v4}.1", f"{v6}::1"), congctl)
+        for spine in spines:
+            for to, via, name in zip((f"{v4}.0/24", f"{v6}::/64"), towards[spine, leaf], names[spine], strict=True):
+                ip[spine].append(f"route add {to} via {via}" + f" src {name}" * (network.paths > 1))
+    for host in network.host_names:
+        n = host[1:]
+        join((CORE, f"to-{host}"), (host, "ctl0"), rate=None, v4=f"10.78.{n}", v6=f"fd78:{n}")
+        if not network.shared_control:
+            ip[host].append(f"route add {SWITCH_ADDRESS} via 10.78.{n}.1")
 
     _run(["ip", "-batch", "-"], [*(f"netns add {prefix}{node}" for node in nodes), *links])
     for node in nodes:
         _run(["ip", "-n", prefix + node, "-batch", "-"], ip[node])
         if tc[node]:
             _run(["tc", "-n", prefix + node, "-batch", "-"], tc[node])
-    for node in (CORE, *racks):
-        forward = "cd /proc/sys/net; echo 1 >ipv4/ip_forward; echo 1 >ipv6/conf/all/forwarding"
-        _run(["ip", "netns", "exec", prefix + node, "sh", "-e"], [forward])
-    for rack in racks if network.loss else ():
+    settings = {"ipv4/ip_forward": 1, "ipv6/conf/all/forwarding": 1}
+    if network.paths > 1:
+        settings |= {"ipv4/fib_multipath_hash_seed": network.hash_seed, "ipv4/icmp_ratemask": 0}
+        settings |= {"ipv6/icmp/ratemask": 0, "ipv4/conf/all/rp_filter": 0}
+        for version in ("ipv4", "ipv6"):
+            settings[f"{version}/fib_multipath_hash_policy"] = 3
+            settings[f"{version}/fib_multipath_hash_fields"] = HASHED_FIELDS
+    for node in (*spines, *leaves):
+        script = [f"echo {value} >/proc/sys/net/{name}" for name, value in settings.items()]
+        _run(["ip", "netns", "exec", prefix + node, "sh", "-e"], script)
+    for rack in leaves if network.loss else ():
         dropped = f"numgen random mod 1000000 < {max(1, round(network.loss * 1e6))}"
         rules = [
             "add table inet mlcc",
@@ -109,6 +152,10 @@ def set_rate(ports: list[tuple[str, str]], rate: float) -> None:
     for namespace, device in ports:
         [command] = _shaping(device, rate, *_bucket(rate), ())
         _run(["tc", "-n", namespace, "-batch", "-"], [command.replace(" add ", " change ")])
+
+
+def _leaf(network: Network, rack: str, nic: int) -> str:
+    return f"{rack}e{nic}" if nic and network.rails else rack
 
 
 def _bucket(rate: float) -> tuple[int, int]:

@@ -8,7 +8,8 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from mlcc.model import IGNORE_VARIABLE, NAME_VARIABLE, WEIGHT_VARIABLE, UserError
-from mlcc_lab.testbed.network import address_of
+from mlcc.shim import choosing_paths
+from mlcc_lab.testbed.network import address6_of, address_of
 from mlcc_lab.testbed.testbed import Testbed
 from mlcc_workloads.replay import REPLAYER, Rank, Step
 from mlcc_workloads.scenarios import JobSpec
@@ -42,6 +43,8 @@ def start_replayers(
     testbed: Testbed, job: JobSpec, port: int, checked: bool
 ) -> Iterator[list[Replaying]]:
     """Each reports once it is ready, and then waits to be told when to start."""
+    environment, network = _environment(job), testbed.network
+    has_paths, ipv6 = (network.paths > 1, network.ipv6) if network else (False, False)
     with ExitStack() as stack:
         ranks = []
         for host in job.all_hosts:
@@ -51,12 +54,12 @@ def start_replayers(
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                env=_environment(job),
+                env=choosing_paths(environment) if has_paths else environment,
             )
             stack.enter_context(child)
             stack.callback(child.kill)
             ranks.append(Replaying(host, child))
-            ranks[-1].say(_describe(job, host, port, checked))
+            ranks[-1].say(_describe(job, host, port, checked, ipv6))
         yield ranks
 
 
@@ -66,7 +69,7 @@ def _environment(job: JobSpec) -> dict[str, str]:
     return os.environ | named | {IGNORE_VARIABLE: "1" if job.cross else ""}
 
 
-def _describe(job: JobSpec, host: str, port: int, checked: bool) -> Rank:
+def _describe(job: JobSpec, host: str, port: int, checked: bool, ipv6: bool) -> Rank:
     def exchange(size: int) -> list[Step]:
         return [
             (
@@ -77,13 +80,16 @@ def _describe(job: JobSpec, host: str, port: int, checked: bool) -> Rank:
             if size
         ]
 
+    def addresses(peer: str) -> list[str]:
+        return [(address6_of if ipv6 else address_of)(peer, nic) for nic in job.nics]
+
     steps, computes = exchange(job.size), host in job.hosts
     return {
         "host": host,
         "port": port,
         "sockets": job.sockets,
-        "receivers": {peer: address_of(peer) for sends, _ in steps for peer in sends},
-        "senders": len({peer for _, receives in steps for peer in receives}),
+        "receivers": {peer: addresses(peer) for sends, _ in steps for peer in sends},
+        "senders": len({peer for _, receives in steps for peer in receives}) * len(job.nics),
         "buckets": [(b.ready_s if computes else 0.0, exchange(b.size)) for b in job.schedule()],
         "jitter": job.jitter,
         "sequential": job.steps is not None,

@@ -36,6 +36,10 @@ READY_PER_HOST_S = 2.0
 def check_machine(network: Network) -> None:
     if network.hosts > MAX_HOSTS:
         raise UserError(f"the testbed has at most {MAX_HOSTS} hosts; use mlcc simulate")
+    if network.racks * (network.nics if network.rails else 1) > MAX_HOSTS:
+        raise UserError(f"the testbed has at most {MAX_HOSTS} rack switches; use mlcc simulate")
+    if network.paths > 1 and not Path("/proc/sys/net/ipv4/fib_multipath_hash_seed").exists():
+        raise UserError("network.paths needs Linux 6.11, with multipath routes; use mlcc simulate")
     if problem := testbed_problem():
         raise UserError(problem)
     if network.loss and not shutil.which("nft"):
@@ -48,6 +52,8 @@ class Testbed:
     def __init__(self, name: str) -> None:
         self.name = name
         self.folder = TESTBEDS / name
+        self.network: Network | None = None
+        """As this process has built it."""
         self.daemons: dict[str, subprocess.Popen[bytes]] = {}
 
     @property
@@ -108,7 +114,7 @@ class Testbed:
         told: Network | None = None,
     ) -> None:
         """With no algorithm, the caller starts what it wants. The switch is `told` a network."""
-        hosts = network.host_names
+        self.network, hosts = network, network.host_names
         choice = Choice(algorithm) if isinstance(algorithm, str) else algorithm
         in_kernel = choice.name if choice and choice.is_in_kernel else None
         # What an agent leaves alone runs as in the baseline, whatever this machine's default is.
@@ -206,8 +212,9 @@ def _unconfigured() -> dict[str, str]:
 
 def _topology_text(network: Network) -> str:
     uplink = f"{(network.uplink or network.link) * 8:f}bit"
+    rails = [f"eth{nic}" for nic in range(network.nics)] if network.rails else []
     racks = [
-        {"name": rack, "uplink": uplink, "hosts": hosts}
+        {"name": rack, "uplink": uplink, "hosts": hosts, "paths": network.paths, "rails": rails}
         for rack, hosts in network.hosts_by_rack().items()
     ]
     link = f"{network.link * 8:f}bit"

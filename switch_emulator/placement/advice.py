@@ -58,7 +58,10 @@ def advise(
     if strays and topology.hosts_by_rack():
         raise ValueError(f"{strays[0][:256]!r} is in no rack; add it, or do not offer it")
     users: dict[Link, list[tuple[Forecast, float]]] = {}
+    has_paths = topology.paths(free[0]) > 1
     for job in running:
+        if has_paths:  # which the new job will get is not known
+            job = replace(job, load=tuple(topology.pooled(job.load).items()))
         for link, share in job.load:
             users.setdefault(link, []).append((job, share))
     nic_rate = median([rate for host in free if (rate := topology.host_rate(host))] or [0.0])

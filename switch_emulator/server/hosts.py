@@ -61,6 +61,8 @@ class Agent:
     pending_greetings: deque[switch_pb2.Greeting] = field(
         default_factory=lambda: deque(maxlen=MAX_GREETINGS)
     )
+    pending_moves: list[switch_pb2.Move] = field(default_factory=list)
+    movable: set[int] = field(default_factory=set)
     has_pending: asyncio.Event = field(default_factory=asyncio.Event)
     allowance: Allowance = field(default_factory=Allowance)
     lease_s: float = 0.0
@@ -136,6 +138,11 @@ class Hosts:
     def spread_s(self) -> float:
         """Over which agents should come back after a restart."""
         return len(self.agents) / JOINS_PER_S if len(self.agents) > CALM_FROM else 0.0
+
+    def paths(self, agent: Agent) -> int:
+        """Of its rack; 0 unless there are several."""
+        paths = self._topology.paths(agent.host)
+        return paths if paths > 1 else 0
 
     def longest_calm_s(self, now: float) -> float:
         """That any agent may still keep."""

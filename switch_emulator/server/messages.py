@@ -104,7 +104,11 @@ def check_message(message: switch_pb2.AgentMessage) -> None:
 
 
 def read_demand(
-    demand: switch_pb2.Demand, src: tuple[str, str], dst: tuple[str, str], max_weight: float
+    demand: switch_pb2.Demand,
+    src: tuple[str, str],
+    dst: tuple[str, str],
+    path: int,
+    max_weight: float,
 ) -> Demand:
     """Each end is a host and its NIC."""
     _check("the length of job", len(demand.job), 1, MAX_NAME_LENGTH)
@@ -118,7 +122,8 @@ def read_demand(
     _check("gap", demand.gap, 0, MAX_PERIOD_S)
     rate = demand.rate if demand.rate >= 1 else 0.0
     progress = Progress(demand.active, demand.sent, rate, demand.volume, demand.period, demand.gap)
-    transfer = Transfer(f"{demand.user}/{demand.job}", src[0], dst[0], demand.id, (src[1], dst[1]))
+    job = f"{demand.user}/{demand.job}"
+    transfer = Transfer(job, src[0], dst[0], demand.id, (src[1], dst[1]), path)
     weight = min(weight, max_weight)
     return Demand(transfer, progress, weight, demand.sockets, demand.summary, demand.side)
 

@@ -42,7 +42,8 @@ class OtherTraffic:
         self.rates = {}
         self.unreported.clear()
         for agent, sender in self._hosts.unsteered():
-            links = self._links.topology.uplinks(agent.host, "down" if sender.incoming else "up")
+            direction, nic = "down" if sender.incoming else "up", agent.nic(sender.nic)
+            links = self._links.topology.uplinks(agent.host, direction, nic)
             if any(nic.name == sender.nic for nic in agent.hello.nics):
                 links.append(link := agent.link_of(sender))
                 self.rates[link] = self.rates.get(link, 0.0) + sender.rate

@@ -10,11 +10,12 @@ import grpc
 from grpc import StatusCode
 
 from mlcc.cli import analysis
-from mlcc.rpc import SWITCHES_KEY, Metric, is_operator, switch_pb2
+from mlcc.rpc import SWITCHES_KEY, Metric, is_host, is_operator, switch_pb2
 from switch_emulator.cluster import EtcdError, Member
 from switch_emulator.history import Store
 from switch_emulator.scheduler import Policy
 from switch_emulator.server.accounts import Accounts
+from switch_emulator.server.adviser import Adviser
 from switch_emulator.server.controls import Controls
 from switch_emulator.server.hosts import Hosts
 from switch_emulator.server.links import Links
@@ -68,6 +69,10 @@ class SwitchService:
             self._hosts.on_hello = lambda own: member.publish_host(own.host, own.hello.addresses)
             member.on_shares, member.on_hosts = self._streams.follow_shares, self._learn_hosts
 
+    @property
+    def adviser(self) -> Adviser:
+        return self._supervisor.adviser
+
     def tasks(self) -> list[Coroutine[Any, Any, None]]:
         return [
             self._streams.keep_time(),
@@ -96,6 +101,17 @@ class SwitchService:
     ) -> switch_pb2.Placement:
         try:  # in a thread, so that no grant waits for all of it
             return await asyncio.to_thread(self._supervisor.adviser.place, request)
+        except ValueError as error:
+            await context.abort(StatusCode.INVALID_ARGUMENT, str(error))
+
+    async def Route(
+        self, request: switch_pb2.RouteRequest, context: "_Context[Any, Any]"
+    ) -> switch_pb2.RouteReply:
+        if self._rules.checks_identity and not is_host(context.peer_identities(), request.host):
+            await context.abort(StatusCode.PERMISSION_DENIED, "this needs the host's certificate")
+        may_choose = self._supervisor.may_steer(f"{request.user}/{request.job}")
+        try:
+            return self._supervisor.routes.answer(request, may_choose)
         except ValueError as error:
             await context.abort(StatusCode.INVALID_ARGUMENT, str(error))
 

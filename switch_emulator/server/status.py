@@ -109,6 +109,7 @@ def _describe_job(key: str, parts: list[JobState], scheduler: Scheduler) -> swit
                 period=transfer.progress.period_s,
                 gap=transfer.progress.gap_s,
                 side=bool(part.owner),
+                path=route.path,
                 rate=_mean_rate(transfer),
             )
     if grants := [t.grant for t in entry.transfers if t.HasField("grant") and not t.side]:

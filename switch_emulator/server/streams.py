@@ -14,7 +14,7 @@ from urllib.parse import unquote
 import grpc
 from grpc import StatusCode
 
-from mlcc.model import PAYLOAD, Demand, Transfer
+from mlcc.model import MAX_NAME_LENGTH, PAYLOAD, Demand, Transfer
 from mlcc.rpc import (
     GRANT_LEASE_S,
     HEARTBEAT_S,
@@ -298,11 +298,15 @@ class Streams:
                 raise ValueError("hello.host may not change")
             self._hosts.update(agent, message.hello)
             self.relocate(message.hello.addresses)
-        locate, max_weight = self._hosts.locate, self._rules.max_weight
-        return [
-            read_demand(d, (agent.host, agent.nic(d.nic)), locate(d.destination), max_weight)
-            for d in message.demands
-        ]
+        demands, routes = [], self._supervisor.routes
+        for demand in message.demands:
+            nic, dst = agent.nic(demand.nic), self._hosts.locate(demand.destination)
+            path = routes.number(agent.host, nic, demand.path[:MAX_NAME_LENGTH])
+            demands.append(read_demand(demand, (agent.host, nic), dst, path, self._rules.max_weight))
+            if demand.movable:
+                agent.movable.add(demand.id)
+        agent.movable.difference_update(message.closed)
+        return demands
 
     def _submit(self, demands: Iterable[Demand], closed: Sequence[Transfer] = ()) -> None:
         """Demands that arrive together, as a ring's do, are decided together."""
@@ -351,9 +355,12 @@ class Streams:
             calm=calm_s,
             lease=agent.lease_s,
             spread=self._hosts.spread_s,
+            paths=self._hosts.paths(agent),
+            moves=agent.pending_moves,
             epoch=self._member.epoch if self._member else 0,
         )
         agent.pending_greetings.clear()
+        agent.pending_moves.clear()
         for key, ceiling in agent.pending_grants.items():
             grant = self._scheduler.grant(key, ceiling)
             (agent.waiting.add if grant.waiting else agent.waiting.discard)(key.serial)

@@ -21,6 +21,7 @@ from switch_emulator.server.loads import load_of, routes_of
 from switch_emulator.server.messages import read_laps, read_spans, split_job
 from switch_emulator.server.others import OtherTraffic
 from switch_emulator.server.rations import Rations
+from switch_emulator.server.routes import Routes
 
 NEW_RATE = 0.15
 """After a link's rate has moved by this share, what steering achieved before says nothing."""
@@ -63,6 +64,11 @@ class _Job:
     timekeeper: str = ""
     """The host whose laps its trial is waiting for."""
 
+    @property
+    def duty(self) -> float:
+        """The share of the time for which it sends, when alone."""
+        return self.forecast.burst_s / self.forecast.period_s if self.forecast else 1.0
+
 
 class Supervisor:
     def __init__(
@@ -84,6 +90,7 @@ class Supervisor:
         self.news: OrderedDict[str, None] = OrderedDict()
         """Jobs that wait for a review."""
         self.has_news = asyncio.Event()
+        self.routes = Routes(links.topology, hosts)
         self.others = OtherTraffic(links, hosts)
         self.scheduler = Scheduler(links.topology, policy, self._starts_plain, self._fail)
         self.scheduler.on_news, self.scheduler.is_elsewhere = self.add_news, hosts.is_elsewhere
@@ -103,6 +110,9 @@ class Supervisor:
         no_means = (TOO_WIDE if is_wide else NO_MEANS) if job.has_no_means else ""
         return self._order(name) or job.reason or no_means
 
+    def may_steer(self, name: str) -> bool:
+        return not self._order(name)
+
     def allocation(self, name: str) -> tuple[int, str]:
         """The job's GPUs and its QOS, as far as its hosts have told them."""
         job = self._jobs.get(name, _Job())
@@ -113,7 +123,7 @@ class Supervisor:
         warnings = [f"job {name!r} is not steered: {why}" for name, why in failed]
         if denied := self._rations.denied:
             warnings.append(f"the switch is overloaded, so {denied} jobs that need grants get none")
-        return warnings
+        return warnings + self.routes.warnings()
 
     def record(self, agent: Agent, name: str, report: switch_pb2.JobReport) -> None:
         """After the scheduler has had the report."""
@@ -166,6 +176,7 @@ class Supervisor:
         calm_s = self._hosts.longest_calm_s(now)
         self.scheduler.calm_s = self._links.meter.calm_s = self._trials.calm_s = calm_s
         self.others.update(now)
+        self.routes.expire()
         self._share_links()
         yield
         self._links.meter.doubt(now, self.others.unreported)
@@ -207,6 +218,8 @@ class Supervisor:
                 self._hold(now, each, OVERLOADED if is_denied else "")
         for each in group:
             self._account(now, each, is_tried and not is_denied)
+            if is_tried and not self._order(each):
+                self.routes.rebalance(group[each], self._jobs[each].duty)
         yield from self.scheduler.plan_for(now, group)
         if is_tried and not is_denied and not self._ration(group):
             yield from self.review(name, reviewed)
@@ -223,6 +236,7 @@ class Supervisor:
         job.is_awake = any(part.awake for part in parts)
         self.adviser.update(name, job.forecast)
         self.others.note_job(name, parts)
+        self.routes.note_job(name, load, job.duty)
         is_held = bool(self._order(name) or self._failure(name))
         held = {link for link, _ in load} if is_held and not self._order("") else set()
         if held != self._held_links.get(name, set()):
@@ -322,8 +336,7 @@ class Supervisor:
         for name, state in group.items():
             if any(plan.steering is Steering.GRANTS for plan in state.plans.values()):
                 job = self._jobs.get(name, _Job())
-                duty = job.forecast.burst_s / job.forecast.period_s if job.forecast else 1.0
-                value += state.weight * duty * sum(job.gpus.get(h) or 1 for h in state.by_host)
+                value += state.weight * job.duty * sum(job.gpus.get(h) or 1 for h in state.by_host)
                 transfers += len(state.transfers)
         if transfers:
             return self._rations.ask(tuple(group), value, transfers)

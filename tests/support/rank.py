@@ -23,7 +23,7 @@ replayer = Replayer(
         "host": "peer",
         "port": int(port),
         "sockets": 4,
-        "receivers": {"peer": peer},
+        "receivers": {"peer": [peer]},
         "senders": 1,
         "buckets": [(0.23, exchange)],
         "sequential": False,

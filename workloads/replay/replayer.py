@@ -37,9 +37,10 @@ class Rank(TypedDict):
     host: str
     port: int
     sockets: int
-    receivers: dict[str, str]
-    """The address of each peer that it sends to."""
+    receivers: dict[str, list[str]]
+    """The addresses of each peer that it sends to. It has `sockets` to each."""
     senders: int
+    """Peers, times the addresses at which they reach it."""
     buckets: list[tuple[float, list[Step]]]
     """When in the compute each is ready, and its exchange."""
     sequential: bool
@@ -65,9 +66,11 @@ class Replayer:
 
     def connect(self) -> None:
         rank = self._rank
-        with socket.create_server(("", rank["port"]), backlog=65535) as server:
-            for peer, address in rank["receivers"].items():
-                self._out[peer] = [_dial(address, rank["port"]) for _ in range(rank["sockets"])]
+        ipv6 = any(":" in own[0] for own in rank["receivers"].values())
+        family = socket.AF_INET6 if ipv6 else socket.AF_INET
+        with socket.create_server(("", rank["port"]), family=family, backlog=65535) as server:
+            for peer, addresses in rank["receivers"].items():
+                self._out[peer] = [_dial(own, rank["port"]) for own in addresses * rank["sockets"]]
                 for connection in self._out[peer]:
                     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     connection.sendall(rank["host"].encode().ljust(16))

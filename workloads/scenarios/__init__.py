@@ -16,4 +16,5 @@ __all__ = [
     "find_model",
     "find_scenario",
     "load_scenario",
+    "nic_name",
 ]

@@ -10,6 +10,13 @@ from mlcc.schema import KeyProblem, Rate, Size, Table
 MAX_QUEUES = 8
 """As many as Ethernet has priorities."""
 
+MAX_PATHS, MAX_NICS = 64, 16
+
+
+def nic_name(number: int) -> str:
+    """As links have it. NICs are counted from 0, and the first has no name."""
+    return f"eth{number}" if number else ""
+
 
 class Network(Table):
     hosts: int = Field(ge=2, le=100_000)
@@ -21,6 +28,15 @@ class Network(Table):
     loss: float = Field(default=0.0, ge=0, le=0.5)
     queues: int = Field(default=1, ge=1, le=MAX_QUEUES)
     """Of each port, served in strict order of DSCP."""
+    paths: int = Field(default=1, ge=1, le=MAX_PATHS)
+    """Each rack has this many uplinks, each of `uplink`, to as many spines."""
+    hash_seed: int = Field(default=1, ge=1, lt=2**31)
+    """Of the hash by which a rack chooses among them."""
+    nics: int = Field(default=1, ge=1, le=MAX_NICS)
+    rails: bool = False
+    """Each NIC of a rack's hosts has a switch of its own, with its own uplinks."""
+    ipv6: bool = False
+    """Replayed jobs use it."""
     shared_control: bool = False
     """Agents reach the switch over the jobs' links."""
 
@@ -32,6 +48,11 @@ class Network(Table):
             raise KeyProblem("uplink", problem='is missing; racks need one, like "1Gbit"')
         if self.racks == 1 and self.uplink is not None:
             raise KeyProblem("uplink", problem="has no racks to join; add racks = 2 or remove it")
+        for key in ("paths", "rails"):
+            if self.racks == 1 and getattr(self, key) != Network.model_fields[key].default:
+                raise KeyProblem(key, problem="are of racks' uplinks; add racks = 2 or remove it")
+        if self.rails and self.nics == 1:
+            raise KeyProblem("rails", problem="need several NICs; add nics = 2 or remove it")
         return self
 
     @property
@@ -51,9 +72,12 @@ class Network(Table):
 
     def topology(self) -> Topology:
         topology = Topology(classes=self.classes)
+        nics = [nic_name(number) for number in range(1, self.nics)]
         for rack, hosts in self.hosts_by_rack().items():
             if self.uplink is not None:
-                topology.add_rack(rack, self.uplink)
+                topology.add_rack(rack, self.uplink, None, self.paths, nics if self.rails else ())
             for host in hosts:
                 topology.add_host(host, self.link, rack)
+                for nic in nics:
+                    topology.add_nic(host, nic, self.link)
         return topology

@@ -24,6 +24,11 @@ class Scenario(Table):
             if job.name in names:
                 raise KeyProblem("job", i, "name", problem=f"{job.name!r} is taken; rename one")
             names.add(job.name)
+            if max(job.nics) >= self.network.nics or len(set(job.nics)) < len(job.nics):
+                fix = f"list each once, from 0 to {self.network.nics - 1}, or raise network.nics"
+                raise KeyProblem("job", i, "nics", problem=f"are not the hosts'; {fix}")
+            if "nics" not in job.model_fields_set and self.network.nics > 1 and not job.template:
+                self.jobs[i] = job.model_copy(update={"nics": list(range(self.network.nics))})
             for host in job.all_hosts:
                 if host not in hosts:
                     key = "server" if host == job.server else "hosts"

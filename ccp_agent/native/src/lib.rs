@@ -33,7 +33,7 @@ mod _binding {
     #[pymodule_export]
     use super::{
         DatapathError, ProgramError,
-        bpf::{Sensor, Watcher},
+        bpf::{Labels, Sensor, Watcher},
         jobs::{
             BurstStarted, Outlasted, Progressed, forecast_message, grant_message, join_message,
             plan_message,

@@ -58,7 +58,7 @@ spec:
             # deploy/mlcc-agent.service says what each is for.
             capabilities:
               drop: [ALL]
-              add: [NET_ADMIN, SYS_PTRACE, DAC_READ_SEARCH, SYS_ADMIN]
+              add: [NET_ADMIN, SYS_PTRACE, DAC_READ_SEARCH, SYS_ADMIN, NET_RAW]
             appArmorProfile: {type: Unconfined} # the default one hides the node's processes
             seccompProfile: {type: RuntimeDefault}
             readOnlyRootFilesystem: true

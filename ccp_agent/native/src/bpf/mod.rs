@@ -1,5 +1,6 @@
 //! The eBPF datapath as a channel: messages come up a ring buffer, and go down into shared memory.
 
+mod labels;
 mod load;
 mod objects;
 mod sensor;
@@ -22,6 +23,7 @@ use crate::{
 };
 use load::Loaded;
 pub use load::unregister;
+pub use labels::Labels;
 pub use sensor::Sensor;
 pub use watcher::Watcher;
 

@@ -1,0 +1,81 @@
+"""Answers mlcc/shim/connect.c, which asks for a source port before each of a job's connects."""
+
+import asyncio
+import logging
+import random
+import socket
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+from ipaddress import IPv4Address
+from pathlib import Path
+
+from ccp_agent.host import Ways
+from ccp_agent.paths.paths import Paths
+from ccp_agent.paths.probes import Probe
+from mlcc.model import Job
+
+ADDRESS = "\0mlcc-paths"
+QUESTION, ANSWER, CREDENTIALS = struct.Struct("!4sH"), struct.Struct("!H"), struct.Struct("iII")
+"""The address and port to connect to; the port to bind, or 0; and who asks."""
+
+WAIT_S, ANSWER_S = 0.06, 0.1
+"""For probes, and in all. The shim waits no longer than the second."""
+
+MAX_ASKING = 16
+PAUSE_S = 0.002
+"""Questions at a time, and between two. A flood then costs the agent little, and gets no answers."""
+
+PORT_RANGE = Path("/proc/sys/net/ipv4/ip_local_port_range")
+
+log = logging.getLogger(__name__)
+
+
+async def serve_connects(paths: Paths, ways: Ways, job_of: Callable[[int], Job | None]) -> None:
+    loop, room = asyncio.get_running_loop(), asyncio.Semaphore(MAX_ASKING)
+
+    async def answer(asker: socket.socket) -> None:
+        with asker, suppress(OSError, struct.error):
+            async with asyncio.timeout(ANSWER_S):
+                options = socket.SOL_SOCKET, socket.SO_PEERCRED, CREDENTIALS.size
+                pid, _, _ = CREDENTIALS.unpack(asker.getsockopt(*options))
+                address, port = QUESTION.unpack(await loop.sock_recv(asker, QUESTION.size))
+                if paths.exist and pid and (job := job_of(pid)):
+                    asker.send(ANSWER.pack(await _choose(paths, ways, job, (IPv4Address(address), port))))
+        room.release()
+
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK) as listener:
+        try:
+            listener.bind(ADDRESS)
+        except OSError as error:
+            log.warning("paths are not chosen at connect: @%s: %s", ADDRESS[1:], error.strerror)
+            return
+        listener.listen(MAX_ASKING)
+        async with asyncio.TaskGroup() as tasks:
+            while await room.acquire():
+                asker, _ = await loop.sock_accept(listener)
+                tasks.create_task(answer(asker))
+                await asyncio.sleep(PAUSE_S)
+
+
+async def _choose(paths: Paths, ways: Ways, job: Job, remote: tuple[IPv4Address, int]) -> int:
+    with socket.socket(type=socket.SOCK_DGRAM) as route:
+        route.connect((str(remote[0]), remote[1]))  # it sends nothing
+        local = IPv4Address(route.getsockname()[0])
+    way = ways.find(None, local, remote[0])
+    if not way or way.tunnel_bytes or not (count := await paths.count(remote[0], way.nic)):
+        return 0
+    low, high = map(int, PORT_RANGE.read_text().split())
+    ports = filter(_is_free, (random.randint(low, high) for _ in range(count)))
+    probes = [Probe((local, port), remote) for port in ports]
+    if not (probes and (choice := await paths.choose(job, way.nic, probes, WAIT_S))):
+        return 0
+    paths.expect((choice[0].local, remote), choice[1])
+    return choice[0].local[1]
+
+
+def _is_free(port: int) -> bool:
+    with socket.socket() as trial, suppress(OSError):
+        trial.bind(("", port))
+        return True
+    return False

@@ -1,0 +1,165 @@
+"""Which parallel path each transfer takes, and should take. Agents name a path by its spine."""
+
+import logging
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from mlcc.model import MAX_NAME_LENGTH, MAX_PATHS, Link, Topology, Transfer
+from mlcc.rpc import switch_pb2
+from switch_emulator.placement import better_path, choose_paths, path_links, paths_filled
+from switch_emulator.scheduler import JobState
+from switch_emulator.server.hosts import Hosts
+
+UNKNOWN_DUTY = 0.4
+"""The share of the time for which a job is taken to send until it shows its own."""
+
+BOOKED_S, EXPECTED_S = 300.0, 10.0
+"""A choice counts for this long, or until the job sends: it may load its data first. The way back
+is kept for it for a shorter time, so that two jobs meet in both directions or in neither."""
+
+REST_S = 5.0
+"""For a job's load to show, once it has started or something on its paths has been moved."""
+
+DOUBT_S = 600.0
+
+log = logging.getLogger(__name__)
+
+
+class _Booking(NamedTuple):
+    numbers: list[int]
+    loads: dict[Link, float]
+    until: float
+
+
+class Routes:
+    def __init__(self, topology: Topology, hosts: Hosts) -> None:
+        self._topology, self._hosts = topology, hosts
+        self._numbers: dict[tuple[str, str], dict[str, int]] = {}  # by rack and rail, then spine
+        self._in_pod: dict[str, dict[str, int]] = {}
+        self._busy: dict[Link, dict[object, float]] = {}  # by job, or by a booking's key
+        self._loads: dict[object, dict[Link, float]] = {}
+        self._bookings: dict[str, dict[tuple[str, ...], _Booking]] = {}  # by job
+        self._moved_at: dict[Link, float] = {}
+        self._doubts: dict[str, tuple[str, float]] = {}  # by rack, and until when
+
+    def warnings(self) -> list[str]:
+        now = time.monotonic()
+        return [text for _, (text, until) in sorted(self._doubts.items()) if until > now]
+
+    def number(self, host: str, nic: str, spine: str) -> int:
+        """Racks that see a spine by the same address give it the same number. 0 is for none."""
+        if not spine or (paths := self._topology.paths(host, nics=(nic, ""))) == 1:
+            return 0
+        rack, pod = self._topology.place(host)
+        own, common = self._numbers.setdefault((rack, nic), {}), self._in_pod.setdefault(pod, {})
+        if spine not in own:
+            if not (free := [n for n in range(1, paths + 1) if n not in own.values()]):
+                self._doubt(rack, f"more than its {paths} paths; raise paths in the topology")
+                return 0
+            wanted = [common[spine]] if spine in common else set(free) - set(common.values())
+            own[spine] = min(set(wanted).intersection(free), default=free[0])
+            common.setdefault(spine, own[spine])
+        return own[spine]
+
+    def answer(self, request: switch_pb2.RouteRequest, may_choose: bool) -> switch_pb2.RouteReply:
+        """A ValueError says what is wrong with the request."""
+        if len(request.options) > MAX_PATHS or request.ByteSize() > MAX_PATHS * MAX_NAME_LENGTH:
+            raise ValueError("the request is too large")
+        if (agent := self._hosts.agents.get(request.host)) is None:
+            raise ValueError("the host has no stream")
+        (dst, far_nic), nic = self._hosts.locate(request.destination), agent.nic(request.nic)
+        key = Transfer(f"{request.user}/{request.job}", agent.host, dst, nics=(nic, far_nic))
+        paths = self._topology.paths(key.src, key.dst, key.nics)
+        reply, rack = switch_pb2.RouteReply(paths=paths), self._topology.place(key.src)[0]
+        if paths == 1 or not request.probed:
+            return reply
+        spines = {self.number(key.src, nic, spine): spine for spine in sorted(request.options)}
+        spines.pop(0, None)
+        if len(spines) < 2:
+            cause = "ignores ports and flow labels" if spines else "sends no ICMP time exceeded"
+            self._doubt(rack, f"{len(spines)} of its {paths} paths, so none is chosen; the fabric {cause}")
+        elif may_choose:
+            reply.chosen.extend(spines[number] for number in self._choose(key, spines.keys()))
+        return reply
+
+    def note_job(self, name: str, load: Iterable[tuple[Link, float]], duty: float) -> None:
+        """`load` is of all its links while it sends."""
+        if not self._numbers:
+            return
+        self._count(name, loads := {link: share * duty for link, share in load})
+        for key, booking in list(self._bookings.get(name, {}).items()):
+            if not booking.loads.keys().isdisjoint(loads):
+                self._cancel(key)
+
+    def expire(self) -> None:
+        now = time.monotonic()
+        for bookings in list(self._bookings.values()):
+            for key in [key for key, booking in bookings.items() if now > booking.until]:
+                self._cancel(key)
+
+    def rebalance(self, job: JobState, duty: float) -> None:
+        """Tells agents to move those of the job's transfers that would be much better off."""
+        now = time.monotonic()
+        if not self._numbers or now - job.woke_at < REST_S:
+            return
+        loads = self._loads.get(job.name, {})
+        for key in [key for key in job.transfers if key.path]:
+            agent, links = self._hosts.agents.get(key.src), path_links(self._topology, key, key.path)
+            if not (agent and links and key.serial in agent.movable):
+                continue
+            rack = self._topology.place(key.src)[0]
+            spines = {n: spine for spine, n in self._numbers.get((rack, key.nics[0]), {}).items()}
+            own = min(loads.get(links[0], 0.0), duty * paths_filled(self._topology, key))
+            if number := better_path(self._topology, key, spines, self._busy_share, own):
+                links += path_links(self._topology, key, number)
+                if all(now - self._moved_at.get(link, 0.0) > REST_S for link in links):
+                    log.info("job %r moves to path %d from %r", job.name, number, key.src)
+                    self._moved_at |= dict.fromkeys(links, now)
+                    agent.pending_moves.append(switch_pb2.Move(id=key.serial, path=spines[number]))
+                    agent.has_pending.set()
+
+    def _choose(self, key: Transfer, options: Iterable[int]) -> list[int]:
+        racks, options = [self._topology.place(h)[0] for h in (key.src, key.dst)], set(options)
+        own, expected = (key.job, key.src, key.dst, *key.nics), (key.job, *racks, key.nics[0])
+        known = self._cancel(own) or self._cancel(expected)
+        if known and options.issuperset(known.numbers):
+            numbers = known.numbers
+        else:
+            numbers = choose_paths(self._topology, key, options, self._busy_share, MAX_PATHS)
+            back = Transfer(key.job, key.dst, key.src, nics=key.nics[::-1])
+            if self._topology.paths(back.src, back.dst, back.nics) > 1:
+                self._book((key.job, *racks[::-1], key.nics[1]), back, numbers, EXPECTED_S)
+        self._book(own, key, numbers, BOOKED_S)
+        return numbers
+
+    def _book(self, name: tuple[str, ...], key: Transfer, numbers: list[int], s: float) -> None:
+        share = UNKNOWN_DUTY * min(1.0, paths_filled(self._topology, key) / len(numbers))
+        loads = {link: share for n in numbers for link in path_links(self._topology, key, n)}
+        self._bookings.setdefault(key.job, {})[name] = _Booking(numbers, loads, time.monotonic() + s)
+        self._count(name, loads)
+
+    def _cancel(self, name: tuple[str, ...]) -> _Booking | None:
+        """A booking's name begins with its job's."""
+        self._count(name, {})
+        booking = self._bookings.get(name[0], {}).pop(name, None)
+        if not self._bookings.get(name[0]):
+            self._bookings.pop(name[0], None)
+        return booking
+
+    def _count(self, user: object, loads: dict[Link, float]) -> None:
+        for link in self._loads.pop(user, ()):
+            del self._busy[link][user]
+        for link, share in loads.items():
+            self._busy.setdefault(link, {})[user] = share
+        if loads:
+            self._loads[user] = loads
+
+    def _busy_share(self, link: Link) -> float:
+        return sum(self._busy.get(link, {}).values())
+
+    def _doubt(self, rack: str, finding: str) -> None:
+        text, now = f"probes from rack {rack!r} find {finding}", time.monotonic()
+        if self._doubts.get(rack, ("", 0.0))[1] < now:
+            log.warning("%s", text)
+        self._doubts[rack] = text, now + DOUBT_S
