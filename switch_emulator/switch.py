@@ -37,7 +37,7 @@ from switch_emulator.cluster import Etcd, Member, parse_endpoints
 from switch_emulator.history import Store, default_folder
 from switch_emulator.page import serve_page
 from switch_emulator.policies import NAMES, add_policy_arguments, make_policy
-from switch_emulator.server import MAX_MESSAGE_SIZE, Links, Rules, SwitchService
+from switch_emulator.server import MAX_MESSAGE_SIZE, Links, Rules, SwitchService, serve_advice
 
 __all__: list[str] = []
 
@@ -107,6 +107,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=argument(parse_address),
         metavar="HOST:PORT",
         help="serve a live page there, under the same access rules as --listen",
+    )
+    parser.add_argument(
+        "--advice",
+        type=argument(parse_address),
+        metavar="HOST:PORT",
+        help="tell Slurm and Kubernetes there where to place jobs, and anyone who can reach it",
     )
     parser.add_argument(
         "--etcd",
@@ -200,6 +206,7 @@ async def _serve(args: argparse.Namespace, tls: Credentials | None, service: Swi
         savings = partial(service.GetSavings, switch_pb2.SavingsRequest())
         with (
             serve_metrics(args.metrics, service.measure),
+            serve_advice(args.advice, service.adviser),
             serve_page(args.page, args.tls, service.picture, savings),
         ):
             await until_stopped(*service.tasks())

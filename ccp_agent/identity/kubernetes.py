@@ -12,19 +12,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
+from mlcc.model import JOB_LABELS
+
 ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 POD_LOGS = Path("/var/log/pods")
 """The kubelet has a folder there for each pod, as NAMESPACE_NAME_UID."""
-
-JOB_LABELS = (
-    "mlcc/job",
-    "training.kubeflow.org/job-name",  # PyTorchJob and MPIJob
-    "jobset.sigs.k8s.io/jobset-name",
-    "ray.io/cluster",
-    "batch.kubernetes.io/job-name",
-    "job-name",
-)
-"""The outermost owner first: a JobSet's pods, and an MPIJob's launcher, are also a Job's."""
 
 WEIGHT_LABEL = "mlcc/weight"
 GPU_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu")

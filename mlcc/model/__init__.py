@@ -9,6 +9,7 @@ from mlcc.model.hook_message import ADDRESS, MAGIC, MESSAGE
 from mlcc.model.hostlists import format_hostlist, parse_hostlist
 from mlcc.model.job import (
     IGNORE_VARIABLE,
+    JOB_LABELS,
     MAX_NAME_LENGTH,
     MAX_WEIGHT,
     MIN_WEIGHT,
@@ -54,6 +55,7 @@ __all__ = [
     "FRAMING",
     "HEADERS",
     "IGNORE_VARIABLE",
+    "JOB_LABELS",
     "LISTED_SHARE",
     "MAGIC",
     "MAX_BURSTS",

@@ -12,6 +12,16 @@ MIN_WEIGHT, MAX_WEIGHT = 0.001, 1000.0
 POD_USER = 2**32 - 1
 """Of every job in Kubernetes, where a pod chooses its user id. No process can have this one."""
 
+JOB_LABELS = (
+    "mlcc/job",
+    "training.kubeflow.org/job-name",  # PyTorchJob and MPIJob
+    "jobset.sigs.k8s.io/jobset-name",
+    "ray.io/cluster",
+    "batch.kubernetes.io/job-name",
+    "job-name",
+)
+"""Of a pod. The outermost owner first: a JobSet's pods, and an MPIJob's launcher, are also a Job's."""
+
 
 class Job(NamedTuple):
     name: str

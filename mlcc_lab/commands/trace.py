@@ -4,6 +4,8 @@ import argparse
 import json
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -17,13 +19,20 @@ from mlcc_lab.commands.progress import stage
 from mlcc_lab.results import FORMAT_VERSION, Json, parse_algorithms, print_table
 from mlcc_lab.traces import (
     KINDS,
+    ROUTINGS,
+    SHAPES,
     UNNAMED,
+    USUAL_ROUTING,
     Gpus,
+    Router,
     Sampler,
     Stay,
+    parse_shapes,
     parse_stand_in,
     read_trace,
     replay_trace,
+    with_load,
+    with_shapes,
 )
 from switch_emulator.policies import NAMES, add_policy_arguments, make_policy
 
@@ -45,7 +54,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--placement",
         choices=KINDS,
         default="packed",
-        help="on the fewest hosts (the default), on a quarter of each, or as mlcc place says",
+        help="on the fewest hosts (the default), on a quarter of each, or as mlcc place or CASSINI would",
+    )
+    parser.add_argument(
+        "--paths",
+        choices=ROUTINGS,
+        help="who picks among parallel uplinks (default: each algorithm's own way)",
+    )
+    parser.add_argument(
+        "--shapes",
+        type=argument(parse_shapes),
+        default="ring",
+        metavar="A,B",
+        help=f"each job gets one of these at random: {', '.join(SHAPES)}, or all (default: ring)",
+    )
+    parser.add_argument(
+        "--scale-gpus", type=argument(parse_count), default=1, metavar="N", help="of every job"
+    )
+    parser.add_argument(
+        "--load",
+        type=argument(_parse_load),
+        metavar="SHARE",
+        help="stretch the arrivals to keep this share of the GPUs busy, like 0.8",
     )
     parser.add_argument(
         "--model",
@@ -74,6 +104,13 @@ def run(args: argparse.Namespace) -> int:
     trace, topology = read_trace(args.trace, dict(args.model)), _load_topology(args.topology)
     if assumed := sum(job.is_assumed for job in trace):
         print(f"{assumed} jobs name no model, and count as {UNNAMED}; see --model", file=sys.stderr)
+    trace = [replace(job, gpus=job.gpus * args.scale_gpus) for job in trace]
+    trace = with_shapes(trace, args.shapes, args.seed)
+    total = args.gpus_per_host * sum(map(len, topology.hosts_by_rack().values()))
+    try:
+        trace = with_load(trace, total, args.load) if args.load else trace
+    except ValueError as error:
+        raise UserError(f"{args.trace}: {error}") from None
     gpus = Gpus(topology, args.gpus_per_host, args.placement)
     if (largest := max(trace, key=lambda job: job.gpus)).gpus > gpus.largest_job:
         raise UserError(
@@ -83,13 +120,15 @@ def run(args: argparse.Namespace) -> int:
     runs = []
     for name in names:
         sampler = Sampler(topology, partial(make_policy, name, args), args.seed)
+        paths = args.paths or USUAL_ROUTING.get(name, "hashed")
         with stage(f"{args.trace.stem} under {name}, simulated") as show:
-            runs.append(_summarise(name, replay_trace(trace, topology, gpus, sampler, show)))
+            stays = replay_trace(trace, topology, gpus, Router(topology, paths, args.seed), sampler, show)
+            runs.append(_summarise(name, stays, total) | {"paths": paths})
             runs[-1]["simulated_stretches"] = sampler.simulations
             if args.audit and (pairs := sampler.audit(args.audit)):
-                total = sum(truth for _, truth in pairs)
-                runs[-1]["sampling_bias"] = round(sum(a - b for a, b in pairs) / total, 4)
-                runs[-1]["sampling_error"] = round(sum(abs(a - b) for a, b in pairs) / total, 4)
+                whole = sum(truth for _, truth in pairs)
+                runs[-1]["sampling_bias"] = round(sum(a - b for a, b in pairs) / whole, 4)
+                runs[-1]["sampling_error"] = round(sum(abs(a - b) for a, b in pairs) / whole, 4)
 
     if args.json:
         about = {"trace": args.trace.stem, "placement": args.placement, "simulated": True}
@@ -110,6 +149,13 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
+def _parse_load(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < (load := float(text.strip().rstrip("%")) / (100 if "%" in text else 1)) <= 2:
+            return load
+    raise ValueError(f"{text!r} must be a share above 0 and up to 2, like 0.8 or 80%")
+
+
 def _load_topology(path: Path) -> Topology:
     topology = load_topology(path)
     for hosts in topology.hosts_by_rack().values():
@@ -119,11 +165,13 @@ def _load_topology(path: Path) -> Topology:
     return topology
 
 
-def _summarise(algorithm: str, stays: Sequence[Stay]) -> Json:
-    slowdowns = [stay.iteration_s / stay.alone_s for stay in stays if stay.ring] or [1.0]
-    gpus = [stay.job.gpus for stay in stays if stay.ring] or [1]
+def _summarise(algorithm: str, stays: Sequence[Stay], all_gpus: int) -> Json:
+    slowdowns = [stay.slowdown for stay in stays if stay.spanning] or [1.0]
+    gpus = [stay.job.gpus for stay in stays if stay.spanning] or [1]
     computed = sum(stay.job.gpus * stay.job.iterations * stay.compute_s for stay in stays)
     held = sum(stay.job.gpus * (stay.end_s - stay.start_s) for stay in stays)
+    first, last = min(s.start_s for s in stays), max(s.job.arrival_s for s in stays)
+    busy = sum(s.job.gpus * max(0.0, min(s.end_s, last) - s.start_s) for s in stays)
     return {
         "algorithm": algorithm,
         "mean_slowdown": round(fmean(slowdowns), 4),
@@ -131,15 +179,19 @@ def _summarise(algorithm: str, stays: Sequence[Stay]) -> Json:
         "p99_slowdown": round(float(np.percentile(slowdowns, 99)), 4),
         "gpu_weighted_slowdown": round(fmean(slowdowns, gpus), 4),
         "gpu_utilisation": round(computed / held, 4),
+        "lost_gpu_hours": round(sum(stay.job.gpus * stay.lost_s for stay in stays) / 3600, 3),
+        "held_gpu_hours": round(held / 3600, 3),
+        "cluster_busy": round(busy / all_gpus / (last - first), 4) if last > first else 0.0,
         "mean_queueing_s": round(fmean(stay.start_s - stay.job.arrival_s for stay in stays), 3),
         "mean_completion_s": round(fmean(stay.end_s - stay.job.arrival_s for stay in stays), 3),
         "jobs": [
             {
                 "name": stay.job.name,
                 "model": stay.job.model,
+                "shape": stay.job.shape,
                 "hosts": len(stay.placement),
                 "alone_s": round(stay.alone_s, 6),
-                "slowdown": round(stay.iteration_s / stay.alone_s, 4),
+                "slowdown": round(stay.slowdown, 4),
                 "arrival_s": stay.job.arrival_s,
                 "start_s": round(stay.start_s, 3),
                 "end_s": round(stay.end_s, 3),

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from mlcc.model import PAYLOAD, Topology
-from mlcc_lab.traces.placement import Gpus, Placement
-from mlcc_lab.traces.sampling import Ring, Sampler
+from mlcc_lab.traces.placement import Advisers, Gpus, Placement
+from mlcc_lab.traces.routing import Router
+from mlcc_lab.traces.sampling import Sampler, Spanning
+from mlcc_lab.traces.shapes import spec_of
 from mlcc_lab.traces.traces import TraceJob
-from mlcc_workloads.scenarios import JobSpec
 from switch_emulator.placement import Traffic, advise
+from switch_emulator.policies import least_overlap
 from switch_emulator.scheduler import Forecast
-
-JITTER = 0.02
 
 
 @dataclass(eq=False)
@@ -22,23 +22,30 @@ class Stay:
 
     job: TraceJob
     placement: Placement
-    ring: Ring | None
+    spanning: Spanning | None
     compute_s: float
-    alone_s: float
     start_s: float
     left: float
     """Iterations."""
     end_s: float = math.inf
+    lost_s: float = 0.0
+    """To other jobs."""
 
     @property
-    def iteration_s(self) -> float:
-        return (self.end_s - self.start_s) / self.job.iterations
+    def alone_s(self) -> float:
+        """Of an iteration, on its hosts and its latest paths."""
+        return self.spanning.alone_s if self.spanning else self.compute_s
+
+    @property
+    def slowdown(self) -> float:
+        return (held_s := self.end_s - self.start_s) / (held_s - self.lost_s)
 
 
 def replay_trace(
     trace: Sequence[TraceJob],
     topology: Topology,
     gpus: Gpus,
+    router: Router,
     sampler: Sampler,
     on_progress: Callable[[float], None],
 ) -> list[Stay]:
@@ -46,25 +53,41 @@ def replay_trace(
     stays: list[Stay] = []
     running: list[Stay] = []
 
-    def adviser(free: list[str], count: int) -> list[str]:
-        spec, rate = _spec(waiting[0]), (topology.host_rate(free[0]) or 1.0) * PAYLOAD
+    def spanning() -> list[Spanning]:
+        return [stay.spanning for stay in running if stay.spanning]
+
+    def choose(free: list[str], count: int) -> list[str]:
+        spec, rate = spec_of(waiting[0]), (topology.host_rate(free[0]) or 1.0) * PAYLOAD
         like = Traffic((spec.compute,), (spec.size * 2 * (1 - 1 / max(count, 2)) / rate,))
-        rivals = [_forecast(stay.ring) for stay in running if stay.ring]
-        return advise(topology, rivals, free, count, like).hosts
+        return advise(topology, list(map(_forecast, spanning())), free, count, like).hosts
+
+    def overlap(hosts: list[str]) -> float:
+        new = router.start(spec_of(waiting[0], hosts), spanning())
+        rivals = [job for job in spanning() if not job.load.keys().isdisjoint(new.load)]
+        return least_overlap(list(map(_forecast, [new, *rivals])))
 
     while waiting or running:
         while waiting and waiting[0].arrival_s <= now:
-            if not (placement := gpus.take(waiting[0].gpus, adviser)):
+            if not (placement := gpus.take(waiting[0].gpus, Advisers(choose, overlap))):
                 break
-            stays.append(_start(waiting.popleft(), placement, topology, now))
+            job = waiting.popleft()
+            spec = spec_of(job, list(placement))
+            # The GPUs of one host exchange gradients at no cost.
+            routed = router.start(spec, spanning()) if len(placement) > 1 else None
+            stays.append(Stay(job, placement, routed, spec.compute, now, job.iterations))
             running.append(stays[-1])
-        slowdowns = sampler.slowdowns([stay.ring for stay in running if stay.ring])
-        each_s = [s.alone_s * (slowdowns.get(s.ring, 1.0) if s.ring else 1.0) for s in running]
+        moved = router.revise(spanning())
+        for stay in running:
+            stay.spanning = stay.spanning and moved.get(stay.spanning, stay.spanning)
+        known = sampler.slowdowns(spanning())
+        slowdowns = [known.get(stay.spanning, 1.0) if stay.spanning else 1.0 for stay in running]
+        each_s = [stay.alone_s * slowdown for stay, slowdown in zip(running, slowdowns, strict=True)]
         ends = [now + stay.left * time for stay, time in zip(running, each_s, strict=True)]
         arrivals = [waiting[0].arrival_s] if waiting and waiting[0].arrival_s > now else []
         before, now = now, min(ends + arrivals)
         for stay, time, end in zip(list(running), each_s, ends, strict=True):
             stay.left -= (now - before) / time
+            stay.lost_s += (now - before) * (1 - stay.alone_s / time)
             if end <= now:
                 stay.end_s = now
                 running.remove(stay)
@@ -73,21 +96,6 @@ def replay_trace(
     return stays
 
 
-def _spec(job: TraceJob) -> JobSpec:
-    keys = {"name": job.name, "model": job.model, "pattern": "ring", "jitter": JITTER}
-    return JobSpec.model_validate({**keys, "hosts": ["h1", "h2"]})
-
-
-def _forecast(ring: Ring) -> Forecast:
-    gap_s, burst_s, load = ring.spec.compute, ring.burst_s, tuple(ring.load.items())
-    return Forecast(ring.spec.name, 1.0, load, (gap_s,), (burst_s,), burst_s, gap_s, 0.0)
-
-
-def _start(job: TraceJob, placement: Placement, topology: Topology, now: float) -> Stay:
-    """The GPUs of one host exchange gradients at no cost."""
-    spec = _spec(job)
-    if len(placement) == 1:
-        return Stay(job, placement, None, spec.compute, spec.compute, now, job.iterations)
-    # Set afterwards, since a scenario's host names are folded to lower case and these are not.
-    ring = Ring.of(spec.model_copy(update={"hosts": list(placement)}), topology)
-    return Stay(job, placement, ring, spec.compute, ring.alone_s, now, job.iterations)
+def _forecast(job: Spanning) -> Forecast:
+    gap_s, burst_s, load = job.spec.compute, job.burst_s, tuple(job.load.items())
+    return Forecast(job.spec.name, 1.0, load, (gap_s,), (burst_s,), burst_s, gap_s, 0.0)

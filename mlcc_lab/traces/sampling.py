@@ -1,20 +1,21 @@
 """Estimates iteration times in a steady stretch of a trace, without simulating months of them.
 
 Jobs that share links are simulated for a few periods. Each job's slowdown is filed under its
-*situation*: its model, how much of the time it sends, and how much its rivals do. A later stretch
+*situation*: its kind, how much of the time it sends, and how much its rivals do. A later stretch
 is simulated only if some job's situation is new, and else read from that file.
 """
 
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
 from mlcc.model import Link, Topology, islands
-from mlcc_lab.simulator import Simulation, ring_load
+from mlcc_lab.simulator import Routes, Simulation, job_load
 from mlcc_workloads.scenarios import JobSpec
+from switch_emulator.policies import Fair
 from switch_emulator.scheduler import Policy
 
 WARM_UP_PERIODS = 8
@@ -29,16 +30,17 @@ LEAST_LOAD = 0.1
 
 
 @dataclass(frozen=True, eq=False)
-class Ring:
+class Spanning:
     """A job that spans hosts."""
 
     spec: JobSpec
+    routes: Routes
     load: dict[Link, float]
     burst_s: float
 
     @classmethod
-    def of(cls, spec: JobSpec, topology: Topology) -> "Ring":
-        return cls(spec, *ring_load(spec, topology))
+    def of(cls, spec: JobSpec, topology: Topology, routes: Routes) -> "Spanning":
+        return cls(spec, routes, *job_load(spec, topology, routes))
 
     @property
     def alone_s(self) -> float:
@@ -46,7 +48,7 @@ class Ring:
 
 
 class Situation(NamedTuple):
-    model: str | None
+    kind: Hashable
     own_load: int
     rival_load: int
 
@@ -58,18 +60,18 @@ class Sampler:
         self._new_policy = new_policy
         self._rng = random.Random(seed)
         self._seen: dict[Situation, list[float]] = {}
-        self._estimates: dict[tuple[Ring, ...], list[float]] = {}
+        self._estimates: dict[tuple[Spanning, ...], list[float]] = {}
 
-    def slowdowns(self, rings: Sequence[Ring]) -> dict[Ring, float]:
-        """Of the jobs that contend, while exactly `rings` run."""
+    def slowdowns(self, jobs: Sequence[Spanning]) -> dict[Spanning, float]:
+        """Of the jobs that contend, while exactly `jobs` run."""
         wanted: dict[Link, float] = {}
-        for ring in rings:
-            for link, share in ring.load.items():
+        for job in jobs:
+            for link, share in job.load.items():
                 wanted[link] = wanted.get(link, 0.0) + share
-        crowded = [[link for link in ring.load if wanted[link] > 1 + 1e-9] for ring in rings]
-        slowdowns: dict[Ring, float] = {}
+        crowded = [[link for link in job.load if wanted[link] > 1 + 1e-9] for job in jobs]
+        slowdowns: dict[Spanning, float] = {}
         for members in islands(crowded):
-            if len(island := tuple(rings[i] for i in members)) > 1:
+            if len(island := tuple(jobs[i] for i in members)) > 1:
                 if island not in self._estimates:
                     self._estimates[island] = self._estimate(island)
                 slowdowns.update(zip(island, self._estimates[island], strict=True))
@@ -86,8 +88,8 @@ class Sampler:
             )
         ]
 
-    def _estimate(self, island: Sequence[Ring]) -> list[float]:
-        situations = [_situation(ring, island) for ring in island]
+    def _estimate(self, island: Sequence[Spanning]) -> list[float]:
+        situations = [_situation(job, island) for job in island]
         if not all(situation in self._seen for situation in situations):
             self.simulations += 1
             slowdowns = self._simulate(island, PERIODS)
@@ -96,27 +98,32 @@ class Sampler:
             return slowdowns
         return [fmean(self._seen[situation]) for situation in situations]
 
-    def _simulate(self, island: Sequence[Ring], periods: int) -> list[float]:
+    def _simulate(self, island: Sequence[Spanning], periods: int) -> list[float]:
         """Jobs start at random phases, as jobs that arrived hours apart would be in."""
-        jobs = [
-            r.spec.model_copy(update={"start": self._rng.uniform(0, r.alone_s)}) for r in island
+        specs = [
+            j.spec.model_copy(update={"start": self._rng.uniform(0, j.alone_s)}) for j in island
         ]
-        longest_s = max(ring.alone_s for ring in island)
-        simulation = Simulation(self._topology, jobs, self._new_policy())
+        longest_s, routes = max(j.alone_s for j in island), {j.spec.name: j.routes for j in island}
+        simulation = Simulation(self._topology, specs, self._new_policy(), routes=routes)
         times = simulation.run(WARM_UP_PERIODS, until_s=(WARM_UP_PERIODS + periods) * longest_s)
         slowdowns = []
-        for ring, job in zip(island, times, strict=True):
-            counted = sum(mark > WARM_UP_PERIODS * longest_s for mark in job.marks_s)
-            slowdowns.append(fmean(job.iterations_s[-max(counted, 2) :]) / ring.alone_s)
+        for job, own in zip(island, times, strict=True):
+            counted = max(2, sum(mark > WARM_UP_PERIODS * longest_s for mark in own.marks_s))
+            # Alone it draws the same jitter and sizes, which would otherwise hide a small slowdown.
+            alone = Simulation(self._topology, [job.spec], Fair(), routes=routes)
+            alone_s = alone.run(len(own.iterations_s))[0].iterations_s[-counted:]
+            slowdowns.append(fmean(own.iterations_s[-counted:]) / fmean(alone_s))
         return slowdowns
 
 
-def _situation(ring: Ring, island: Sequence[Ring]) -> Situation:
-    def busy(job: Ring, link: Link) -> float:
-        return job.load.get(link, 0.0) * job.burst_s / job.alone_s
+def _situation(job: Spanning, island: Sequence[Spanning]) -> Situation:
+    def busy(user: Spanning, link: Link) -> float:
+        return user.load.get(link, 0.0) * user.burst_s / user.alone_s
 
     def step(load: float) -> int:
         return round(math.log(max(load / LEAST_LOAD, 1), LOAD_STEP))
 
-    rivals = max(sum(busy(job, link) for job in island if job is not ring) for link in ring.load)
-    return Situation(ring.spec.model, step(ring.burst_s / ring.alone_s), step(rivals))
+    rivals = [other for other in island if other is not job]
+    most = max(share * sum(busy(r, link) for r in rivals) for link, share in job.load.items())
+    kind = job.spec.model, job.spec.pattern, len(job.spec.schedule())
+    return Situation(kind, step(job.burst_s / job.alone_s), step(most))

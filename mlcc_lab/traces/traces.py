@@ -54,6 +54,7 @@ class TraceJob:
     iterations: int
     is_assumed: bool = False
     """Neither the trace nor the user has said what model it is."""
+    shape: str = "ring"
 
 
 def read_trace(path: Path, models: Mapping[str, str] | None = None) -> list[TraceJob]:

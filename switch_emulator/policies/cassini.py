@@ -7,11 +7,11 @@ Where the shifts leave little overlap, a job that drifts by over 5% of its perio
 Where they leave more, every burst would drift and holding would only delay, so it is shifted once.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 
 from mlcc.model import Link
-from switch_emulator.scheduler import TRICKLE, Capacity, Forecast, Group, JobState, Policy, Rates
+from switch_emulator.scheduler import TRICKLE, Capacity, Forecast, Group, JobState, Policy, Rates, with_distinct_links
 
 TURNS = 72
 """Steps of 5 degrees."""
@@ -50,29 +50,7 @@ class Cassini(Policy):
         return min((time for job in jobs if (time := self._release(job)) > now), default=None)
 
     def plan(self, now: float, group: Group) -> Iterator[None]:
-        import numpy as np  # here, so that a switch with another policy need not load it
-
-        jobs = group.jobs
-        longest_s = max(job.period_s for job in jobs)
-        times = np.linspace(0, CIRCLE_PERIODS * longest_s * SLACK, POINTS, endpoint=False)
-        booked: dict[Link, np.ndarray] = {}
-        shifts = []
-        for job in _neighbours_first(jobs):
-            fraction_s = longest_s / int(longest_s / job.period_s)
-            snaps = fraction_s <= job.period_s * (1 + SNAP)
-            period_s = (fraction_s if snaps else job.period_s) * SLACK
-            turns = job.next_start - now + np.arange(TURNS) * period_s / TURNS
-            sending = (times - turns[:, None]) % period_s < job.burst_s
-            overlap = np.zeros(TURNS)
-            for link, share in job.load:
-                there = booked.setdefault(link, np.zeros(POINTS))
-                overlap += sending @ np.clip(there + share - 1, 0, share)
-            turn = int(overlap.argmin())
-            for link, share in job.load:
-                booked[link] += sending[turn] * share
-            shifts.append((job.name, now + float(turns[turn]), period_s))
-            yield
-        excess = max(float(np.maximum(there - 1, 0).mean()) for there in booked.values())
+        shifts, excess = yield from _shift(now, group.jobs)
         for name, at, period_s in shifts:
             self._places[name] = _Place(at, period_s, lasting=excess <= COMPATIBLE)
 
@@ -92,6 +70,45 @@ class Cassini(Policy):
                     del self._places[job.name]
             self._holds[job.name] = (started, release)
         return release
+
+
+def least_overlap(jobs: Sequence[Forecast]) -> float:
+    """The share of the circle by which the worst link stays overfull. A placement is ranked by it."""
+    steps = _shift(0.0, with_distinct_links(list(jobs)))
+    while len(jobs) > 1:
+        try:
+            next(steps)
+        except StopIteration as end:
+            return float(end.value[1])
+    return 0.0
+
+
+def _shift(
+    now: float, jobs: Sequence[Forecast]
+) -> Generator[None, None, tuple[list[tuple[str, float, float]], float]]:
+    """Returns each job's name, place and period, and the overlap that is left."""
+    import numpy as np  # here, so that a switch with another policy need not load it
+
+    longest_s = max(job.period_s for job in jobs)
+    times = np.linspace(0, CIRCLE_PERIODS * longest_s * SLACK, POINTS, endpoint=False)
+    booked: dict[Link, np.ndarray] = {}
+    shifts = []
+    for job in _neighbours_first(jobs):
+        fraction_s = longest_s / int(longest_s / job.period_s)
+        snaps = fraction_s <= job.period_s * (1 + SNAP)
+        period_s = (fraction_s if snaps else job.period_s) * SLACK
+        turns = job.next_start - now + np.arange(TURNS) * period_s / TURNS
+        sending = (times - turns[:, None]) % period_s < job.burst_s
+        overlap = np.zeros(TURNS)
+        for link, share in job.load:
+            there = booked.setdefault(link, np.zeros(POINTS))
+            overlap += sending @ np.clip(there + share - 1, 0, share)
+        turn = int(overlap.argmin())
+        for link, share in job.load:
+            booked[link] += sending[turn] * share
+        shifts.append((job.name, now + float(turns[turn]), period_s))
+        yield
+    return shifts, max(float(np.maximum(there - 1, 0).mean()) for there in booked.values())
 
 
 def _neighbours_first(jobs: Sequence[Forecast]) -> list[Forecast]:

@@ -32,6 +32,9 @@ class Adviser:
         hosts, slowdown = advise(self._topology, running, free, request.count, like)
         return switch_pb2.Placement(hosts=hosts, slowdown=slowdown)
 
+    def knows(self, name: str) -> bool:
+        return name in self._ended or any(split_job(key)[1] == name for key in list(self._running))
+
     def _traffic(self, name: str) -> Traffic:
         for key, job in list(self._running.items()):
             if split_job(key)[1] == name:

@@ -51,21 +51,21 @@ tar -c * | ctr -n k8s.io images import -
 
 
 @contextmanager
-def kubernetes_cluster(testbed, *, vxlan=False):
+def kubernetes_cluster(testbed, *, vxlan=False, scheduling=""):
     """Yields the operator's machine, and the nodes."""
     route_pods(testbed, vxlan=vxlan)
     with machines(testbed) as (core, *nodes):
-        config = _start_control_plane(core)
+        config = _start_control_plane(core, scheduling)
         for node in nodes:
             _start_node(node, config, 1450 if vxlan else 1500)
         for node in nodes:
             node.sh(f"{PAUSE}\nctr -n k8s.io images import {ROOT}/dist/mlcc-image.tar")
-        ready = ["kubectl", "wait", "--for=condition=Ready", *(f"node/{host}" for host in HOSTS)]
+        ready = ["kubectl", "wait", "--for=condition=Ready", *(f"node/{n.name}" for n in nodes)]
         eventually(lambda: core.succeeds(*ready), 60)
         yield core, nodes
 
 
-def _start_control_plane(core):
+def _start_control_plane(core, scheduling):
     token, own = secrets.token_hex(), "/var/lib/kubernetes"
     core.path(f"{own}/tokens").write_text(f"{token},admin,admin,system:masters\n")
     core.sh(f"""
@@ -91,6 +91,10 @@ def _start_control_plane(core):
     eventually(lambda: core.succeeds("kubectl", "get", "--raw=/readyz"), 60)
     common = ["--kubeconfig=/var/lib/root/.kube/config", "--leader-elect=false", "--secure-port=0"]
     core.start("kube-controller-manager", *common, f"--root-ca-file={own}/cert")
+    if scheduling:
+        access = "clientConnection: {kubeconfig: /var/lib/root/.kube/config}\n"
+        core.path(f"{own}/scheduling.yaml").write_text(scheduling + access)
+        common.append(f"--config={own}/scheduling.yaml")
     core.start("kube-scheduler", *common)
     return core.path("/var/lib/root/.kube/config").read_text()
 

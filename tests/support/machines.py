@@ -142,10 +142,10 @@ class Machine:
 
 @contextmanager
 def machines(testbed):
-    """The core, h1 and h2. A failure prints the ends of their daemons' logs."""
+    """The core and the hosts. A failure prints the ends of their daemons' logs."""
     with ExitStack() as stack:
         try:
-            yield [stack.enter_context(Machine(testbed, name)) for name in (CORE, "h1", "h2")]
+            yield [stack.enter_context(Machine(testbed, name)) for name in (CORE, *testbed.hosts)]
         except BaseException:
             for log in sorted(testbed.folder.glob("*.log")):
                 print(f"\n{log.name}\n{log.read_text(errors='replace')[-1500:]}")

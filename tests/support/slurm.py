@@ -24,7 +24,7 @@ AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=core
 GresTypes=gpu
 ReturnToService=2
-NodeName=h[1-2] CPUs=8 Gres=gpu:4
+NodeName=h[1-COUNT] CPUs=8 Gres=gpu:4
 PartitionName=all Nodes=ALL Default=YES
 """
 ACCOUNTING = """
@@ -40,8 +40,9 @@ StorageUser=root
 def slurm_cluster(testbed, settings=""):
     """Yields the machine from which jobs are submitted."""
     with machines(testbed) as (core, *hosts):
+        text = SETTINGS.replace("COUNT", str(len(hosts))) + settings
         for machine in (core, *hosts):
-            machine.path("/etc/slurm/slurm.conf").write_text(SETTINGS + settings)
+            machine.path("/etc/slurm/slurm.conf").write_text(text)
             machine.path("/etc/slurm/cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
             machine.path("/etc/slurm/gres.conf").write_text("Name=gpu File=/dev/shm/gpu[0-3]\n")
             machine.sh("""
@@ -64,7 +65,7 @@ def slurm_cluster(testbed, settings=""):
         core.start("slurmctld", "-D")
         for host in hosts:
             host.start("slurmd", "-D")
-        eventually(lambda: core.attempt("sinfo", "-ho", "%D %t")[0].split() == ["2", "idle"], 60)
+        eventually(lambda: core.attempt("sinfo", "-ho", "%D %t")[0].split() == [str(len(hosts)), "idle"], 60)
         yield core
 
 

@@ -2,7 +2,7 @@
 
 from mlcc_workloads.scenarios.job import Bucket, JobSpec, Send
 from mlcc_workloads.scenarios.models import catalogue, find_model
-from mlcc_workloads.scenarios.network import MAX_QUEUES, Network
+from mlcc_workloads.scenarios.network import MAX_QUEUES, Network, nic_name
 from mlcc_workloads.scenarios.scenario import Scenario, find_scenario, load_scenario
 
 __all__ = [

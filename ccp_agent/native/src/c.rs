@@ -39,4 +39,5 @@ unsafe impl Message for ccp_burst_message {}
 unsafe impl Message for ccp_progress_message {}
 unsafe impl Message for ccp_bulk_event {}
 unsafe impl Message for ccp_variable {}
+unsafe impl Message for ccp_label {}
 unsafe impl Message for ccp_environment {}
