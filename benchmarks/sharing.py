@@ -67,7 +67,7 @@ def sockets() -> Iterator[str]:
     shape = {"pattern": "ring", "hosts": ["h1", "h2"], "sockets": 250, "compute": "700ms"}
     jobs = [JobSpec.model_validate(shape | {"name": n, "size": "40MB"}) for n in "abcd"]
     with owned_testbed() as testbed:
-        testbed.build(Network(hosts=2, link="2Gbit"), "mlcc")
+        testbed.build(Network.model_validate({"hosts": 2, "link": "2Gbit"}), "mlcc")
         agent = psutil.Process(testbed.daemons["h1"].pid)
         with playing(testbed, jobs):
             time.sleep(2 * SETTLE_S)
@@ -77,7 +77,7 @@ def sockets() -> Iterator[str]:
             transfers = [t for job in status(testbed)["jobs"] for t in job["transfers"]]
         count = sum(t["sockets"] for t in transfers if t["source"] == "h1") // 2
         lapses = sum(testbed.log(name).count("is silent") for name in ("h1", "switch"))
-    yield f"An agent with {count} sockets that send, and as many that receive: {share:.1%} of a core, {lapses} lapsed leases"
+    yield f"An agent with {count} sockets each way: {share:.1%} of a core, {lapses} lapsed leases"
 
 
 def main() -> None:

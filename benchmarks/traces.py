@@ -40,7 +40,12 @@ def main() -> None:
 
         def play(trace: str, method: tuple[str, str, str]) -> dict[str, Any]:
             path, _, scale = trace.rpartition(":")
-            flags = [f"--topology={topology}", f"--scale-gpus={scale}", "--load=0.8", "--shapes=all"]
+            flags = [
+                f"--topology={topology}",
+                f"--scale-gpus={scale}",
+                "--load=0.8",
+                "--shapes=all",
+            ]
             flags += map("--{}={}".format, ("placement", "paths", "algorithms"), method)
             command = [sys.executable, "-m", "mlcc", "trace", path, "--json", *flags]
             return dict(json.loads(subprocess.check_output(command))["runs"][0])
@@ -51,7 +56,9 @@ def main() -> None:
             print("|---|---|---|---|---|---|")
             runs = pool.map(play, [trace] * len(METHODS), METHODS.values())
             for title, run in zip(METHODS, runs, strict=True):
-                hours = [f"{run[f'mean_{name}_s'] / 3600:.2f}" for name in ("queueing", "completion")]
+                hours = [
+                    f"{run[f'mean_{name}_s'] / 3600:.2f}" for name in ("queueing", "completion")
+                ]
                 cells = [title, f"{run['lost_gpu_hours']:,.0f}", f"{run['gpu_utilisation']:.1%}"]
                 print(f"| {' | '.join([*cells, *hours])} | {run['cluster_busy']:.0%} |", flush=True)
     print(f"Measured on `{describe_commit()}`.")

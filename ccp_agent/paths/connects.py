@@ -24,7 +24,7 @@ WAIT_S, ANSWER_S = 0.06, 0.1
 
 MAX_ASKING = 16
 PAUSE_S = 0.002
-"""Questions at a time, and between two. A flood then costs the agent little, and gets no answers."""
+"""Questions at a time, and between two. A flood then costs the agent little."""
 
 PORT_RANGE = Path("/proc/sys/net/ipv4/ip_local_port_range")
 
@@ -41,7 +41,9 @@ async def serve_connects(paths: Paths, ways: Ways, job_of: Callable[[int], Job |
                 pid, _, _ = CREDENTIALS.unpack(asker.getsockopt(*options))
                 address, port = QUESTION.unpack(await loop.sock_recv(asker, QUESTION.size))
                 if paths.exist and pid and (job := job_of(pid)):
-                    asker.send(ANSWER.pack(await _choose(paths, ways, job, (IPv4Address(address), port))))
+                    asker.send(
+                        ANSWER.pack(await _choose(paths, ways, job, (IPv4Address(address), port)))
+                    )
         room.release()
 
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK) as listener:

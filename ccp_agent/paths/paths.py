@@ -1,7 +1,7 @@
 """Each connection's path. The agent finds the options by probing, and the switch chooses.
 
-    IPv4   by the source port, so only at connect (connects.py); else it is only found
-    IPv6   by the flow label, whenever the switch likes (kernel/bpf/labels.bpf.c)
+IPv4   by the source port, so only at connect (connects.py); else it is only found
+IPv6   by the flow label, whenever the switch likes (kernel/bpf/labels.bpf.c)
 """
 
 import asyncio
@@ -9,9 +9,7 @@ import itertools
 import logging
 import random
 import socket
-import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -102,7 +100,9 @@ class Paths:
         self, job: Job, nic: str, probes: Sequence[Probe], wait_s: float, wanted: str = ""
     ) -> tuple[Probe, str] | None:
         """One of `probes`, and its spine."""
-        found = {s: probe for probe, s in zip(probes, await trace(probes, wait_s), strict=True) if s}
+        found = {
+            s: probe for probe, s in zip(probes, await trace(probes, wait_s), strict=True) if s
+        }
         if not wanted and (key := (job, probes[0].remote[0])) not in self._turns:
             request = switch_pb2.RouteRequest(job=job.name, user=job.user, destination=str(key[1]))
             request.MergeFrom(switch_pb2.RouteRequest(nic=nic, probed=True, options=found))

@@ -51,7 +51,9 @@ class SteeredJob:
             return []
         exchange = [t for t in self.transfers.values() if t.announced and not t.is_side]
         least = PEER_SHARE * max((transfer.carried for transfer in exchange), default=0)
-        ends = {(t.route.nic, t.route.destination) for t in exchange if t.sids and t.carried >= least}
+        ends = {
+            (t.route.nic, t.route.destination) for t in exchange if t.sids and t.carried >= least
+        }
         peers = Counter(nic for nic, _ in ends)
         self._wide_nics.update(nic for nic, count in peers.items() if count > MAX_PEERS)
         moving = (t for t in self.transfers.values() if t.route != self.merge(t.route))

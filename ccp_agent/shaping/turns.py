@@ -69,7 +69,9 @@ class TakeTurns(Algorithm):
             tasks.create_task(self._hooks.serve())
             tasks.create_task(self._update())
             tasks.create_task(self.paths.serve())
-            tasks.create_task(serve_connects(self.paths, self.discovery.ways, self.discovery.job_of))
+            tasks.create_task(
+                serve_connects(self.paths, self.discovery.ways, self.discovery.job_of)
+            )
 
     def on_job_event(self, event: JobEvent) -> None:
         if isinstance(event, Progressed):
@@ -147,7 +149,9 @@ class TakeTurns(Algorithm):
             if transfer.announced and transfer.route.destination != EVERYONE:
                 for flow in map(self.flows.__getitem__, transfer.sids):
                     owner = self.discovery.owner(connection := flow.connection)
-                    is_direct = owner and owner.peer == connection[1][0] and not owner.way.tunnel_bytes
+                    is_direct = (
+                        owner and owner.peer == connection[1][0] and not owner.way.tunnel_bytes
+                    )
                     if owner and is_direct and str(connection[0][0]) in self._nics.addresses:
                         self.paths.follow(connection, owner.job, owner.handle, owner.way.nic)
 

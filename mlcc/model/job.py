@@ -20,7 +20,7 @@ JOB_LABELS = (
     "batch.kubernetes.io/job-name",
     "job-name",
 )
-"""Of a pod. The outermost owner first: a JobSet's pods, and an MPIJob's launcher, are also a Job's."""
+"""The outermost owner first: a JobSet's pods, and an MPIJob's launcher, are also a Job's."""
 
 
 class Job(NamedTuple):

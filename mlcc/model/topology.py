@@ -113,7 +113,9 @@ class Topology:
     def paths(self, src: str, dst: str = EVERYONE, nics: tuple[str, str] = ("", "")) -> int:
         """How many there are to choose from."""
         leaf = self._lineage(src, nics[0])[1:2]
-        return self._paths.get(leaf[0], 1) if leaf and leaf != self._lineage(dst, nics[1])[1:2] else 1
+        return (
+            self._paths.get(leaf[0], 1) if leaf and leaf != self._lineage(dst, nics[1])[1:2] else 1
+        )
 
     def pooled(self, load: Iterable[tuple[Link, float]]) -> dict[Link, float]:
         """Shares of paths as shares of their total."""
@@ -138,7 +140,9 @@ class Topology:
             return tuple(link for link in links if link in self.capacity)
         up, down = self._lineage(src, nics[0]), self._lineage(dst, nics[1])
         if number and up[1:2] != down[1:2]:
-            for nodes in (up, down) if up[2:] == down[2:] else (up,):  # beyond a pod, it is hashed anew
+            for nodes in (
+                (up, down) if up[2:] == down[2:] else (up,)
+            ):  # beyond a pod, it is hashed anew
                 if nodes[1:] and number <= self._paths.get(nodes[1], 1) > 1:
                     nodes[1] += f"/{number}"
         links = [f"{node}/up" for node in up if node not in down]
@@ -169,7 +173,9 @@ class Topology:
                 place = f"{node}/{nic}" if nic and node.startswith("host/") else node
                 leaving, arriving = own * max(len(hosts) - inside, inside == 1), total - own
                 parts = self._parts(place)
-                for part, (way, size) in product(parts, [("up", leaving), ("down", arriving * inside)]):
+                for part, (way, size) in product(
+                    parts, [("up", leaving), ("down", arriving * inside)]
+                ):
                     if size > total * 1e-9 and (link := f"{part}/{way}") in self.capacity:
                         carried[link] = carried.get(link, 0.0) + size / others / len(parts)
         return carried

@@ -20,7 +20,9 @@ class _Rack(Table):
     hosts: list[str]
     pod: str | None = None
     paths: int = Field(default=1, ge=1, le=MAX_PATHS)
-    rails: list[Annotated[str, Field(pattern=r"^[A-Za-z][\w.-]*$")]] = Field(default=[], max_length=64)
+    rails: list[Annotated[str, Field(pattern=r"^[A-Za-z][\w.-]*$")]] = Field(
+        default=[], max_length=64
+    )
     link: Rate | None = None
 
 

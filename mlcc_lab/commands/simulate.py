@@ -61,7 +61,12 @@ def run(args: argparse.Namespace) -> int:
         with stage(f"{path.stem} under {name}, simulated") as show:
             routes = all_routes(jobs, topology, scenario.network.hash_seed, chosen=name in CHOOSING)
             simulation = Simulation(
-                topology, jobs, policy, seed=args.seed, control_delay_s=args.control_delay, routes=routes
+                topology,
+                jobs,
+                policy,
+                seed=args.seed,
+                control_delay_s=args.control_delay,
+                routes=routes,
             )
             simulation.arrivals = arrivals = deque[Arrival](maxlen=MAX_ARRIVALS)
             times = simulation.run(args.iterations, show)

@@ -54,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--placement",
         choices=KINDS,
         default="packed",
-        help="on the fewest hosts (the default), on a quarter of each, or as mlcc place or CASSINI would",
+        help="on the fewest hosts (the default), a quarter of each, or as MLCC or CASSINI would",
     )
     parser.add_argument(
         "--paths",
@@ -122,7 +122,9 @@ def run(args: argparse.Namespace) -> int:
         sampler = Sampler(topology, partial(make_policy, name, args), args.seed)
         paths = args.paths or USUAL_ROUTING.get(name, "hashed")
         with stage(f"{args.trace.stem} under {name}, simulated") as show:
-            stays = replay_trace(trace, topology, gpus, Router(topology, paths, args.seed), sampler, show)
+            stays = replay_trace(
+                trace, topology, gpus, Router(topology, paths, args.seed), sampler, show
+            )
             runs.append(_summarise(name, stays, total) | {"paths": paths})
             runs[-1]["simulated_stretches"] = sampler.simulations
             if args.audit and (pairs := sampler.audit(args.audit)):

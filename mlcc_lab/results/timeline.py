@@ -55,7 +55,9 @@ def timelines(
                 shares = dict.fromkeys(topology.path(arrival.src, arrival.dst), 1.0)
             for link in sizes.keys() & shares.keys():
                 nics = nic_counts[arrival.job] if "host/" in link or scenario.network.rails else 1
-                sizes[link][arrival.job] += binned * shares[link] / nics / bin_s / topology.capacity[link]
+                sizes[link][arrival.job] += (
+                    binned * shares[link] / nics / bin_s / topology.capacity[link]
+                )
     return [
         Timeline(
             link=link,

@@ -157,7 +157,8 @@ def _topology(status: switch_pb2.Status) -> Topology:
 
     def rate(node: str) -> float:
         """A link of unknown rate is taken to limit nothing."""
-        paths = node[0] == "r" and sum(rates.get(f"{node}/{number}/up", 0) for number in range(1, MAX_PATHS + 1))
+        numbers = range(1, MAX_PATHS + 1) if node.startswith("rack/") else ()
+        paths = sum(rates.get(f"{node}/{number}/up", 0.0) for number in numbers)
         own = rates.get(f"{node}/up") or rates.get(f"{node}/down") or paths
         return own or other_nics.get(node) or fastest * 1000
 

@@ -88,7 +88,8 @@ class Simulation:
         self._alarm = math.inf
         self._planning = False
         self._jobs = {
-            spec.name: _Job(spec, [spec.start], rounds_of(spec, topology, routes[spec.name])) for spec in jobs
+            spec.name: _Job(spec, [spec.start], rounds_of(spec, topology, routes[spec.name]))
+            for spec in jobs
         }
         self._stream_of: dict[Transfer, Stream] = {}
         self._on_iteration: Callable[[], None] = lambda: None
@@ -261,7 +262,8 @@ class Simulation:
                 stream.demand_at, job, summary = self.now, stream.job, not stream.takes_grants
                 progress = replace(progress, active=True) if summary else progress
                 demands += [
-                    Demand(k, progress, job.weight, stream.sockets, summary) for k in stream.ceilings
+                    Demand(k, progress, job.weight, stream.sockets, summary)
+                    for k in stream.ceilings
                 ]
         if demands and self._scheduler:
             self._send(self._scheduler.handle(self.now, demands))

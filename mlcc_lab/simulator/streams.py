@@ -75,7 +75,9 @@ def rounds_of(job: JobSpec, topology: Topology, routes: Routes) -> list[list[Str
         longest, monitor = max(seconds.values()), TransferMonitor(sender.monitor)
         load = tuple((link, time / longest) for link, time in seconds.items())
         ceilings, share = dict.fromkeys(keys, math.inf), share / len(nics) / lanes
-        return Stream(job, sender, monitor, ceilings, share, 1 / longest, load, job.sockets // lanes)
+        return Stream(
+            job, sender, monitor, ceilings, share, 1 / longest, load, job.sockets // lanes
+        )
 
     def keys_of(sends: Iterable[tuple[str, str]]) -> list[Transfer]:
         keys = [Transfer(job.name, *ends, nics=(nic, nic)) for ends in sends for nic in nics]

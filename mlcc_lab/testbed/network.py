@@ -94,7 +94,9 @@ def build_network(
     for i, leaf in enumerate(leaves, start=1):
         hops = []
         for k, spine in enumerate(spines):
-            up4, up6 = (f"10.{130 + k}.{i}", f"fd75:{k:x}:{i}") if k else (f"10.76.{i}", f"fd76:{i}")
+            up4, up6 = (
+                (f"10.{130 + k}.{i}", f"fd75:{k:x}:{i}") if k else (f"10.76.{i}", f"fd76:{i}")
+            )
             ends = (spine, f"to-{leaf}"), (leaf, f"uplink{k + 1}" if k else "uplink")
             join(*ends, rate=network.uplink, v4=up4, v6=up6)
             towards[spine, leaf] = f"{up4}.2", f"{up6}::2"
@@ -107,14 +109,18 @@ def build_network(
     for spine, (v4, v6) in names.items():
         ip[spine] += [f"address add {v4}/32 dev lo", f"address add {v6}/128 dev lo nodad"]
     congctl = f"congctl {kernel_control}" if kernel_control else ""
-    for rack, host, nic in ((r, h, n) for r in racks for h in racks[r] for n in range(network.nics)):
+    for rack, host, nic in (
+        (r, h, n) for r in racks for h in racks[r] for n in range(network.nics)
+    ):
         leaf, (v4, v6) = _leaf(network, rack, nic), _subnets(host, nic)
         ends = (leaf, f"to-{host}e{nic}" if nic else f"to-{host}"), (host, f"eth{nic}")
         join(*ends, rate=network.link, v4=v4, v6=v6)
         own = (f"{_prefixes(nic)[0]}.0.0/16", f"{_prefixes(nic)[1]}::/16") if nic else everywhere
         route(host, own, (f"{v4}.1", f"{v6}::1"), congctl)
         for spine in spines:
-            for to, via, name in zip((f"{v4}.0/24", f"{v6}::/64"), towards[spine, leaf], names[spine], strict=True):
+            for to, via, name in zip(
+                (f"{v4}.0/24", f"{v6}::/64"), towards[spine, leaf], names[spine], strict=True
+            ):
                 ip[spine].append(f"route add {to} via {via}" + f" src {name}" * (network.paths > 1))
     for host in network.host_names:
         n = host[1:]

@@ -38,7 +38,11 @@ class Gpus:
         choices = [*(self._racks if self._packed else ()), list(self._free)]
         if self._kind == "advised" and advisers:
             choices.insert(0, self._advised_hosts(gpus, advisers))
-        elif self._kind == "cassini" and advisers and not any(self._fit(gpus, r) for r in self._racks):
+        elif (
+            self._kind == "cassini"
+            and advisers
+            and not any(self._fit(gpus, r) for r in self._racks)
+        ):
             choices.insert(0, self._most_compatible(gpus, advisers))
         for hosts in choices:
             if placement := self._fit(gpus, hosts):

@@ -81,7 +81,9 @@ def replay_trace(
             stay.spanning = stay.spanning and moved.get(stay.spanning, stay.spanning)
         known = sampler.slowdowns(spanning())
         slowdowns = [known.get(stay.spanning, 1.0) if stay.spanning else 1.0 for stay in running]
-        each_s = [stay.alone_s * slowdown for stay, slowdown in zip(running, slowdowns, strict=True)]
+        each_s = [
+            stay.alone_s * slowdown for stay, slowdown in zip(running, slowdowns, strict=True)
+        ]
         ends = [now + stay.left * time for stay, time in zip(running, each_s, strict=True)]
         arrivals = [waiting[0].arrival_s] if waiting and waiting[0].arrival_s > now else []
         before, now = now, min(ends + arrivals)

@@ -21,7 +21,9 @@ class Router:
     def start(self, spec: JobSpec, running: Sequence[Spanning]) -> Spanning:
         """MLCC chooses once, as it must over IPv4."""
         if self._kind == "hashed":
-            return Spanning.of(spec, self._topology, hashed_routes(spec, self._topology, self._seed))
+            return Spanning.of(
+                spec, self._topology, hashed_routes(spec, self._topology, self._seed)
+            )
         busy = defaultdict[Link, float](float)
         for job in running if self._topology.paths(spec.hosts[0]) > 1 else ():
             for link, share in job.load.items():

@@ -1,4 +1,4 @@
-"""Makes a trace's jobs like today's: their shapes, their sizes, and how busy they keep a cluster."""
+"""Makes a trace's jobs like today's: their shapes, their sizes, and their load on a cluster."""
 
 import math
 import random
@@ -38,13 +38,13 @@ def spec_of(job: TraceJob, hosts: Sequence[str] = ("h1", "h2")) -> JobSpec:
     def steps(*parts: tuple[float, float]) -> dict[str, object]:
         return {"steps": [[f"{compute_s * t:f}s", f"{size * s:.0f}B", PARTS] for t, s in parts]}
 
-    keys |= {
+    shapes: dict[str, dict[str, object]] = {
         "ring": {"model": job.model},
         "sharded": steps((1 / 3, 0.5), (2 / 3, 1)),  # a gather; then a gather and a scatter
         "experts": steps((1, 1)) | {"pattern": "all-to-all", "spread": 0.3},
         "pipeline": steps((1, 0.25)) | {"pattern": "pipeline"},
-    }[job.shape]
-    spec = JobSpec.model_validate({**keys, "hosts": ["h1", "h2"]})
+    }
+    spec = JobSpec.model_validate({**keys, **shapes[job.shape], "hosts": ["h1", "h2"]})
     # Set afterwards, since a scenario's host names are folded to lower case and these are not.
     return spec.model_copy(update={"hosts": list(hosts), "model": job.model})
 

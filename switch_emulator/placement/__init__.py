@@ -3,4 +3,12 @@
 from switch_emulator.placement.advice import Advice, Traffic, advise
 from switch_emulator.placement.paths import better_path, choose_paths, path_links, paths_filled
 
-__all__ = ["Advice", "Traffic", "advise", "better_path", "choose_paths", "path_links", "paths_filled"]
+__all__ = [
+    "Advice",
+    "Traffic",
+    "advise",
+    "better_path",
+    "choose_paths",
+    "path_links",
+    "paths_filled",
+]

@@ -11,7 +11,16 @@ from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 
 from mlcc.model import Link
-from switch_emulator.scheduler import TRICKLE, Capacity, Forecast, Group, JobState, Policy, Rates, with_distinct_links
+from switch_emulator.scheduler import (
+    TRICKLE,
+    Capacity,
+    Forecast,
+    Group,
+    JobState,
+    Policy,
+    Rates,
+    with_distinct_links,
+)
 
 TURNS = 72
 """Steps of 5 degrees."""
@@ -73,7 +82,7 @@ class Cassini(Policy):
 
 
 def least_overlap(jobs: Sequence[Forecast]) -> float:
-    """The share of the circle by which the worst link stays overfull. A placement is ranked by it."""
+    """The share of the circle by which the worst link stays overfull. It ranks placements."""
     steps = _shift(0.0, with_distinct_links(list(jobs)))
     while len(jobs) > 1:
         try:

@@ -88,7 +88,9 @@ class _Server(HTTPServer):
         if group[1] and HOSTS_LABEL in labels and group not in self._groups:
             like = f"{group[0]}/{labels[LIKE_LABEL]}" if LIKE_LABEL in labels else ""
             self._groups[group] = set(), now + KEPT_S  # so that its pods are all treated alike
-            self._groups[group][0].update(self._place(parse_count(labels[HOSTS_LABEL]), nodes, like))
+            self._groups[group][0].update(
+                self._place(parse_count(labels[HOSTS_LABEL]), nodes, like)
+            )
         chosen, _ = self._groups.get(group, ((), 0.0))
         return json.dumps([{"Host": node, "Score": MAX_SCORE} for node in nodes if node in chosen])
 
@@ -97,7 +99,9 @@ class _Server(HTTPServer):
         self._held = {host: until for host, until in self._held.items() if until > now}
         free = [host for host in free if host not in self._held]
         like = like if self._adviser.knows(like) else ""
-        hosts = self._adviser.place(switch_pb2.PlaceRequest(count=count, free=free, like=like)).hosts
+        hosts = self._adviser.place(
+            switch_pb2.PlaceRequest(count=count, free=free, like=like)
+        ).hosts
         self._held |= dict.fromkeys(hosts, now + HELD_S)
         log.info("advised %r", format_hostlist(hosts))
         return list(hosts)

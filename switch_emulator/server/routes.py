@@ -78,7 +78,9 @@ class Routes:
         spines.pop(0, None)
         if len(spines) < 2:
             cause = "ignores ports and flow labels" if spines else "sends no ICMP time exceeded"
-            self._doubt(rack, f"{len(spines)} of its {paths} paths, so none is chosen; the fabric {cause}")
+            self._doubt(
+                rack, f"{len(spines)} of its {paths} paths, so none is chosen; the fabric {cause}"
+            )
         elif may_choose:
             reply.chosen.extend(spines[number] for number in self._choose(key, spines.keys()))
         return reply
@@ -105,7 +107,10 @@ class Routes:
             return
         loads = self._loads.get(job.name, {})
         for key in [key for key in job.transfers if key.path]:
-            agent, links = self._hosts.agents.get(key.src), path_links(self._topology, key, key.path)
+            agent, links = (
+                self._hosts.agents.get(key.src),
+                path_links(self._topology, key, key.path),
+            )
             if not (agent and links and key.serial in agent.movable):
                 continue
             rack = self._topology.place(key.src)[0]
@@ -136,7 +141,9 @@ class Routes:
     def _book(self, name: tuple[str, ...], key: Transfer, numbers: list[int], s: float) -> None:
         share = UNKNOWN_DUTY * min(1.0, paths_filled(self._topology, key) / len(numbers))
         loads = {link: share for n in numbers for link in path_links(self._topology, key, n)}
-        self._bookings.setdefault(key.job, {})[name] = _Booking(numbers, loads, time.monotonic() + s)
+        self._bookings.setdefault(key.job, {})[name] = _Booking(
+            numbers, loads, time.monotonic() + s
+        )
         self._count(name, loads)
 
     def _cancel(self, name: tuple[str, ...]) -> _Booking | None:

@@ -302,7 +302,9 @@ class Streams:
         for demand in message.demands:
             nic, dst = agent.nic(demand.nic), self._hosts.locate(demand.destination)
             path = routes.number(agent.host, nic, demand.path[:MAX_NAME_LENGTH])
-            demands.append(read_demand(demand, (agent.host, nic), dst, path, self._rules.max_weight))
+            demands.append(
+                read_demand(demand, (agent.host, nic), dst, path, self._rules.max_weight)
+            )
             if demand.movable:
                 agent.movable.add(demand.id)
         agent.movable.difference_update(message.closed)

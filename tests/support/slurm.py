@@ -65,7 +65,10 @@ def slurm_cluster(testbed, settings=""):
         core.start("slurmctld", "-D")
         for host in hosts:
             host.start("slurmd", "-D")
-        eventually(lambda: core.attempt("sinfo", "-ho", "%D %t")[0].split() == [str(len(hosts)), "idle"], 60)
+        eventually(
+            lambda: core.attempt("sinfo", "-ho", "%D %t")[0].split() == [str(len(hosts)), "idle"],
+            60,
+        )
         yield core
 
 

@@ -90,8 +90,12 @@ def test_a_fabric_that_ignores_ports_is_named():
 
 def test_jobs_meet_on_each_rail():
     scenario = load_scenario(find_scenario("rails"))
-    rails = {f"rack/{r}{n}/{way}" for r in ("r1", "r2") for n in ("", "/eth1") for way in ("up", "down")}
+    rails = {
+        f"rack/{r}{n}/{way}" for r in ("r1", "r2") for n in ("", "/eth1") for way in ("up", "down")
+    }
     with owned_testbed() as testbed:
         testbed.build(scenario.network, "mlcc")
         with playing(testbed, scenario.jobs):
-            eventually(lambda: {n["name"] for n in status(testbed)["links"] if n["contended"]} == rails)
+            eventually(
+                lambda: {n["name"] for n in status(testbed)["links"] if n["contended"]} == rails
+            )

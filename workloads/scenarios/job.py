@@ -105,7 +105,7 @@ class JobSpec(Table):
     """Each exchange's bytes vary uniformly by this share."""
     sockets: int = Field(default=1, ge=1, le=256)
     nics: list[Annotated[int, Field(ge=0)]] = Field(default=[0], min_length=1)
-    """It has `sockets` on each of these, and splits its bytes evenly. A scenario's default is all."""
+    """It has `sockets` on each, and splits its bytes evenly. A scenario's default is all."""
     jitter: float = Field(default=0.0, ge=0, le=1)
     start: Delay = 0.0
     weight: Annotated[float, AfterValidator(parse_weight)] = 1.0

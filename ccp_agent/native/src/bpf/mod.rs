@@ -21,9 +21,9 @@ use crate::{
     channel::{self, BATCH, Channel, Result},
     message::{self, Closed, Event},
 };
+pub use labels::Labels;
 use load::Loaded;
 pub use load::unregister;
-pub use labels::Labels;
 pub use sensor::Sensor;
 pub use watcher::Watcher;
 
