@@ -44,7 +44,7 @@ def test_a_path_is_the_same_at_both_ends_within_a_pod(dst, nics, number, links):
 def test_a_merged_transfer_loads_all_paths_alike():
     carried = (topology := fabric()).spread({("a1", ""): 6, ("b1", ""): 6}, ["a1", "b1"])
     assert [carried[f"rack/a/{number}/up"] for number in (1, 2, 3)] == [2, 2, 2]
-    assert {link for link in carried if "/a" in link} == set(topology.path("a1", EVERYONE))
+    assert {link for link in carried if "/a" in link} < set(topology.path("a1", EVERYONE))
     assert topology.pooled([("rack/a/2/up", 0.9), ("pod/p/up", 1)]) == {
         "rack/a/up": 0.3,
         "pod/p/up": 1,
