@@ -72,10 +72,10 @@ class Run:
         for i in range(0, hosts, width):
             self.cluster.add_group(self.names[i : i + width], shape, 2, hosts / 500)
 
-    def await_turns(self, most_s: float) -> float:
+    def await_turns(self, most_s: float, share: float = 1.0) -> float:
         cluster, start = self.cluster, time.monotonic()
         pairs = sum(len(group.jobs) > 1 for group in cluster.groups)
-        cluster.loop.run(most_s, lambda: len(cluster.steered) == pairs)
+        cluster.loop.run(most_s, lambda: len(cluster.steered) >= share * pairs)
         return time.monotonic() - start
 
     def measure(self, seconds: float) -> tuple[float, float]:
@@ -139,7 +139,7 @@ def replace_jobs(cluster: Cluster, every_s: float, until: float) -> None:
 
 def plans(args: argparse.Namespace) -> None:
     figures = []
-    for hosts, seconds in (args.hosts // 10, args.seconds / 3), (args.hosts, args.seconds):
+    for hosts, seconds in (args.hosts // 10, args.seconds / 5), (args.hosts, args.seconds):
         print(f"{hosts} agents, {hosts // 5} rings of 10 that take turns in pairs, by plans")
         with running(hosts) as run:
             run.fill(hosts, 10, SHORT_BURSTS)
@@ -147,11 +147,14 @@ def plans(args: argparse.Namespace) -> None:
             run.cluster.loop.run(10)
             replace_jobs(run.cluster, 1 / ARRIVALS_PER_HOST_S / hosts, time.monotonic() + seconds)
             figures.append(run.measure(seconds))
-            run.cluster.loop.run(20)
+            run.cluster.loop.run(10)
+            run.cluster.times_s.clear()
             run.switch.kill()
             run.switch.wait()
             start = time.monotonic()
             run.start_switch()
+            run.await_turns(120, 0.99)
+            say(f"99% take turns {time.monotonic() - start:.1f} s after the switch is killed")
             run.await_turns(120)
             steered = f"{len(run.cluster.steered)} of {len(run.cluster.groups)} groups take turns"
             say(f"{steered} {time.monotonic() - start:.1f} s after the switch is killed")

@@ -226,6 +226,8 @@ class Host:
                 if plan.steering not in (_Plan.SHARE, _Plan.UNPLANNED):
                     ways = [_Plan.GRANTS, *[_Plan.TURNS] * (job.shape.bursts > 1)]
                     is_right = plan.steering in ways and abs(plan.rate / LINK - 1) < 0.06
+                    if not is_right:
+                        print(f"  wrong: {plan.steering} at {plan.rate / LINK:.2f} of the link")
                     self._cluster.counts["wrong"] += not is_right
                     self._cluster.counts["plans"] += 1
 

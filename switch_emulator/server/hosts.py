@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import random
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -19,12 +20,17 @@ from switch_emulator.server.messages import Allowance
 MAX_HOSTS = 100_000
 """That have ever connected."""
 
-CALM_FROM, CALM_S_PER_HOST, USUAL_CALM_S, MAX_RATE = 50, 0.01, 8.0, 500
+CALM_FROM, CALM_S_PER_HOST, USUAL_CALM_S, MAX_RATE = 50, 0.01, 8.0, 400
 """With more hosts than the first, agents speak so seldom that the switch gets 100 messages a second
 in all. At 8 s it stays, until that makes more than the last figure."""
 
 LEASE_CALMS, MAX_PATIENCE_S = 2, 10.0
 """A lease lasts for a calm and for two more, or for this long more."""
+
+JITTER = 0.3
+"""Each calm is shorter by up to this share, or agents that joined together would speak together."""
+
+STARTING_S = 60.0
 
 JOINS_PER_S = 600
 """What a switch can take. Each costs it about 2 ms of CPU, half of that for TLS."""
@@ -97,6 +103,7 @@ class Hosts:
     def __init__(self, links: Links) -> None:
         self.agents: dict[str, Agent] = {}
         self.joins = 0
+        self._starting_until = time.monotonic() + STARTING_S
         self.timekeepers: dict[Agent, set[str]] = {}
         """With the jobs whose trials are waiting for their laps."""
         self._surveys: dict[Agent, list[switch_pb2.Unsteered]] = {}
@@ -128,11 +135,13 @@ class Hosts:
         """The calm and the lease, which are 0 in a small cluster."""
         if (count := len(self.agents)) <= CALM_FROM:
             return 0.0, 0.0
+        if time.monotonic() < self._starting_until:  # the topology's other hosts are on their way
+            count += len(self._absences)
         calm_s = max(min(count * CALM_S_PER_HOST, USUAL_CALM_S), count / MAX_RATE)
         lease_s = calm_s + min(LEASE_CALMS * calm_s, MAX_PATIENCE_S)
         if agent in self.timekeepers:
             calm_s = min(calm_s, max(TIMED_CALM_S, len(self.timekeepers) / MAX_TIMED_RATE))
-        return calm_s, lease_s
+        return calm_s * (random.uniform(1 - JITTER, 1) if agent else 1.0), lease_s
 
     @property
     def spread_s(self) -> float:

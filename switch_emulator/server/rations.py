@@ -5,7 +5,7 @@ from dataclasses import dataclass
 FIRST_LIMIT, LEAST_LIMIT = 512, 64
 """Transfers under grants. At an iteration a second, the first take about half of a core."""
 
-BUSY, IDLE = 0.42, 0.33
+BUSY, IDLE = 0.55, 0.45
 """Of a core, spent on agents' messages. Above the first, grants begin to queue."""
 
 CUT, GROWTH = 0.85, 1.05

@@ -20,7 +20,7 @@ from switch_emulator.server.supervisor import Supervisor
 
 SLICE_S = 0.0005
 
-NEWS_REST, LOOK_REST, SWEEP_REST = 0.25, 1.0, 4.0
+NEWS_REST, LOOK_REST, SWEEP_REST = 0.25, 2.0, 4.0
 """After a slice, as a multiple of its length."""
 
 BUSY, BUSY_REST = 0.5, 8
