@@ -48,7 +48,7 @@ def main() -> None:
             ]
             flags += map("--{}={}".format, ("placement", "paths", "algorithms"), method)
             command = [sys.executable, "-m", "mlcc", "trace", path, "--json", *flags]
-            return dict(json.loads(subprocess.check_output(command))["runs"][0])
+            return dict(json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))["runs"][0])
 
         for trace in parser.parse_args().traces:
             print(f"\n{Path(trace).name}\n")

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ccp_agent.progress import CALM_UPDATE_S, UPDATE_S
-from mlcc.model import Demand, JobReport, Plan, Progress, Topology, Transfer, islands
+from mlcc.model import Demand, JobReport, Link, Plan, Progress, Topology, Transfer, islands
 from mlcc_lab.results import Arrival, JobTimes
 from mlcc_lab.simulator.routes import Routes, all_routes
 from mlcc_lab.simulator.streams import Sender, Stream, next_class_change_s, rounds_of, share_links
@@ -307,6 +307,15 @@ class Simulation:
 
 
 def _join_islands(jobs: Sequence[_Job]) -> None:
+    """Only links that can be overfilled matter, and of those that are loaded alike, one."""
+    users: dict[Link, list[tuple[Stream, float]]] = {}
+    for stream in (stream for job in jobs for stream in job.streams):
+        for link, share in stream.load:
+            users.setdefault(link, []).append((stream, share))
+    kept = {tuple(on): link for link, on in users.items() if sum(share for _, share in on) > 1}
+    links = set(kept.values())
+    for stream in (stream for job in jobs for stream in job.streams):
+        stream.load = tuple(part for part in stream.load if part[0] in links)
     for members in islands([[link for s in job.streams for link, _ in s.load] for job in jobs]):
         island = _Island()
         shortest_s = min(

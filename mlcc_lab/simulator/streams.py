@@ -11,6 +11,9 @@ from mlcc_lab.simulator.routes import Routes, is_merged
 from mlcc_workloads.scenarios import JobSpec, nic_name
 from switch_emulator.scheduler import Load, Spare, by_weight
 
+MAX_STAGES = 3
+"""The stages of a longer pipeline keep pace with the slowest, as a ring's hosts do."""
+
 
 @dataclass(eq=False)
 class Sender:
@@ -54,9 +57,9 @@ class Stream:
     rate: float = 0.0
 
     @property
-    def per_host(self) -> int:
+    def per_host(self) -> float:
         """Transfers."""
-        return len(self.ceilings) // len(self.sender.hosts)
+        return len(self.ceilings) / len(self.sender.hosts)
 
 
 def rounds_of(job: JobSpec, topology: Topology, routes: Routes) -> list[list[Stream]]:
@@ -95,6 +98,9 @@ def rounds_of(job: JobSpec, topology: Topology, routes: Routes) -> list[list[Str
     if job.pattern in ("ring", "all-to-all"):
         keys, share = keys_of(send[:2] for send in rounds[0]), rounds[0][0].size / unit
         return [[stream(Sender(job.hosts), keys, len(rounds) * share)]]
+    if job.pattern == "pipeline" and unit > MAX_STAGES:
+        sender = Sender(job.hosts)
+        return [[stream(sender, keys_of(send[:2] for send in sends), 1.0)] for sends in rounds]
     senders = {host: Sender([host]) for host in job.all_hosts}
     return [
         [stream(senders[send.src], keys_of([send[:2]]), send.size / unit) for send in sends]
@@ -161,7 +167,7 @@ def _overloaded(streams: Sequence[Stream], speeds: Sequence[float]) -> bool:
     for stream, speed in zip(streams, speeds, strict=True):
         for link, share in stream.load:
             used[link] = used.get(link, 0.0) + share * speed
-    return max(used.values()) > 1 + 1e-9
+    return max(used.values(), default=0.0) > 1 + 1e-9
 
 
 def job_load(job: JobSpec, topology: Topology, routes: Routes) -> tuple[dict[Link, float], float]:

@@ -24,6 +24,9 @@ PERIODS = 16
 
 AUDIT_PERIODS = 48
 
+MAX_WHOLE = 8
+"""Of a larger island, only a job and those that it meets itself are simulated."""
+
 LOAD_STEP = 1.4
 LEAST_LOAD = 0.1
 """Loads are told apart by this factor, and from this share of the time."""
@@ -89,14 +92,19 @@ class Sampler:
         ]
 
     def _estimate(self, island: Sequence[Spanning]) -> list[float]:
-        situations = [_situation(job, island) for job in island]
-        if not all(situation in self._seen for situation in situations):
+        situations = {job: _situation(job, island) for job in island}
+        for job, situation in situations.items():
+            if situation in self._seen:
+                continue
             self.simulations += 1
-            slowdowns = self._simulate(island, PERIODS)
-            for situation, slowdown in zip(situations, slowdowns, strict=True):
-                self._seen.setdefault(situation, []).append(slowdown)
-            return slowdowns
-        return [fmean(self._seen[situation]) for situation in situations]
+            part = island if len(island) <= MAX_WHOLE else _with_rivals(job, island)
+            slowdowns = self._simulate(part, PERIODS)
+            for member, slowdown in zip(part, slowdowns, strict=True):
+                if _situation(member, part) == situations[member]:
+                    self._seen.setdefault(situations[member], []).append(slowdown)
+            if part is island:
+                return slowdowns
+        return [fmean(self._seen[situation]) for situation in situations.values()]
 
     def _simulate(self, island: Sequence[Spanning], periods: int) -> list[float]:
         """Jobs start at random phases, as jobs that arrived hours apart would be in."""
@@ -116,6 +124,10 @@ class Sampler:
         return slowdowns
 
 
+def _with_rivals(job: Spanning, island: Sequence[Spanning]) -> list[Spanning]:
+    return [other for other in island if not other.load.keys().isdisjoint(job.load)]
+
+
 def _situation(job: Spanning, island: Sequence[Spanning]) -> Situation:
     def busy(user: Spanning, link: Link) -> float:
         return user.load.get(link, 0.0) * user.burst_s / user.alone_s
@@ -125,5 +137,5 @@ def _situation(job: Spanning, island: Sequence[Spanning]) -> Situation:
 
     rivals = [other for other in island if other is not job]
     most = max(share * sum(busy(r, link) for r in rivals) for link, share in job.load.items())
-    kind = job.spec.model, job.spec.pattern, len(job.spec.schedule())
+    kind = job.spec.pattern, len(job.spec.schedule())
     return Situation(kind, step(job.burst_s / job.alone_s), step(most))
