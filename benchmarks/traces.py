@@ -16,6 +16,8 @@ from mlcc_lab.results import describe_commit
 RACKS, RACK, PATHS = 44, 12, 4
 """528 hosts. Four uplinks as fast as a NIC serve twelve hosts, which is 3 to 1."""
 
+CLASSES = [24, 16, 8, 0]
+
 METHODS = {
     "Packed, hashed, `fair`": ("packed", "hashed", "fair"),
     "Crux, with its paths": ("packed", "crux", "crux"),
@@ -36,7 +38,7 @@ def main() -> None:
     ]
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(2) as pool:
         topology = Path(folder, "topology.toml")
-        topology.write_text(tomli_w.dumps({"link": "100Gbit", "rack": racks}))
+        topology.write_text(tomli_w.dumps({"link": "100Gbit", "classes": CLASSES, "rack": racks}))
 
         def play(trace: str, method: tuple[str, str, str]) -> dict[str, Any]:
             path, _, scale = trace.rpartition(":")
@@ -48,7 +50,9 @@ def main() -> None:
             ]
             flags += map("--{}={}".format, ("placement", "paths", "algorithms"), method)
             command = [sys.executable, "-m", "mlcc", "trace", path, "--json", *flags]
-            return dict(json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))["runs"][0])
+            return dict(
+                json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))["runs"][0]
+            )
 
         for trace in parser.parse_args().traces:
             print(f"\n{Path(trace).name}\n")
