@@ -13,9 +13,11 @@ local WAIT_S = 0.18
 local OWN_CHOICES = {"nodelist", "nodefile", "exclude", "constraint", "reservation", "dependency",
 	"begin", "array", "hold", "contiguous", "switches", "clusters", "jobid"}
 
+local UNSET = {[""] = true, ["0"] = true, unset = true, None = true, Unknown = true}
+
 local function is_set(options, name)
 	local known, value = pcall(function() return options[name] end)
-	return known and value and not ({[""] = 1, unset = 1, ["0"] = 1, now = 1})[value]
+	return known and value and not UNSET[value]
 end
 
 function slurm_cli_pre_submit(options, offset)

@@ -80,7 +80,7 @@ class _Server(HTTPServer):
 
     def for_kubernetes(self, body: str) -> str:
         question, now = json.loads(body), time.monotonic()
-        pod, nodes = question["Pod"]["metadata"], question["NodeNames"]
+        pod, nodes = question["Pod"]["metadata"], sorted(question["NodeNames"])
         labels = pod.get("labels", {})
         group = pod["namespace"], next(filter(None, map(labels.get, JOB_LABELS)), "")
         kept = list(self._groups.items())[-MAX_KEPT:]

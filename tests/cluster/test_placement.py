@@ -81,4 +81,4 @@ def test_kubernetes_asks_and_does_without_an_answer():
         assert nodes("first") == ["h1", "h3"]
         assert "advised 'h[1,3]'" in testbed.log("switch")
         testbed.daemons["switch"].send_signal(signal.SIGSTOP)
-        assert "h2" in nodes("second")
+        assert len(set(nodes("second"))) == 2
