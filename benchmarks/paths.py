@@ -9,18 +9,19 @@ import time
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import tomli_w
 
 from mlcc_lab.results import describe_commit
-from mlcc_lab.testbed import owned_testbed
-from mlcc_workloads.scenarios import JobSpec, Network, find_scenario
+from mlcc_lab.testbed import owned_testbed, replay
+from mlcc_workloads.scenarios import JobSpec, Network, find_scenario, load_scenario
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 from watching import on, playing
 
-ITERATIONS, SETTLING = 24, 8
+ITERATIONS, SETTLING = 18, 8
 
 
 def slowdowns(command: str, algorithms: str, name: str, **network: object) -> list[float]:
@@ -41,8 +42,17 @@ def slowdowns(command: str, algorithms: str, name: str, **network: object) -> li
 
 
 def seeds() -> Iterator[str]:
+    scenario = load_scenario(find_scenario("paths"))
+
+    def period_s(algorithm: str, jobs: list[JobSpec], seed: int) -> float:
+        with owned_testbed() as testbed:
+            testbed.build(scenario.network.model_copy(update={"hash_seed": seed}), algorithm)
+            times, _ = replay(testbed, jobs, ITERATIONS)
+        return fmean(fmean(job.iterations_s[SETTLING:]) for job in times)
+
+    alone_s = period_s("cubic", scenario.jobs[:1], 1)
     for seed in range(1, 11):
-        cubic, mlcc = slowdowns("bench", "cubic,mlcc", "paths", hash_seed=seed)
+        cubic, mlcc = (period_s(name, scenario.jobs, seed) / alone_s for name in ("cubic", "mlcc"))
         yield f"Seed {seed}: Cubic {cubic:.2f}, MLCC {mlcc:.2f}"
 
 
