@@ -260,7 +260,13 @@ class Simulation:
         for stream, progress in changes:
             if progress and (stream.takes_grants or self.now - stream.demand_at >= CALM_UPDATE_S):
                 stream.demand_at, job, summary = self.now, stream.job, not stream.takes_grants
-                progress = replace(progress, active=True) if summary else progress
+                # Its monitor stands for all of a host's transfers in the stream.
+                sent, volume = (
+                    round(n / stream.per_host) for n in (progress.sent, progress.volume)
+                )
+                progress = replace(
+                    progress, active=summary or progress.active, sent=sent, volume=volume
+                )
                 demands += [
                     Demand(k, progress, job.weight, stream.sockets, summary)
                     for k in stream.ceilings

@@ -6,10 +6,13 @@ import pytest
 from commands import complaint, output
 
 from mlcc.model import EVERYONE, Topology, Transfer
+from mlcc_lab.simulator import Simulation
 from mlcc_lab.traces import with_load
 from mlcc_lab.traces.shapes import SHAPES, spec_of
 from mlcc_lab.traces.traces import TraceJob
+from mlcc_workloads.scenarios import JobSpec, Network
 from switch_emulator.placement import better_path, choose_paths
+from switch_emulator.policies import make_policy
 
 KEY = Transfer("x", "a1", "b1", path=1)
 
@@ -92,3 +95,16 @@ def test_arrivals_are_stretched_to_a_load():
     assert with_load(trace, 80, 0.5)[1].arrival_s == pytest.approx(306 / 5, rel=0.01)
     with pytest.raises(ValueError, match="cannot keep"):
         with_load(trace, 80_000, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "nics"), [("all-to-all", [0]), ("ring", [0, 1]), ("pipeline", [0])]
+)
+def test_the_simulated_switch_learns_the_volume_of_a_host_with_many_transfers(pattern, nics):
+    network = Network(hosts=6, link="1Gbit", nics=2)
+    keys = {"name": "x", "pattern": pattern, "compute": "200ms", "size": "6MB", "nics": nics}
+    job, topology = JobSpec.model_validate(keys | {"hosts": network.host_names}), network.topology()
+    (simulation := Simulation(topology, [job], make_policy("mlcc"))).run(10)
+    transfers = simulation._scheduler.jobs["x"].by_host["h3"].values()
+    sent = {"all-to-all": 5e6, "ring": 10e6, "pipeline": 12e6}[pattern]
+    assert sum(transfer.usual_volume for transfer in transfers) == pytest.approx(sent, rel=0.01)
