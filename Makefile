@@ -2,12 +2,12 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/build/bin:$(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI PYTHONDONTWRITEBYTECODE=1)
 PYTEST := $(SUDO) $(BIN)/pytest -p no:cacheprovider
-C_FILES = $(filter-out %.mod.c,$(wildcard kernel/*/*.[ch] mlcc/shim/*.c scripts/no-cuda/*.h))
+C_FILES = $(filter-out %.mod.c,$(wildcard kernel/*/*.[ch] mlcc/shim/*.c mlcc/shim/verbs/* tests/support/verbs/* scripts/no-cuda/*.h))
 FUZZERS := build/fuzz/machine build/fuzz/tcp
 BENCH_FLAGS ?= shapes scenarios rivals
 FUZZ_SECONDS ?= 300
 
-.PHONY: install install-dev demo check test lint format test-rust test-host test-vm test-frameworks test-cluster fuzz bench bench-scale chaos soak dist deb image
+.PHONY: install install-dev demo check test lint format test-rust test-host test-vm test-frameworks test-cluster test-rdma bench-rdma fuzz bench bench-scale chaos soak dist deb image
 .NOTPARALLEL:
 
 install:
@@ -67,6 +67,14 @@ test-frameworks:
 test-cluster: image
 	@scripts/fetch-cluster
 	$(PYTEST) -m cluster tests/cluster
+
+test-rdma:
+	@scripts/setup rdma
+	$(PYTEST) -m rdma tests/rdma
+
+bench-rdma:
+	@scripts/setup rdma
+	$(SUDO) $(BIN)/python benchmarks/rdma.py
 
 bench: install-dev
 	$(SUDO) $(BIN)/python benchmarks/suite.py $(BENCH_FLAGS)

@@ -1,5 +1,7 @@
 """What pyproject.toml cannot say: the package mapping, the gRPC stubs and the native module."""
 
+from pathlib import Path
+
 from grpc_tools import protoc
 from setuptools import Extension, find_packages, setup
 from setuptools_rust import RustExtension
@@ -17,8 +19,17 @@ setup(
     package_dir={"mlcc_baselines": "baselines", "mlcc_workloads": "workloads"},
     include_package_data=False,
     package_data={"": ["*.css", "*.html", "*.js", "*.json", "*.pyi", "*.toml", "py.typed"]},
-    # No module, but built as one so that it is installed with the rest.
-    ext_modules=[Extension("mlcc.shim._connect", ["mlcc/shim/connect.c"], py_limited_api=True)],
+    # No modules, but built as such so that they are installed with the rest.
+    ext_modules=[
+        Extension("mlcc.shim._connect", ["mlcc/shim/connect.c"], py_limited_api=True),
+        Extension(
+            "mlcc.shim._verbs",
+            sorted(map(str, Path("mlcc/shim/verbs").glob("*.c"))),
+            depends=sorted(map(str, Path("mlcc/shim/verbs").glob("*.h"))),
+            extra_compile_args=["-O2", "-fvisibility=hidden"],
+            py_limited_api=True,
+        ),
+    ],
     rust_extensions=[
         RustExtension("ccp_agent.native._binding", "ccp_agent/native/Cargo.toml", debug=False)
     ],

@@ -8,16 +8,15 @@ from collections.abc import Mapping, Sequence
 
 from mlcc.config import argument
 from mlcc.model import NAME_VARIABLE, WEIGHT_VARIABLE, UserError, parse_name, parse_weight
-from mlcc.shim import choosing_paths
+from mlcc.shim import choosing_paths, following_rdma
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--job",
-        required=True,
         type=argument(parse_name),
         metavar="NAME",
-        help="the job's name, the same on all of its hosts",
+        help="the job's name, the same on all of its hosts (default: what Slurm or torchrun says)",
     )
     parser.add_argument(
         "--weight",
@@ -30,13 +29,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="let the agent choose each IPv4 connection's source port, and so its uplink",
     )
+    parser.add_argument(
+        "--rdma",
+        action="store_true",
+        help="let the agent follow and steer the command's RDMA over Ethernet",
+    )
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- CMD")
 
 
 def run(args: argparse.Namespace) -> int:
-    environment = {**os.environ, NAME_VARIABLE: args.job}
+    if not (args.job or args.rdma or args.choose_paths):
+        raise UserError("name the job with --job")
+    environment = dict(os.environ, **{NAME_VARIABLE: args.job} if args.job else {})
     if args.weight is not None:
         environment[WEIGHT_VARIABLE] = str(args.weight)
+    if args.rdma:
+        environment = following_rdma(environment)
     return become(args.command, choosing_paths(environment) if args.choose_paths else environment)
 
 

@@ -1,0 +1,73 @@
+"""Builds the C programs in verbs/."""
+
+import json
+import os
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+from guests import ROOT, sh
+
+from mlcc.shim import following_rdma
+
+SOURCES = Path(__file__).with_name("verbs")
+SHIM = ROOT / "mlcc" / "shim" / "verbs"
+LIBRARY = following_rdma({})["LD_PRELOAD"]
+KNOWN = "IBVERBS_1.1"
+
+
+def build_ordering(folder):
+    own = [SHIM / f"{name}.c" for name in ("device", "extended", "lanes", "queue", "registry")]
+    checks = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    sources = [SOURCES / "ordering.c", SOURCES / "model.c", *own]
+    sh("clang", "-g", "-O1", *checks, "-I", SHIM, "-o", folder / "ordering", *sources)
+    return folder / "ordering"
+
+
+def build_posting(folder, manner="links", version=KNOWN):
+    """It links the model, opens it, or loads a plugin that links it. Returns the command."""
+    (script := folder / "versions").write_text(f"{version} {{ global: *; }};")
+    model, program = folder / "libibverbs.so.1", folder / manner
+    options = f"-Wl,-soname,{model.name},--version-script={script}"
+    sh("cc", "-O2", "-shared", "-fPIC", options, "-o", model, SOURCES / "model.c")
+    flags = {
+        "links": [model],
+        "opens": [f'-DOPENS="{version}"'],
+        "plugin": ["-shared", "-fPIC", model],
+    }
+    sh("cc", "-O2", f"-Wl,-rpath,{folder}", "-o", program, SOURCES / "posting.c", *flags[manner])
+    if manner == "plugin":
+        host = "#include <dlfcn.h>\nint main(int n, char **words) { return ((int (*)(int, char **))"
+        host += f'dlsym(dlopen("{program}", RTLD_NOW), "main"))(n, words); }}'
+        sh("cc", "-xc", "-o", program := folder / "host", "-", input=host)
+    return program
+
+
+@contextmanager
+def posting(program, *arguments, preload=LIBRARY, socket="/nonexistent"):
+    environment = os.environ | {"LD_PRELOAD": preload, "MLCC_RDMA_SOCKET": str(socket)}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    with subprocess.Popen([program, *map(str, arguments)], env=environment, **pipes) as child:
+        try:
+            yield child
+        except BaseException:
+            child.kill()
+            raise
+    assert child.returncode == 0
+
+
+def said(child):
+    return json.loads(child.stdout.readline())
+
+
+def post_once(child):
+    print(file=child.stdin)
+    return said(child)
+
+
+def build_ranks():
+    """For the guests, which see the checkout."""
+    (folder := ROOT / "build" / "rdma").mkdir(parents=True, exist_ok=True)
+    for name, compiler in (("like_nccl", "cc"), ("allreduce", "mpicc.openmpi")):
+        sh(compiler, "-O2", "-o", folder / name, SOURCES / f"{name}.c")
+    return folder
