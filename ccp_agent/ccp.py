@@ -203,6 +203,7 @@ async def _take_turns(
         discovery.job_of,
         lambda s: turns.is_joined((s.local, s.remote)),
         discovery.senders.copy,
+        turns.rdma.carried.copy,
     )
 
     async def measure() -> list[Metric]:
@@ -215,7 +216,7 @@ async def _take_turns(
         await until_stopped(
             runtime.serve(),
             health.serve(),
-            turns.serve(runtime.drain),
+            turns.serve(args.name, runtime.drain),
             failover.serve(),
             survey.serve(client.send_survey),
             ready=failover.tried,

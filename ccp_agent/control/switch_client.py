@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import grpc
 
 from ccp_agent.control.outbox import JobKey, Outbox
-from mlcc.model import Grant, Job, Phases, Plan
+from mlcc.model import MAX_DSCP, Grant, Job, Phases, Plan
 from mlcc.rpc import (
     GRANT_LEASE_S,
     HEARTBEAT_S,
@@ -53,6 +53,8 @@ class SwitchClient:
         """Over which the latest switch wants its agents to come back. It grows with the cluster."""
         self.paths = 0
         """Of this host's rack, if it has several."""
+        self.lossless: tuple[int, ...] = ()
+        """The classes that RDMA jobs may be given now, the first served first."""
         self.on_move: Callable[[int, str], None] = lambda transfer, spine: None
         self.epoch = 0
         """Set if the latest switch shares the cluster with others."""
@@ -228,6 +230,7 @@ class SwitchClient:
         self._apply(*((self._grants, self._plans) if self._silent else (grants, plans)))
         self.connected, self._silent = True, False
         self.paths = message.paths
+        self.lossless = tuple(dscp for dscp in message.lossless if dscp <= MAX_DSCP)
         for move in message.moves:
             self.on_move(move.id, move.path)
         for greeting in message.greetings:
@@ -250,6 +253,7 @@ class SwitchClient:
             self._timeout.reschedule(time.monotonic() + ANSWER_S)
 
     def _void(self) -> None:
+        self.lossless = ()
         self._apply(dict.fromkeys(self._grants, Grant()), dict.fromkeys(self._plans, Plan()))
 
     def _apply(self, grants: dict[int, Grant], plans: dict[JobKey, Plan]) -> None:

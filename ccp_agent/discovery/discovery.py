@@ -111,6 +111,7 @@ class Discovery:
         self._has_awaiting = asyncio.Event()
         self._observing: bool | None = None
         self._watcher: Watcher | None = None
+        self._other_addresses: dict[Address, str] = {}
         self._problem = ""
         client.on_mode = self._set_mode
 
@@ -127,6 +128,19 @@ class Discovery:
     def job_of(self, pid: int) -> Job | None:
         identity = self.processes.identify(pid)
         return identity and self._ranks.job(identity)
+
+    def identify(self, pid: int) -> tuple[Identity | None, Job | None]:
+        """Of a process whose bulk data is not TCP. Its sockets may still lead to a surer name."""
+        identity = self.processes.identify(pid)
+        if identity.doubt if identity else self.processes.pod_of(pid):
+            self._due.add(pid)
+            self._has_due.set()
+        return identity, identity and self._ranks.job(identity)
+
+    def use_addresses(self, nics: dict[Address, str]) -> None:
+        """Those that jobs use without a socket, and the NIC of each."""
+        self._other_addresses = nics
+        self._announce()
 
     async def serve(self) -> None:
         try:
@@ -317,7 +331,7 @@ class Discovery:
 
     def _announce(self) -> None:
         """Other hosts name this one by the addresses that its jobs use, those of pods too."""
-        used = {
+        used = self._other_addresses | {
             s.connection[0][0]: s.way.nic for s in self._sockets.values() if s.connection and s.way
         }
         self._nics.in_use = {str(address): nic for address, nic in used.items()}

@@ -20,6 +20,13 @@ from ccp_agent.host.nics import (
     parse_names,
     parse_ports,
 )
+from ccp_agent.host.rdma import (
+    RdmaCounts,
+    has_address,
+    rdma_counts,
+    rdma_payload_share,
+    rdma_ports,
+)
 from ccp_agent.host.sockets import (
     Connection,
     Handle,
@@ -53,6 +60,7 @@ __all__ = [
     "Connection",
     "Handle",
     "Nics",
+    "RdmaCounts",
     "TcpSocket",
     "Way",
     "Ways",
@@ -62,6 +70,7 @@ __all__ = [
     "find_holders",
     "get_control",
     "get_dscp",
+    "has_address",
     "header_bytes",
     "is_local",
     "load_bpf",
@@ -71,6 +80,9 @@ __all__ = [
     "parse_ports",
     "peer_on_the_wire",
     "privilege_problem",
+    "rdma_counts",
+    "rdma_payload_share",
+    "rdma_ports",
     "reach_problem",
     "restore_default",
     "running_agent",

@@ -20,7 +20,14 @@ from mlcc.model import Grant, Plan, Steering
 _MODES = {Steering.TURNS: MODE_TURNS, Steering.CLASSES: MODE_CLASSES}
 
 
-class JobDatapath(Protocol):
+class Pacer(Protocol):
+    """It holds transfers to their grants: the datapath for sockets, and `RdmaJobs`."""
+
+    def set_grant(self, transfer: int, grant: Grant, interval_s: float, urgent: bool) -> None:
+        """It reports the transfer's progress at this interval, and if `urgent` at each change."""
+
+
+class JobDatapath(Pacer, Protocol):
     """Jobs and transfers are small numbers that the agent gives out. Rates are of payload."""
 
     follows_plans: bool
@@ -32,9 +39,6 @@ class JobDatapath(Protocol):
     def set_forecast(
         self, job: int, start: int, bursts: Sequence[tuple[int, int, int]]
     ) -> None: ...
-
-    def set_grant(self, transfer: int, grant: Grant, interval_s: float, urgent: bool) -> None:
-        """It reports the transfer's progress at this interval, and if `urgent` at each change."""
 
 
 class KernelJobs:

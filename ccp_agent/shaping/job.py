@@ -5,7 +5,9 @@ from collections import Counter
 from ccp_agent.control import SwitchClient
 from ccp_agent.identity import Identity
 from ccp_agent.native import FORECAST_BURSTS
+from ccp_agent.paths import Path
 from ccp_agent.progress import ClassCheck, JobMonitor
+from ccp_agent.rdma import JobBursts
 from ccp_agent.shaping.datapaths import JobDatapath
 from ccp_agent.shaping.transfer import Route, Transfer
 from mlcc.model import EVERYONE, MAX_PEERS, Job, Plan
@@ -23,6 +25,8 @@ class SteeredJob:
         self.job = job
         self.number, self.side_number = numbers
         self.monitor = JobMonitor()
+        self.rdma: JobBursts | None = None
+        """Set while its exchange is RDMA. What it sends by TCP is then side traffic."""
         self.classes = ClassCheck()
         self.transfers: dict[Route, Transfer] = {}
         self.plan = Plan()
@@ -40,10 +44,15 @@ class SteeredJob:
         self._qos = identity.qos or self._qos
         self._unmarked_tunnel = unmarked_tunnel or self._unmarked_tunnel
 
+    def use_rdma(self, used: bool, now: float) -> None:
+        """The two count their bytes apart, so the job is learned anew."""
+        if used != bool(self.rdma):
+            self.rdma, self.monitor = JobBursts(now) if used else None, JobMonitor()
+
     def merge(self, route: Route) -> Route:
         """The route that stands for this one."""
         is_merged = route.nic in self._wide_nics and not route.outlasted
-        return Route(route.job, EVERYONE, False, route.nic) if is_merged else route
+        return route._replace(destination=EVERYONE, path=Path()) if is_merged else route
 
     def merge_if_wide(self) -> list[Transfer]:
         """Returns the transfers whose sockets should now join a merged one."""

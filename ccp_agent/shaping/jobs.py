@@ -3,13 +3,14 @@
 import heapq
 import itertools
 import logging
+import time
 from functools import cache
 
 from ccp_agent.control import SwitchClient
 from ccp_agent.identity import has_exited
 from ccp_agent.native import MAX_JOBS
 from ccp_agent.progress import JobMonitor
-from ccp_agent.shaping.datapaths import JobDatapath
+from ccp_agent.shaping.datapaths import JobDatapath, Pacer
 from ccp_agent.shaping.job import SteeredJob
 from ccp_agent.shaping.transfer import Route, Transfer
 from mlcc.model import Job
@@ -23,11 +24,13 @@ log = logging.getLogger(__name__)
 
 
 class Jobs:
-    def __init__(self, datapath: JobDatapath, client: SwitchClient) -> None:
+    def __init__(
+        self, datapath: JobDatapath, client: SwitchClient, rdma: Pacer | None = None
+    ) -> None:
         self.by_number: dict[int, SteeredJob] = {}
         self.transfers: dict[int, Transfer] = {}
         self._by_name: dict[tuple[int, str], SteeredJob] = {}
-        self._datapath = datapath
+        self._datapath, self._rdma = datapath, rdma or datapath
         self._client = client
         # Heaps, since the datapath looks for a job's rivals up to the highest number in use.
         # Each job has two numbers: the second is for its side traffic.
@@ -68,6 +71,7 @@ class Jobs:
                     job.transfers.pop(transfer.route).close()
                     del self.transfers[transfer.number]
                     heapq.heappush(self._free_transfers, transfer.number)
+                    job.use_rdma(any(route.carrier for route in job.transfers), now)
             if not job.transfers:
                 del self.by_number[job.number], self._by_name[job.job.user, job.job.name]
                 heapq.heappush(self._free_jobs, job.number)
@@ -85,17 +89,18 @@ class Jobs:
         kind = "has side traffic" if route.outlasted else "sends"
         log.info("job %r %s to %s", route.job.name, kind, route.destination)
         number = heapq.heappop(self._free_transfers)
+        job.use_rdma(bool(job.rdma or route.carrier), time.monotonic())
         job.transfers[route] = self.transfers[number] = Transfer(
             route,
             (number, next(self._ids)),
             payload_share,
             JobMonitor() if route.outlasted else job.monitor,
-            (self._datapath, self._client),
+            (self._rdma if route.carrier else self._datapath, self._client),
             lambda transfer: self._join(transfer, transfer.sids),
         )
 
     def _join(self, transfer: Transfer, sids: set[int]) -> None:
         job = self._by_name[transfer.route.job.user, transfer.route.job.name]
         number = job.side_number if transfer.is_side else job.number
-        for sid in sids:
+        for sid in () if transfer.route.carrier else sids:
             self._datapath.join(sid, number, transfer.number)

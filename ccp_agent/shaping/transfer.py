@@ -9,9 +9,9 @@ from typing import NamedTuple
 from ccp_agent.control import SwitchClient
 from ccp_agent.paths import Path
 from ccp_agent.progress import CALM_UPDATE_S, JobMonitor, TransferMonitor
-from ccp_agent.shaping.datapaths import JobDatapath
-from mlcc.model import EVERYONE, Grant, Job, Progress
-from mlcc.rpc import switch_pb2
+from ccp_agent.shaping.datapaths import Pacer
+from mlcc.model import EVERYONE, Carrier, Grant, Job, Progress
+from mlcc.rpc import MAX_RATE, switch_pb2
 
 PACED_INTERVAL_S, CALM_INTERVAL_S = 0.02, 0.1
 """How often the datapath reports progress: with a ceiling, and without, when little hangs on it."""
@@ -30,6 +30,7 @@ class Route(NamedTuple):
     """Its sockets have stayed busy through their job's silences."""
     nic: str = ""
     path: Path = Path()
+    carrier: Carrier = Carrier.TCP
 
 
 class Transfer:
@@ -39,7 +40,7 @@ class Transfer:
         numbers: tuple[int, int],
         payload_share: float,
         job: JobMonitor,
-        ends: tuple[JobDatapath, SwitchClient],
+        ends: tuple[Pacer, SwitchClient],
         on_side_changed: Callable[["Transfer"], None],
     ) -> None:
         """`numbers` are its own in the datapath, which are reused, and towards the switch."""
@@ -148,7 +149,7 @@ class Transfer:
                 sockets=len(self.sids),
                 active=progress.active,
                 sent=progress.sent,
-                rate=progress.rate,
+                rate=min(progress.rate, MAX_RATE),
                 volume=progress.volume,
                 period=progress.period_s,
                 gap=progress.gap_s,
@@ -157,5 +158,6 @@ class Transfer:
                 nic=self.route.nic,
                 path=self.route.path.spine,
                 movable=self.route.path.is_movable,
+                carrier=self.route.carrier.value,  # type: ignore[arg-type]
             )
         )

@@ -17,7 +17,9 @@ from ccp_agent.progress import UPDATE_S, Hooks
 from ccp_agent.runtime import Algorithm, Datapath, FlowInfo, JobEvent, Report
 from ccp_agent.shaping import reference
 from ccp_agent.shaping.datapaths import KernelJobs
+from ccp_agent.shaping.job import SteeredJob
 from ccp_agent.shaping.jobs import Jobs
+from ccp_agent.shaping.rdma import RdmaJobs
 from ccp_agent.shaping.transfer import Route, Transfer
 from mlcc.model import EVERYONE, Job, Plan, Steering
 from mlcc.rpc import Metric
@@ -39,7 +41,8 @@ class TakeTurns(Algorithm):
             self.reference = reference.ReferenceJobs(self._on_burst, self._on_progress)
         self.flows: dict[int, _Flow] = {}
         self.by_connection: dict[Connection, _Flow] = {}
-        self._jobs = Jobs(self.reference or KernelJobs(transport), client)
+        self.rdma = RdmaJobs(client, nics, discovery)
+        self._jobs = Jobs(self.reference or KernelJobs(transport), client, self.rdma)
         self._hooks = Hooks(self._mark_iteration, discovery.job_of)
         self.paths = Paths(client)
         self._nics = nics
@@ -61,7 +64,7 @@ class TakeTurns(Algorithm):
         flow = self.by_connection.get(connection)
         return flow.transfer is not None if flow and self.discovery.owner(connection) else None
 
-    async def serve(self, drain: Callable[[], None]) -> None:
+    async def serve(self, agent: str, drain: Callable[[], None]) -> None:
         """`drain` reads the datapath's messages, of which only the urgent ones wake the agent."""
         self._drain = drain
         async with asyncio.TaskGroup() as tasks:
@@ -69,6 +72,7 @@ class TakeTurns(Algorithm):
             tasks.create_task(self._hooks.serve())
             tasks.create_task(self._update())
             tasks.create_task(self.paths.serve())
+            tasks.create_task(self.rdma.serve(agent, self._jobs, self._has_jobs.set))
             tasks.create_task(
                 serve_connects(self.paths, self.discovery.ways, self.discovery.job_of)
             )
@@ -87,6 +91,8 @@ class TakeTurns(Algorithm):
     def join(self, flow: "_Flow", owner: Owner, outlasted: bool) -> Transfer | None:
         self._has_jobs.set()
         path = self.paths.of(flow.connection)
+        if (job := self._jobs.find(owner.job.user, owner.job.name)) and job.rdma:
+            outlasted = True
         route = Route(owner.job, str(owner.peer), outlasted, owner.way.nic, path)
         share = self._nics.payload_share(flow.info, owner.way.tunnel_bytes)
         transfer = self._jobs.add_socket(flow.info.sock_id, owner.handle.pid, route, share)
@@ -116,26 +122,31 @@ class TakeTurns(Algorithm):
             for i, name in enumerate(["volume_bytes", "period_seconds"])
         ]
 
+    def _flows_of(self, transfer: Transfer) -> list["_Flow"]:
+        return [] if transfer.route.carrier else [self.flows[sid] for sid in transfer.sids]
+
     def _on_burst(self, number: int, at: float, silence_s: float, position: int) -> None:
-        if job := self._jobs.by_number.get(number):
+        if (job := self._jobs.by_number.get(number)) and not job.rdma:
             job.monitor.start_burst(at, silence_s, position)
 
     def _on_progress(self, number: int, at: float, acked: int, position: int, busy: bool) -> None:
-        if transfer := self._jobs.transfers.get(number):
+        if (transfer := self._jobs.transfers.get(number)) and not transfer.route.carrier:
             transfer.on_progress(at, acked, position, busy)
 
     def _on_plan(self, user: int, name: str, plan: Plan) -> None:
         self.discovery.custody.classes.update(plan.rule.classes)
         if job := self._jobs.find(user, name):
             # First, since the datapath takes a mark that it did not set for the socket owner's.
-            for sid in (sid for transfer in job.transfers.values() for sid in transfer.sids):
-                self.flows[sid].mark_acks(plan)
+            for flow in (
+                f for transfer in job.transfers.values() for f in self._flows_of(transfer)
+            ):
+                flow.mark_acks(plan)
             job.follow(plan)
 
     def _on_move(self, transfer_id: int, spine: str) -> None:
         for transfer in (t for t in self._jobs.transfers.values() if t.id == transfer_id):
-            for sid in transfer.sids:
-                self.paths.move(self.flows[sid].connection, spine)
+            for flow in self._flows_of(transfer):
+                self.paths.move(flow.connection, spine)
 
     def _on_path_changed(self, connection: Connection) -> None:
         if (flow := self.by_connection.get(connection)) and (left := flow.transfer):
@@ -147,7 +158,7 @@ class TakeTurns(Algorithm):
         """Of the host's own sockets that carry bulk data. A container's would take more hops."""
         for transfer in self._jobs.transfers.values():
             if transfer.announced and transfer.route.destination != EVERYONE:
-                for flow in map(self.flows.__getitem__, transfer.sids):
+                for flow in self._flows_of(transfer):
                     owner = self.discovery.owner(connection := flow.connection)
                     is_direct = (
                         owner and owner.peer == connection[1][0] and not owner.way.tunnel_bytes
@@ -180,15 +191,24 @@ class TakeTurns(Algorithm):
             if self.paths.exist and now - followed_at > FOLLOW_S:
                 followed_at = now
                 self._follow_paths()
-            for steered in self._jobs.by_number.values():
-                for transfer in steered.merge_if_wide():
-                    for sid in list(transfer.sids):
-                        self.flows[sid].join(outlasted=False)
-                    transfer.pids.clear()  # which ends it
-            for transfer in list(self._jobs.transfers.values()):
-                if transfer.route.outlasted and now - transfer.heard_at > SIDE_IDLE_S:
-                    for sid in list(transfer.sids):
-                        self.flows[sid].join(outlasted=False)
+            for steered in list(self._jobs.by_number.values()):
+                self._regroup(steered, now)
+
+    def _regroup(self, job: SteeredJob, now: float) -> None:
+        """Moves sockets into a merged transfer, and between the exchange and the side traffic."""
+        ending = job.merge_if_wide()
+        if job.rdma:
+            ending += [
+                t for t in job.transfers.values() if not (t.route.carrier or t.route.outlasted)
+            ]
+        for transfer in ending:
+            for flow in self._flows_of(transfer):
+                flow.join(outlasted=False)
+            transfer.pids.clear()  # which ends it
+        for transfer in [] if job.rdma else list(job.transfers.values()):
+            if transfer.route.outlasted and now - transfer.heard_at > SIDE_IDLE_S:
+                for flow in self._flows_of(transfer):
+                    flow.join(outlasted=False)
 
 
 class _Flow:

@@ -27,7 +27,7 @@ from ccp_agent.host import (
 from ccp_agent.identity import STRANGER, Processes
 from ccp_agent.survey.senders import Survey
 from mlcc.config import argument
-from mlcc.model import Job, explain, format_rate, printable
+from mlcc.model import Cause, Job, explain, format_rate, printable
 from mlcc.rpc import switch_pb2
 
 LISTED = 20
@@ -132,7 +132,8 @@ def _unsteered(nics: Nics, source: Source, processes: Processes) -> list[str]:
             await asyncio.sleep(READING_S)
             found = survey.read()
         listening.cancel()
-        return found.senders
+        # Only an agent knows which RDMA it follows, and `mlcc status` has the rest.
+        return [sender for sender in found.senders if not (agent and sender.cause == Cause.RDMA)]
 
     nics.refresh()
     agent, seen = running_agent(), dict[int, tuple[int, float]]()

@@ -28,6 +28,7 @@ from ccp_agent.host import (
     running_agent,
     tcp_sockets,
 )
+from ccp_agent.survey.rdma import RdmaSurvey
 from mlcc.model import Cause, Job
 from mlcc.rpc import MAX_UNSTEERED, switch_pb2
 
@@ -64,6 +65,7 @@ class Survey:
         job_of: Callable[[int], Job | None],
         is_joined: Callable[[TcpSocket], bool | None],
         senders: Callable[[], Mapping[int, tuple[int, float]]],
+        followed_rdma: Callable[[], Counter[tuple[str, bool]]] = Counter,
     ) -> None:
         """`is_joined` answers None for a socket that is not on the datapath.
 
@@ -73,6 +75,7 @@ class Survey:
         self._job_of = job_of
         self._is_joined = is_joined
         self._senders = senders
+        self._rdma = RdmaSurvey(nics, followed_rdma)
         self._read_at = 0.0
         self._sockets: dict[int, tuple[TcpSocket, Way]] = {}
         self._carried: dict[tuple[str, bool], int] = {}
@@ -98,6 +101,7 @@ class Survey:
         """The first call only takes the counters."""
         now, carried = time.monotonic(), self._read_nics()
         sockets = {socket.cookie: (socket, way) for socket, way in self._read_sockets()}
+        self._rdma.read()
         if self._read_at:
             self._windows.append(self._rates(sockets, carried, now - self._read_at))
         self._read_at, self._sockets, self._carried = now, sockets, carried
@@ -170,7 +174,11 @@ class Survey:
                 if size and not is_joined:
                     moved.append((wire, nic, incoming, socket))
 
-        rates = Counter({_Sender(*key): round(size / seconds) for key, size in (+unseen).items()})
+        unseen, bypassing = self._rdma.split(+unseen)
+        rates = Counter({_Sender(*key): round(size / seconds) for key, size in unseen.items()})
+        rates.update(
+            {_Sender(*key, Cause.RDMA): round(n / seconds) for key, n in bypassing.items()}
+        )
         if sum(wire for wire, *_ in moved) >= MIN_RATE * seconds:
             self._find_holders([socket for *_, socket in moved])
         for wire, nic, incoming, socket in sorted(moved, key=lambda entry: entry[0]):

@@ -41,7 +41,7 @@ def _parts(status: switch_pb2.Status, prediction: Json | None) -> Iterator[Rende
     if reasons := [
         [job.name, job.reason] for job in status.jobs if job.reason and not status.observing
     ]:
-        yield table(["job", "why it runs plain TCP"], reasons, MAX_ROWS)
+        yield table(["job", "why it is not steered"], reasons, MAX_ROWS)
     if senders := sorted(status.unsteered, key=lambda sender: -sender.share):
         columns = ["not steered", "where", "rate", "why, and the remedy"]
         yield table(columns, map(_unsteered_row, senders), MAX_ROWS)
@@ -96,9 +96,10 @@ def _job_row(job: switch_pb2.JobStatus) -> list[str]:
     if job.volume:
         bursts = str(job.bursts or "?")
         learned = [f"{job.period:.3f} s", format_size(job.volume), bursts, f"{job.slowdown:.2f}"]
-    steering = STEERINGS.get(job.steering, "plain TCP")
+    is_rdma = any(transfer.carrier for transfer in job.transfers)
+    steering = STEERINGS.get(job.steering, "plain RDMA" if is_rdma else "plain TCP")
     if job.HasField("grant") and job.steering not in STEERINGS:
-        steering = f"grant of {format_rate(job.grant)}"
+        steering = f"grant of {format_rate(job.grant)}" + ", RDMA" * is_rdma
     if side_rate := sum(transfer.rate for transfer in job.transfers if transfer.side):
         steering += f"; {format_rate(side_rate)} of side traffic"
     return [job.name, user_name(job.user), f"{job.weight:g}", *learned, steering]

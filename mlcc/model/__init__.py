@@ -3,7 +3,7 @@
 It uses only the standard library, since training scripts import it through `mlcc.hooks`.
 """
 
-from mlcc.model.demand import Demand, JobReport, Progress, Transfer
+from mlcc.model.demand import Carrier, Demand, JobReport, Progress, Transfer
 from mlcc.model.errors import UserError, suggest
 from mlcc.model.hook_message import ADDRESS, MAGIC, MESSAGE
 from mlcc.model.hostlists import format_hostlist, parse_hostlist
@@ -21,7 +21,7 @@ from mlcc.model.job import (
     parse_weight,
 )
 from mlcc.model.phases import MAX_BURSTS, SPREAD, Phases
-from mlcc.model.plan import MIN_GRANTED_BURST_S, Grant, Plan, Rule, Steering
+from mlcc.model.plan import MIN_GRANTED_BURST_S, Grant, Plan, Rule, Steering, lossless_class
 from mlcc.model.spans import MAX_SPANS, Span
 from mlcc.model.text import printable
 from mlcc.model.topology import (
@@ -74,6 +74,7 @@ __all__ = [
     "POD_USER",
     "SPREAD",
     "WEIGHT_VARIABLE",
+    "Carrier",
     "Cause",
     "Demand",
     "Grant",
@@ -95,6 +96,7 @@ __all__ = [
     "format_rate",
     "format_size",
     "islands",
+    "lossless_class",
     "nic_link",
     "parse_count",
     "parse_duration",

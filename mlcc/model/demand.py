@@ -1,9 +1,21 @@
 """What an agent knows of a job's traffic. This is all that a scheduler gets to see."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import NamedTuple
 
 from mlcc.model.phases import Phases
+from mlcc.model.topology import EVERYONE
+
+
+class Carrier(IntEnum):
+    """As in proto/switch.proto."""
+
+    TCP = 0
+    WRITES = 1
+    """RDMA writes and sends."""
+    READS = 2
+    """RDMA reads, whose bytes go from the transfer's destination to its source."""
 
 
 class Transfer(NamedTuple):
@@ -18,6 +30,14 @@ class Transfer(NamedTuple):
     """At each end. A host's main one has no name."""
     path: int = 0
     """Of those between its racks; 0 if there is only one, or it is not known."""
+    carrier: Carrier = Carrier.TCP
+
+    @property
+    def way(self) -> tuple[str, str, tuple[str, str], int]:
+        """That its bytes take, for `Topology.path`."""
+        if self.carrier is Carrier.READS and self.dst != EVERYONE:
+            return self.dst, self.src, (self.nics[1], self.nics[0]), self.path
+        return self.src, self.dst, self.nics, self.path
 
 
 @dataclass(frozen=True, slots=True)

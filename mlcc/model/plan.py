@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
@@ -57,3 +58,12 @@ class Grant(NamedTuple):
     """The ceiling is a trickle, while another job has its turn."""
     side: bool = False
     """The transfer goes to a host outside the job, so it is no part of the job's exchange."""
+
+
+def lossless_class(classes: Sequence[int], weight: float) -> int:
+    """An RDMA job's: the last, or one before it for each doubling of its weight.
+
+    A queue pair keeps its class for life, so no measure could take a wrong one back. Therefore jobs
+    of like weight all get the same.
+    """
+    return classes[max(0, len(classes) - 1 - int(math.log2(max(weight, 1.0))))]

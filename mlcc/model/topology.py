@@ -43,6 +43,8 @@ class Topology:
     """Bytes per second."""
     classes: tuple[int, ...] = ()
     """The DSCP values that every port serves in strict order, the first served first."""
+    lossless: tuple[int, ...] = ()
+    """Likewise, those that RoCE may use."""
     _parent: dict[str, str] = field(default_factory=dict)
     _paths: dict[str, int] = field(default_factory=dict)  # of each rack and rail
 
@@ -103,7 +105,7 @@ class Topology:
     def take_layout(self, other: "Topology") -> None:
         """Its racks, pods and classes, and none of its rates."""
         self._parent, self._paths = dict(other._parent), dict(other._paths)
-        self.classes = other.classes
+        self.classes, self.lossless = other.classes, other.lossless
 
     def uplinks(self, host: str, direction: str, nic: str = "") -> list[Link]:
         """All that its traffic may cross."""

@@ -13,6 +13,7 @@ class Cause(StrEnum):
     CONTROL = "control"
     ROOM = "room"
     UNSEEN = "unseen"
+    RDMA = "rdma"
 
 
 _EXPLANATIONS: dict[str, tuple[str, str]] = {
@@ -39,6 +40,10 @@ _EXPLANATIONS: dict[str, tuple[str, str]] = {
     Cause.UNSEEN: (
         "no lasting TCP socket of the host accounts for it",
         "look for UDP, forwarding, short connections or virtual machines",
+    ),
+    Cause.RDMA: (
+        "it is RDMA that no job's verbs library reports",
+        "use mlcc run --rdma --job NAME, unless the job sends by direct mlx5 or from a GPU",
     ),
 }
 

@@ -23,6 +23,9 @@ IDLE_S = 2.0
 SWITCHES_KEY = "mlcc-switches"
 """In a refusal's trailing metadata: the addresses to try next, with commas between."""
 
+MAX_RATE = 2.0**40
+"""8.8 Tbit/s, the most that the datapath paces."""
+
 MAX_TRANSFERS, MAX_UNSTEERED = 4096, 200
 """Of one host. No more than 100 senders can each take 1% of a NIC's direction."""
 

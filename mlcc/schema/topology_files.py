@@ -30,6 +30,7 @@ class _TopologyFile(Table):
     version: Literal[1] = 1
     link: Rate | None = None
     classes: list[Annotated[int, Field(ge=0, le=MAX_DSCP)]] = Field(default=[])
+    lossless: list[Annotated[int, Field(ge=0, le=MAX_DSCP)]] = Field(default=[])
     pods: list[_Pod] = Field(default=[], alias="pod")
     racks: list[_Rack] = Field(default=[], alias="rack")
 
@@ -38,6 +39,13 @@ class _TopologyFile(Table):
     def _check_classes(cls, classes: list[int]) -> list[int]:
         if len(set(classes)) < len(classes) or len(classes) == 1 or len(classes) > MAX_CLASSES:
             raise ValueError(f"must list 2 to {MAX_CLASSES} different DSCPs, like [24, 16, 8, 0]")
+        return classes
+
+    @field_validator("lossless")
+    @classmethod
+    def _check_lossless(cls, classes: list[int]) -> list[int]:
+        if len(set(classes)) < len(classes) or len(classes) > MAX_CLASSES:
+            raise ValueError(f"must list at most {MAX_CLASSES} different DSCPs, like [34, 26]")
         return classes
 
     @model_validator(mode="after")
@@ -57,14 +65,14 @@ class _TopologyFile(Table):
                     problem = f"{host!r} is already in rack {homes[host]!r}; list it once"
                     raise KeyProblem("rack", i, "hosts", problem=problem)
                 homes[host] = rack.name
-        if not (self.racks or self.classes):
+        if not (self.racks or self.classes or self.lossless):
             raise KeyProblem("rack", problem="is missing; add a [[rack]] with name, uplink, hosts")
         return self
 
 
 def load_topology(path: Path) -> Topology:
     file = read_toml(path, _TopologyFile)
-    topology = Topology(classes=tuple(file.classes))
+    topology = Topology(classes=tuple(file.classes), lossless=tuple(file.lossless))
     for pod in file.pods:
         topology.add_pod(pod.name, pod.uplink)
     for rack in file.racks:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ccp_agent.host import STATE
 from ccp_agent.native import unload_bpf
+from ccp_agent.rdma import SOCKETS, socket_path
 
 TESTBEDS = STATE / "testbeds"
 NAMESPACES = Path("/run/netns")
@@ -42,13 +43,15 @@ def remove_testbed(testbed: str) -> None:
             with suppress(FileNotFoundError):
                 command = ["ss", "--net", namespace.name, "--kill", "--tcp", "state", "connected"]
                 subprocess.run(command, capture_output=True)
+            socket_path(agent_name(testbed, host)).unlink(missing_ok=True)
             for leftover in STATE.glob(f"{agent_name(testbed, host)}.*"):
                 unload_bpf(leftover.stem)
                 shutil.rmtree(leftover, ignore_errors=True)
                 leftover.unlink(missing_ok=True)
         subprocess.run(["ip", "netns", "delete", namespace.name], capture_output=True)
     shutil.rmtree(TESTBEDS / testbed, ignore_errors=True)
-    for folder in (TESTBEDS, STATE):
+    is_last = not any(STATE.glob("*.lock"))  # containers may have the sockets' folder mounted
+    for folder in (TESTBEDS, *[SOCKETS] * is_last, STATE):
         with suppress(OSError):
             folder.rmdir()
 

@@ -59,7 +59,7 @@ def start_replayers(
             stack.enter_context(child)
             stack.callback(child.kill)
             ranks.append(Replaying(host, child))
-            ranks[-1].say(_describe(job, host, port, checked, ipv6))
+            ranks[-1].say(describe_rank(job, host, port, checked, ipv6))
         yield ranks
 
 
@@ -69,7 +69,7 @@ def _environment(job: JobSpec) -> dict[str, str]:
     return os.environ | named | {IGNORE_VARIABLE: "1" if job.cross else ""}
 
 
-def _describe(job: JobSpec, host: str, port: int, checked: bool, ipv6: bool) -> Rank:
+def describe_rank(job: JobSpec, host: str, port: int, checked: bool, ipv6: bool) -> Rank:
     def exchange(size: int) -> list[Step]:
         return [
             (

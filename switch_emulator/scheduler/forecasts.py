@@ -35,6 +35,8 @@ class Forecast:
     """Otherwise its phases may be only a part of its iteration."""
     follows_plans: bool = False
     """Otherwise some agent of it knows only grants."""
+    is_rdma: bool = False
+    """It can be held to grants, but its bursts cannot be ranked."""
     is_mesh: bool = False
     """Several of its hosts each send to several others."""
     takes_grants: bool = True
@@ -65,7 +67,7 @@ class Forecast:
         return (
             (self.weight, self.settled) == (other.weight, other.settled)
             and (self.follows_plans, self.is_erratic) == (other.follows_plans, other.is_erratic)
-            and self.takes_grants == other.takes_grants
+            and (self.takes_grants, self.is_rdma) == (other.takes_grants, other.is_rdma)
             and [link for link, _ in self.load] == [link for link, _ in other.load]
             and math.isclose(self.burst_s, other.burst_s, rel_tol=SIMILAR)
             and math.isclose(self.period_s, other.period_s, rel_tol=SIMILAR)
@@ -102,6 +104,7 @@ def forecast(job: JobState, capacity: Mapping[Link, float]) -> Forecast | None:
         gap_s=sum(phases.silences_s),
         varies=phases.varies,
         is_mesh=job.merged + sum(count > 1 for count in peers.values()) > 1,
+        is_rdma=any(transfer.key.carrier for transfer in known),
         settled=bool(report.period_s),
         follows_plans=all(transfer.key.src in job.reports for transfer in known),
     )

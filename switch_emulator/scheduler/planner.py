@@ -181,7 +181,7 @@ class Planner:
         links = {link for job in jobs for link, _ in job.load}
         states = [self._jobs[job.name] for job in jobs]
         beside = (job.name for link in links for job in self._tenants.get(link, ()))
-        can_follow = (job.follows_plans and not job.is_erratic for job in jobs)
+        can_follow = (job.follows_plans and not (job.is_erratic or job.is_rdma) for job in jobs)
         if not (self._unlearned.isdisjoint(beside) and all(can_follow)):
             return Group(with_distinct_links(jobs))
         # Turns keep a short window, which would lose the link to traffic that takes none.

@@ -167,7 +167,7 @@ class Scheduler:
         moved = [
             key
             for key, job in (self._homes.items() if links is None else ())
-            if job.transfers[key].links != self._topology.path(key.src, key.dst, key.nics, key.path)
+            if job.transfers[key].links != self._topology.path(*key.way)
         ]
         changed = {
             link
@@ -287,7 +287,7 @@ class Scheduler:
             left.forget_if_idle(key.src)
             ceilings[key] = math.inf  # so that its agent hears of the move
         if key not in self._homes:
-            if not (links := self._topology.path(key.src, key.dst, key.nics, key.path)):
+            if not (links := self._topology.path(*key.way)):
                 return None
             if (job := self.jobs.get(name)) is None:
                 kin = self.parts(key.job)

@@ -118,6 +118,10 @@ class Hosts:
         self._absences: dict[str, str] = {}
         self.follow_topology()
 
+    @property
+    def lossless(self) -> tuple[int, ...]:
+        return self._topology.lossless
+
     def follow_topology(self) -> None:
         never = "no agent has connected"
         listed = {host for hosts in self._topology.hosts_by_rack().values() for host in hosts}

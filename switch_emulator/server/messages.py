@@ -13,6 +13,7 @@ from mlcc.model import (
     MAX_SPANS,
     MAX_WEIGHT,
     MIN_WEIGHT,
+    Carrier,
     Demand,
     JobReport,
     Phases,
@@ -23,6 +24,7 @@ from mlcc.model import (
 from mlcc.rpc import (
     MAX_GPUS,
     MAX_GREETINGS,
+    MAX_RATE,
     MAX_TRANSFERS,
     MAX_UNSTEERED,
     phases_from_wire,
@@ -35,8 +37,6 @@ MAX_NICS = 64
 MAX_CLOCK_S = 1e10
 MAX_REASON_LENGTH = 1024
 MAX_SOCKETS = 1 << 20
-MAX_RATE = 2.0**40
-"""8.8 Tbit/s, the most that the datapath paces."""
 MAX_BYTES = 2.0**60
 MIN_SILENCE_S, MAX_PERIOD_S = 1e-6, 1e9
 
@@ -120,10 +120,12 @@ def read_demand(
     _check("rate", demand.rate, 0, MAX_RATE)
     _check("period", demand.period, 0, MAX_PERIOD_S)
     _check("gap", demand.gap, 0, MAX_PERIOD_S)
+    _check("carrier", demand.carrier, min(Carrier), max(Carrier))
+    carrier = Carrier(demand.carrier)
     rate = demand.rate if demand.rate >= 1 else 0.0
     progress = Progress(demand.active, demand.sent, rate, demand.volume, demand.period, demand.gap)
     job = f"{demand.user}/{demand.job}"
-    transfer = Transfer(job, src[0], dst[0], demand.id, (src[1], dst[1]), path)
+    transfer = Transfer(job, src[0], dst[0], demand.id, (src[1], dst[1]), path, carrier)
     weight = min(weight, max_weight)
     return Demand(transfer, progress, weight, demand.sockets, demand.summary, demand.side)
 

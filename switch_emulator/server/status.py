@@ -24,7 +24,7 @@ async def describe_status(rates: Links, hosts: Hosts, supervisor: Supervisor) ->
     status = switch_pb2.Status(
         paused="" in supervisor.orders.paused,
         warnings=[*rates.warnings(), *supervisor.warnings()],
-        unsteered=_unsteered(rates, hosts),
+        unsteered=_unsteered(rates, supervisor),
     )
     for i, host in enumerate(hosts.names, start=1):
         if i % HOSTS_PER_SLICE == 0:
@@ -110,6 +110,7 @@ def _describe_job(key: str, parts: list[JobState], scheduler: Scheduler) -> swit
                 gap=transfer.progress.gap_s,
                 side=bool(part.owner),
                 path=route.path,
+                carrier=route.carrier.value,
                 rate=_mean_rate(transfer),
             )
     if grants := [t.grant for t in entry.transfers if t.HasField("grant") and not t.side]:
@@ -132,8 +133,8 @@ def _describe_job(key: str, parts: list[JobState], scheduler: Scheduler) -> swit
     return entry
 
 
-def _unsteered(links: Links, hosts: Hosts) -> Iterator[switch_pb2.Unsteered]:
-    for agent, sender in sorted(hosts.unsteered(), key=lambda pair: pair[0].host):
+def _unsteered(links: Links, supervisor: Supervisor) -> Iterator[switch_pb2.Unsteered]:
+    for agent, sender in sorted(supervisor.others.senders(), key=lambda pair: pair[0].host):
         rate = links.rate(agent.link_of(sender))
         if sender.rate >= LISTED_SHARE * rate:
             entry = switch_pb2.Unsteered()

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 import grpc
 from grpc import StatusCode
 
-from mlcc.model import MAX_NAME_LENGTH, PAYLOAD, Demand, Transfer
+from mlcc.model import MAX_NAME_LENGTH, PAYLOAD, Demand, Transfer, lossless_class
 from mlcc.rpc import (
     GRANT_LEASE_S,
     HEARTBEAT_S,
@@ -348,6 +348,13 @@ class Streams:
                 agent.pending_plans[job] = plan
                 agent.has_pending.set()
 
+    def _lossless(self) -> Sequence[int]:
+        """Without those that only a weight above the limit would get."""
+        classes = self._hosts.lossless
+        if not classes or self._rules.observing or "" in self._supervisor.orders.paused:
+            return ()
+        return classes[classes.index(lossless_class(classes, self._rules.max_weight)) :]
+
     def _take_pending(self, agent: Agent) -> switch_pb2.SwitchMessage:
         """The scheduler's rates are of payload, and those in a message are on the wire."""
         calm_s, agent.lease_s = self._hosts.pace(agent)
@@ -359,6 +366,7 @@ class Streams:
             spread=self._hosts.spread_s,
             paths=self._hosts.paths(agent),
             moves=agent.pending_moves,
+            lossless=self._lossless(),
             epoch=self._member.epoch if self._member else 0,
         )
         agent.pending_greetings.clear()

@@ -1,0 +1,163 @@
+"""Reads and writes the memory of mlcc/shim/verbs/page.h.
+
+Its process can write anything there at any time. So each word is read once, and bounded before it
+is used. The worst that a process can do is to describe traffic of its own that it does not have.
+"""
+
+import fcntl
+import math
+import mmap
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
+from ipaddress import IPv6Address
+from typing import NamedTuple
+
+from ccp_agent.host import Address
+
+VERSION = 1
+MAX_LANES, MAX_BURSTS = 2048, 256
+BULK_BYTES = 16_384
+MIN_SILENCE_S = 0.0008
+
+MAX_RATE = 2**39
+"""4.4 Tbit/s. No count is taken to grow faster."""
+MTUS = (256, 512, 1024, 2048, 4096)
+
+# In words of 8 bytes: the page's fields, a lane's, and where the arrays begin.
+_VERSION, _LANE_COUNT, _BURST_COUNT, _COMPLETED, _BUSY, _DRAINED, _LEASE, _LOSSLESS, _DSCP = range(
+    9
+)
+_MTU, _QUEUE_PAIRS, _POSTED, _DONE, _AWAITING, _HOLDING, _RATE, _WAITING, _LANE = range(8, 17)
+_LANES, _BURST = 16, 3
+_BURSTS = _LANES + MAX_LANES * _LANE
+SIZE = 8 * (_BURSTS + MAX_BURSTS * _BURST)
+
+
+@dataclass(slots=True, eq=False)
+class Lane:
+    """All that a process moves one way between an RDMA port and an address."""
+
+    index: int
+    local: Address
+    remote: Address
+    port: str
+    mtu: int
+    is_open: bool = False
+    posted: int = 0
+    """As the process claims."""
+    completed: int = 0
+    """Since the agent has had the page."""
+    is_busy: bool = False
+    is_holding: bool = False
+    backlog: int = 0
+
+    @property
+    def pulls(self) -> bool:
+        """Its bytes are read from the peer."""
+        return bool(self.index % 2)
+
+
+class Span(NamedTuple):
+    """A burst of one process, and the bytes that have completed since that was last read."""
+
+    start: float
+    end: float
+    size: int
+
+
+class Page:
+    def __init__(self, fd: int, now: float) -> None:
+        """A ValueError says why it is none. Memory that shrinks would kill its reader."""
+        try:
+            is_sealed = fcntl.fcntl(fd, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK
+            with os.fdopen(os.memfd_create("ordinary")) as own:
+                is_ordinary = os.fstat(own.fileno()).st_dev == os.fstat(fd).st_dev
+            if not (is_sealed and is_ordinary):
+                raise ValueError("its memory is not sealed")
+            self._memory = mmap.mmap(fd, SIZE)
+        except OSError as error:
+            raise ValueError(f"its memory cannot be mapped: {error.strerror}") from None
+        self._words = words = memoryview(self._memory).cast("Q")
+        if words[_VERSION] != VERSION:
+            self.close()
+            raise ValueError("its library is of another release; restart the job")
+        self.lanes: list[Lane] = []
+        self._rows: list[tuple[int, ...]] = []
+        self._bursts, self._completed = words[_BURST_COUNT], words[_COMPLETED]
+        self._lanes_read_at = self._spans_read_at = self._start = now
+
+    def close(self) -> None:
+        self._words.release()
+        self._memory.close()
+
+    def read_lanes(self, now: float) -> list[Lane]:
+        """Brings `lanes` up to date, and returns those that have changed."""
+        count, most = (
+            min(self._words[_LANE_COUNT], MAX_LANES),
+            self._most(now - self._lanes_read_at),
+        )
+        known, self._lanes_read_at, changed = self._rows, now, []
+        count = max(count, len(known))
+        self.lanes += map(self._new_lane, range(len(known), count))
+        columns = (
+            self._words[_LANES + field : _LANES + count * _LANE : _LANE].tolist()
+            for field in (_QUEUE_PAIRS, _POSTED, _DONE, _AWAITING, _HOLDING)
+        )
+        self._rows = list(zip(*columns, strict=True))
+        for lane, row in zip(self.lanes, self._rows, strict=True) if self._rows != known else ():
+            before = known[lane.index] if lane.index < len(known) else None
+            if row != before:
+                queue_pairs, lane.posted, done, awaiting, holding = row
+                lane.completed += min(max(done - (before or row)[2], 0), most)
+                lane.backlog = min(max(lane.posted - done, 0), MAX_RATE)
+                lane.is_open, lane.is_busy, lane.is_holding = map(
+                    bool, (queue_pairs, awaiting, holding)
+                )
+                changed.append(lane)
+        return changed
+
+    def read_spans(self, now: float) -> list[Span]:
+        """The burst that was the latest before, and those since. One that goes on ends `now`."""
+        words, elapsed_s = self._words, now - self._spans_read_at
+        is_busy, drained, completed = words[_BUSY], words[_DRAINED], words[_COMPLETED]
+        count, edges = words[_BURST_COUNT], list[tuple[float, int, float | None]]()
+        possible = min(MAX_BURSTS, int(elapsed_s / MIN_SILENCE_S) + 2)
+        for number in range(max(self._bursts, count - possible), count):
+            at = _BURSTS + number % MAX_BURSTS * _BURST
+            start, last_end, position = words[at : at + _BURST].tolist()
+            edges.append((last_end / 1e9, position, start / 1e9))
+        # If one started between those reads, it seems to have no length until the next call.
+        edges.append((now if is_busy else drained / 1e9, completed, None))
+        spans, most = [], self._most(elapsed_s)
+        for end, position, next_start in edges:
+            size = min(max(position - self._completed, 0), most)
+            spans.append(Span(self._start, min(max(end, self._start), now), size))
+            self._completed, most = max(position, self._completed), most - size
+            if next_start is not None:
+                self._start = min(max(next_start, spans[-1].end), now)
+        self._bursts, self._spans_read_at = count, now
+        return spans
+
+    def renew(self, until: float, lossless: Collection[int], dscp: int) -> None:
+        self._words[_LOSSLESS], self._words[_DSCP] = sum(1 << n for n in set(lossless)), dscp
+        self._words[_LEASE] = round(until * 1e9)
+
+    def set_ceiling(self, lane: Lane, rate: float, waiting: bool) -> bool:
+        """0 for none. Returns whether that is news."""
+        at, values = _LANES + lane.index * _LANE, (min(math.ceil(rate), MAX_RATE), int(waiting))
+        before = self._words[at + _RATE], self._words[at + _WAITING]
+        self._words[at + _RATE], self._words[at + _WAITING] = values
+        return values != before
+
+    def _new_lane(self, index: int) -> Lane:
+        at = _LANES + index * _LANE
+        names, mtu = self._words[at : at + _MTU].tobytes(), self._words[at + _MTU]
+        local, remote = (IPv6Address(names[i : i + 16]) for i in (0, 16))
+        port = names[32:].partition(b"\0")[0].decode(errors="replace")
+        ends = local.ipv4_mapped or local, remote.ipv4_mapped or remote
+        return Lane(index, *ends, port, mtu if mtu in MTUS else MTUS[-1])
+
+    @staticmethod
+    def _most(seconds: float) -> int:
+        return round(MAX_RATE * max(seconds, 0.0))

@@ -1,0 +1,219 @@
+"""The verbs library against a model of a device, and the agent's end of its page."""
+
+import asyncio
+import fcntl
+import json
+import mmap
+import os
+import random
+import select
+import socket
+import threading
+import time
+from contextlib import closing, contextmanager
+from ipaddress import ip_address
+
+import pytest
+from guests import sh
+from rig import eventually
+from verbs_programs import LIBRARY, build_ordering, build_posting, post_once, posting, said
+
+from ccp_agent.progress import JobMonitor
+from ccp_agent.rdma import JobBursts, Page, Span, page, server
+from mlcc.model import lossless_class
+from mlcc.rpc import phases_to_wire, span_to_wire, switch_pb2
+from switch_emulator.server.messages import read_laps, read_report, read_spans
+
+
+def test_no_program_can_tell_that_its_sends_are_deferred(tmp_path):
+    seen = json.loads(sh(build_ordering(tmp_path), 1000, env={"ASAN_OPTIONS": "detect_leaks=0"}))
+    assert seen["held"] > 100_000 and seen["refusals"] > 10_000
+    assert seen["at 100 MB/s"] == pytest.approx(1000, abs=5)
+    assert seen["waiting at 0.35 MB/s"] == 3
+
+
+@pytest.mark.parametrize("manner", ["links", "opens", "plugin"])
+@pytest.mark.parametrize(
+    ("version", "copies", "is_wrapped"),
+    [("IBVERBS_1.1", 1, True), ("IBVERBS_1.1", 2, True), ("IBVERBS_2.0", 1, False)],
+)
+def test_it_stands_before_any_library_that_it_knows(tmp_path, manner, version, copies, is_wrapped):
+    sh("cp", LIBRARY, tmp_path / "copy.so")
+    preload = " ".join([LIBRARY, f"{tmp_path}/copy.so"][:copies])
+    with posting(
+        build_posting(tmp_path, manner, version), "classic", 99, 64, preload=preload
+    ) as job:
+        assert said(job) == {"is_wrapped": is_wrapped, "traffic_class": 0}
+        assert post_once(job)["post_ns"] > 0
+
+
+def test_other_libraries_still_find_the_next_definition_after_their_own(tmp_path):
+    source = """#define _GNU_SOURCE
+        #include <dlfcn.h>
+        int main(void) { return dlvsym(dlopen("libb.so", RTLD_NOW), "next", "V") == 0
+            || ((void *(*)(void))dlsym(dlopen("liba.so", RTLD_NOW), "next"))() == 0; }"""
+    library = "#define _GNU_SOURCE\n#include <dlfcn.h>\n"
+    library += 'void *next(void) { return dlvsym(RTLD_NEXT, "next", "V"); }'
+    (tmp_path / "versions").write_text("V { global: *; };")
+    flags = ["-shared", "-fPIC", "-Wl,--version-script=versions,--no-as-needed", "-L.", "-xc", "-"]
+    sh("cc", *flags, "-o", "libb.so", input=library, cwd=tmp_path)
+    sh("cc", *flags, "-lb", "-o", "liba.so", input=library, cwd=tmp_path)
+    sh("cc", "-xc", "-", input=source, cwd=tmp_path)
+    assert sh(tmp_path / "a.out", env={"LD_PRELOAD": LIBRARY, "LD_LIBRARY_PATH": tmp_path}) == ""
+
+
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    return build_posting(tmp_path_factory.mktemp("posting"))
+
+
+@contextmanager
+def attached(program, folder, *arguments, lossless=(), dscp=0):
+    """The test plays the agent. Yields the job, its socket and its page."""
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(folder / "agent"))
+        listener.listen()
+        with (
+            posting(program, *arguments, socket=folder / "agent") as job,
+            listener.accept()[0] as peer,
+        ):
+            [fd] = socket.recv_fds(peer, 1, 1)[1]
+            with closing(Page(fd, time.monotonic())) as own:
+                own.renew(time.monotonic() + 1, lossless, dscp)
+                peer.send(b"\0")
+                yield job, peer, own
+
+
+@pytest.mark.parametrize("calls", ["classic", "extended"])
+def test_the_agent_reads_each_peers_bytes_and_the_bursts(program, tmp_path, calls):
+    with attached(program, tmp_path, calls, 100_000, 32) as (job, _, own):
+        said(job)
+        pushed, pulled = own.read_lanes(time.monotonic())
+        bursts = JobBursts(time.monotonic())
+        for _ in range(3):
+            time.sleep(0.01)
+            post_once(job)
+        now = time.monotonic()
+        positions = {position for _, _, position in bursts.add(now, own.read_spans(now))}
+        assert positions >= {0, 3_200_000, 6_400_000} and bursts.position == 9_600_000
+        assert own.read_lanes(now) == [pushed] and pulled.pulls
+        assert (pushed.local, pushed.remote) == (ip_address("10.0.0.1"), ip_address("10.0.0.2"))
+        assert (pushed.port, pushed.mtu, pushed.is_busy) == ("model0/1", 2048, False)
+        assert pushed.posted == pushed.completed == 9_600_000
+
+
+@pytest.mark.parametrize("end", ["turn", "lease", "death"])
+def test_deferred_sends_go_out(program, tmp_path, end):
+    with attached(program, tmp_path, "classic", 100_000, 16) as (job, peer, own):
+        said(job)
+        lane, _ = own.read_lanes(time.monotonic())
+
+        def renewed():
+            own.renew(time.monotonic() + 1, (), 0)
+            own.read_lanes(time.monotonic())
+            return lane.is_holding and lane.posted == 1_600_000
+
+        own.set_ceiling(lane, 1, waiting=True)
+        renewed()
+        peer.send(b"\0")
+        print(file=job.stdin)
+        eventually(renewed)
+        assert peer.recv(1) and lane.is_busy and not lane.completed
+        if end == "turn":
+            own.set_ceiling(lane, 1e9, waiting=False)
+        elif end == "death":
+            peer.close()
+        while end != "lease" and not select.select([job.stdout], [], [], 0.05)[0]:
+            renewed()
+        said(job)
+        own.read_lanes(time.monotonic())
+        assert lane.completed == 1_600_000
+
+
+@pytest.mark.parametrize(
+    ("lossless", "dscp", "own", "given"),
+    [
+        ([34, 26], 34, 0, 34 << 2),
+        ([34, 26], 34, 26 << 2 | 2, 34 << 2 | 2),
+        ([34, 26], 26, 40 << 2, 40 << 2),
+        ([26], 34, 0, 0),
+        ([], 0, 106, 106),
+    ],
+)
+def test_a_queue_pair_gets_only_a_listed_class(program, tmp_path, lossless, dscp, own, given):
+    with attached(program, tmp_path, "classic", 0, 0, own, lossless=lossless, dscp=dscp) as (
+        job,
+        *_,
+    ):
+        assert said(job)["traffic_class"] == given
+
+
+def test_each_doubling_of_a_weight_is_worth_a_class():
+    weights = [0.1, 1, 1.9, 2, 4, 1000]
+    assert [lossless_class([42, 34, 26], weight) for weight in weights] == [26] * 3 + [34, 42, 42]
+
+
+def test_processes_that_overlap_make_one_burst():
+    bursts = JobBursts(0.0)
+    first = [Span(0, 0, 0), Span(1, 2, 100), Span(5, 6, 10)]
+    second = [Span(0, 0, 0), Span(1.5, 3, 200)]
+    assert list(bursts.add(6, first + second)) == [(1, 1, 0), (5, 2, 300)]
+    assert list(bursts.add(9, [Span(5, 8, 20), Span(1.5, 3, 0), Span(7, 8.5, 5)])) == []
+    assert bursts.position == 335
+
+
+def memory(size=page.SIZE, seals=fcntl.F_SEAL_SHRINK, version=page.VERSION):
+    fd = os.memfd_create("page", os.MFD_ALLOW_SEALING)
+    os.write(fd, version.to_bytes(8, "little"))
+    os.ftruncate(fd, size)
+    fcntl.fcntl(fd, fcntl.F_ADD_SEALS, seals)
+    return fd
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_whatever_a_page_holds_the_switch_takes_the_report(seed):
+    rng, fd, now = random.Random(seed), memory(), 100.0
+    own, words = Page(fd, now), memoryview(mmap.mmap(fd, page.SIZE)).cast("Q")
+    bursts, monitor = JobBursts(now), JobMonitor()
+    for _ in range(100):
+        now += 0.05
+        for at in [*range(1, 6), *range(16, 80), *range(len(words) - 768, len(words))]:
+            near = [int((now - rng.random() / 10) * 1e9), (words[at] + rng.randrange(99)) % 2**64]
+            words[at] = rng.choice([0, 2**64 - 1, rng.getrandbits(rng.randint(1, 64)), *near * 9])
+        own.read_lanes(now)
+        assert all(0 <= lane.completed <= page.MAX_RATE * (now - 99) for lane in own.lanes[:9])
+        for burst in bursts.add(now, own.read_spans(now)):
+            assert 100 <= burst[0] <= now
+            monitor.start_burst(*burst)
+        spans, laps = (list(map(span_to_wire, each)) for each in monitor.spans.take())
+        phases = phases_to_wire(monitor.phases)
+        read_report(switch_pb2.JobReport(job="j", period=monitor.period_s, phases=phases), "h", {})
+        read_spans(spans, 0, 0), read_laps(laps, 0, 0)
+    assert len(own.lanes) <= page.MAX_LANES and bursts.position <= page.MAX_RATE * 5.1
+
+
+def test_the_agent_takes_only_a_sealed_page_of_its_version(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(server, "SOCKETS", tmp_path)
+    seen, stop = [], threading.Event()
+
+    async def serve():
+        serving = asyncio.create_task(server.serve_processes("a", seen.append, seen.remove))
+        await asyncio.to_thread(stop.wait)
+        serving.cancel()
+
+    def offer(*fds):
+        with socket.socket(socket.AF_UNIX) as peer:
+            eventually(lambda: not peer.connect_ex(str(server.socket_path("a"))))
+            socket.send_fds(peer, [b"\0"], fds)
+            return peer.recv(1)
+
+    (thread := threading.Thread(target=asyncio.run, args=[serve()])).start()
+    try:
+        assert not offer() and not offer(os.pipe()[0])
+        assert not any(map(offer, [memory(seals=0), memory(size=4096), memory(version=2)]))
+        assert offer(memory())
+        eventually(lambda: not seen)
+    finally:
+        stop.set()
+        thread.join()
+    assert caplog.text.count("is not followed") == 5 and "restart the job" in caplog.text
