@@ -17,6 +17,7 @@ CACHE = ROOT / "build" / "vm"
 SERIES = ["6.1", "6.12"]
 MODULES = ["virtio_pci", "9pnet_virtio", "9p", "veth", "sch_tbf", "sch_netem", "sch_fq", "tcp_bbr"]
 MODULES += ["sch_prio", "cls_u32", "tcp_diag", "inet_diag"]
+SHARE = ["-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"]
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 SOURCES = f"""\
 deb [arch=amd64 signed-by={KEYRING}] http://deb.debian.org/debian bookworm main
@@ -78,28 +79,28 @@ class Guest:
 
     def start(self, script, log):
         """Runs a shell script in the checkout. The log ends with "guest status N"."""
-        share = "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"
-        return self._run(self._initramfs(INIT, MODULES, script), log, "-virtfs", share)
+        return self._run(self.initramfs(INIT, MODULES, script), log, *SHARE)
 
     def boot(self, disk, log):
         """Starts the system on an ext4 image."""
-        initramfs = self._initramfs(DISK_INIT, MODULES + DISK_MODULES)
+        initramfs = self.initramfs(DISK_INIT, MODULES + DISK_MODULES)
         return self._run(initramfs, log, "-drive", f"file={disk},format=raw,if=virtio,cache=unsafe")
 
-    def _run(self, initramfs, log, *devices):
-        arguments = "console=ttyS0 quiet panic=-1 mitigations=off"
+    def command(self, initramfs, *devices, arguments=""):
+        arguments += " console=ttyS0 quiet panic=-1 mitigations=off"
         arguments += " norandmaps"  # programs start sooner where their libraries do not move
-        arguments += (
-            " maxcpus=1"  # the tests of races turn the second on; else it only slows both guests
-        )
-        arguments += " slub_debug=FZP;FZPU,kmalloc-2k"  # tracing is slow; that cache has our flows
-        command = [
-            *("qemu-system-x86_64", "-accel", "tcg", "-m", "2048", "-smp", "2"),
+        return [
+            *("qemu-system-x86_64", "-accel", "tcg", "-m", "2048"),
             *("-cpu", "Nehalem"),  # the least that NumPy's wheels run on
             *("-nographic", "-no-reboot", "-nic", "none", *devices),
-            *("-kernel", self.tree / f"boot/vmlinuz-{self.release}"),
-            *("-initrd", initramfs, "-append", arguments),
+            *("-kernel", str(self.tree / f"boot/vmlinuz-{self.release}")),
+            *("-initrd", str(initramfs), "-append", arguments),
         ]
+
+    def _run(self, initramfs, log, *devices):
+        arguments = "maxcpus=1"  # the tests of races turn the second on; else it only slows both
+        arguments += " slub_debug=FZP;FZPU,kmalloc-2k"  # tracing is slow; that cache has our flows
+        command = self.command(initramfs, "-smp", "2", *devices, arguments=arguments)
         return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
     def unpack(self):
@@ -125,7 +126,7 @@ class Guest:
         sh("/sbin/depmod", "-b", self.tree, self.release)
         (self.folder / "unpacked").touch()
 
-    def _initramfs(self, init, modules, script=""):
+    def initramfs(self, init, modules, script=""):
         root = self.folder / "initramfs"
         shutil.rmtree(root, ignore_errors=True)
         for folder in ("bin", "modules", "host"):

@@ -8,16 +8,20 @@ per iteration, and ends when standard input does.
 import json
 import os
 import random
+import runpy
 import select
 import socket
 import struct
 import sys
 import threading
 import time
-from typing import TypedDict
+from pathlib import Path
+from typing import Any, NotRequired, TypedDict
 
 REPLAYER = [sys.executable, "-I", "-S", __file__]
 """The command. It needs only the standard library, and starts sooner without site packages."""
+VERBS_REPLAYER = ["/usr/bin/python3", "-I", __file__]
+"""For a `Rank` with `verbs`."""
 
 CHUNK = 1 << 20
 SAMPLE_S = 0.004
@@ -52,6 +56,8 @@ class Rank(TypedDict):
     iterations: int | None
     checked: bool
     """Every byte is compared with what it should be."""
+    verbs: NotRequired[bool]
+    """It sends by RDMA, and its sockets only set that up."""
 
 
 class Replayer:
@@ -63,6 +69,7 @@ class Replayer:
         self._arrivals: dict[tuple[int, str], int] = {}
         self._pattern = random.Random(0).randbytes(PATTERN_SIZE) * 2 if rank["checked"] else b""
         self._offsets: dict[socket.socket, int] = {}
+        self._queue_pairs: Any = None
 
     def connect(self) -> None:
         rank = self._rank
@@ -78,6 +85,9 @@ class Replayer:
                 connection, _ = server.accept()
                 peer = connection.recv(16, socket.MSG_WAITALL).decode().strip()
                 self._in.setdefault(peer, []).append(connection)
+        if rank.get("verbs"):
+            verbs = runpy.run_path(str(Path(__file__).with_name("verbs.py")))
+            self._queue_pairs = verbs["QueuePairs"](self._out, self._in)
 
     def run(self, start: float) -> None:
         rank, done = self._rank, 0
@@ -110,6 +120,10 @@ class Replayer:
         return {"rtt_s": rtt_s, "retransmissions": retransmissions, "segments": segments}
 
     def _exchange(self, step: Step, scale: float) -> None:
+        if self._queue_pairs:
+            scaled = ({peer: round(size * scale) for peer, size in side.items()} for side in step)
+            self._queue_pairs.exchange(*scaled)
+            return
         poller = select.poll()
         work: dict[int, tuple[socket.socket, str | None]] = {}
         left: dict[int, int] = {}
