@@ -28,7 +28,7 @@ MTUS = (256, 512, 1024, 2048, 4096)
 _VERSION, _LANE_COUNT, _BURST_COUNT, _COMPLETED, _BUSY, _DRAINED, _LEASE, _LOSSLESS, _DSCP = range(
     9
 )
-_MTU, _QUEUE_PAIRS, _POSTED, _DONE, _AWAITING, _HOLDING, _RATE, _WAITING, _LANE = range(8, 17)
+_MTU, _QUEUE_PAIRS, _POSTED, _DONE, _AWAITING, _HELD, _RATE, _WAITING, _LANE = range(8, 17)
 _LANES, _BURST = 16, 3
 _BURSTS = _LANES + MAX_LANES * _LANE
 SIZE = 8 * (_BURSTS + MAX_BURSTS * _BURST)
@@ -49,8 +49,9 @@ class Lane:
     completed: int = 0
     """Since the agent has had the page."""
     is_busy: bool = False
-    is_holding: bool = False
-    backlog: int = 0
+    held: int = 0
+    in_flight: int = 0
+    """With the device, where no decision can reach them."""
 
     @property
     def pulls(self) -> bool:
@@ -83,6 +84,7 @@ class Page:
             self.close()
             raise ValueError("its library is of another release; restart the job")
         self.lanes: list[Lane] = []
+        self._raw = b""
         self._rows: list[tuple[int, ...]] = []
         self._bursts, self._completed = words[_BURST_COUNT], words[_COMPLETED]
         self._lanes_read_at = self._spans_read_at = self._start = now
@@ -93,27 +95,25 @@ class Page:
 
     def read_lanes(self, now: float) -> list[Lane]:
         """Brings `lanes` up to date, and returns those that have changed."""
-        count, most = (
-            min(self._words[_LANE_COUNT], MAX_LANES),
-            self._most(now - self._lanes_read_at),
-        )
-        known, self._lanes_read_at, changed = self._rows, now, []
-        count = max(count, len(known))
+        known, most, changed = self._rows, self._most(now - self._lanes_read_at), []
+        count = max(min(self._words[_LANE_COUNT], MAX_LANES), len(known))
+        self._lanes_read_at = now
+        if (raw := self._memory[8 * _LANES : 8 * (_LANES + count * _LANE)]) == self._raw:
+            return []
+        self._raw = raw
         self.lanes += map(self._new_lane, range(len(known), count))
         columns = (
             self._words[_LANES + field : _LANES + count * _LANE : _LANE].tolist()
-            for field in (_QUEUE_PAIRS, _POSTED, _DONE, _AWAITING, _HOLDING)
+            for field in (_QUEUE_PAIRS, _POSTED, _DONE, _AWAITING, _HELD)
         )
         self._rows = list(zip(*columns, strict=True))
-        for lane, row in zip(self.lanes, self._rows, strict=True) if self._rows != known else ():
+        for lane, row in zip(self.lanes, self._rows, strict=True):
             before = known[lane.index] if lane.index < len(known) else None
             if row != before:
-                queue_pairs, lane.posted, done, awaiting, holding = row
+                queue_pairs, lane.posted, done, awaiting, lane.held = row
                 lane.completed += min(max(done - (before or row)[2], 0), most)
-                lane.backlog = min(max(lane.posted - done, 0), MAX_RATE)
-                lane.is_open, lane.is_busy, lane.is_holding = map(
-                    bool, (queue_pairs, awaiting, holding)
-                )
+                lane.in_flight = min(max(lane.posted - done - lane.held, 0), MAX_RATE)
+                lane.is_open, lane.is_busy = bool(queue_pairs), bool(awaiting)
                 changed.append(lane)
         return changed
 

@@ -10,27 +10,28 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ccp_agent.control import SwitchClient
 from ccp_agent.discovery import Discovery
 from ccp_agent.host import Address, Nics, has_address, rdma_payload_share, rdma_ports
 from ccp_agent.identity import Identity
-from ccp_agent.progress import UPDATE_S
 from ccp_agent.rdma import BULK_BYTES, Lane, Process, Span, serve_processes
 from ccp_agent.runtime import LEASE_S
 from ccp_agent.shaping.job import SteeredJob
 from ccp_agent.shaping.jobs import Jobs
-from ccp_agent.shaping.transfer import PACED_INTERVAL_S, STALL_S, Route, Transfer
+from ccp_agent.shaping.transfer import STALL_S, Route, Transfer
 from mlcc.model import Carrier, Grant, Job, lossless_class
 
 IDENTIFY_S = 2.0
-"""How often a process's job is looked up, since its name may change while ranks find each other."""
+"""How often a process with no sure name is looked up, since its peers may give it one."""
 
 PATIENCE, UNPACED_PATIENCE_S = 4, 2.0
 """A message shows no progress until it ends. A lane counts as stalled only after this many times
-what its backlog should take at its ceiling, or with none after this long."""
+what it has in flight should take at its ceiling, or with none after this long."""
+
+MAX_FLYING = 2**40
+"""Bytes of a job that are believed to be in flight."""
 
 MAX_ADDRESSES = 8
 """Of one process, that are checked and announced."""
@@ -77,7 +78,13 @@ class RdmaJobs:
         self._grants: dict[int, Grant] = {}
         self._ports: dict[str, str] = {}
         self._sids = itertools.count()
-        self._is_due = asyncio.Event()
+        self._is_due = False
+        self.on_due: Callable[[], None] = lambda: None
+        """It is to call `read`, and again every UPDATE_S while there are processes."""
+
+    @property
+    def has_processes(self) -> bool:
+        return bool(self._ranks)
 
     def set_grant(self, transfer: int, grant: Grant, interval_s: float, urgent: bool) -> None:
         was_paced = self._rate(transfer) < math.inf
@@ -85,21 +92,15 @@ class RdmaJobs:
         if flow := self._flows.get(transfer):
             self._split_grant(flow)
         if urgent and not was_paced:
-            self._is_due.set()
+            self._read_soon()
 
-    async def serve(self, agent: str, jobs: Jobs, on_join: Callable[[], None]) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(serve_processes(agent, self._on_ring, self._on_exit))
-            while True:
-                is_paced = any(self._rate(number) < math.inf for number in self._flows)
-                interval_s = PACED_INTERVAL_S if is_paced else UPDATE_S
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(interval_s if self._ranks else None):
-                        await self._is_due.wait()
-                self._is_due.clear()
-                self._read(jobs)
-                if self._flows:
-                    on_join()
+    async def serve(self, agent: str) -> None:
+        await serve_processes(agent, self._on_ring, self._on_exit)
+
+    def _read_soon(self) -> None:
+        if not self._is_due:
+            self._is_due = True
+            asyncio.get_running_loop().call_soon(self.on_due)
 
     def _rate(self, transfer: int) -> float:
         return self._grants.get(transfer, Grant()).rate
@@ -109,16 +110,19 @@ class RdmaJobs:
             self._ranks[process] = _Rank()
             self._ports = rdma_ports(self._nics)
             self._renew(process, time.monotonic())
-        self._is_due.set()
+            self._read_soon()
+        elif self._ranks[process].joined:
+            self._read_soon()
 
     def _on_exit(self, process: Process) -> None:
         self._leave(lambda flow, member: member.process is process)
         self._ranks.pop(process, None)
         self._announce()
-        self._is_due.set()
 
     def _renew(self, process: Process, now: float) -> None:
-        if now - (rank := self._ranks[process]).identified_at > IDENTIFY_S:
+        rank = self._ranks[process]
+        is_sure = rank.identity and not rank.identity.doubt
+        if not is_sure and now - rank.identified_at > IDENTIFY_S:
             before, rank.identified_at = rank.job, now
             rank.identity, rank.job = self._discovery.identify(process.pid)
             if rank.job != before:
@@ -127,12 +131,13 @@ class RdmaJobs:
         dscp = lossless_class(classes, rank.job.weight) if rank.job and classes else 0
         process.page.renew(now + LEASE_S, classes, dscp)
 
-    def _read(self, jobs: Jobs) -> None:
+    def read(self, jobs: Jobs) -> None:
         def has_moved(flow: _Flow, member: _Member) -> bool:
             route = flow.transfer.route
             job = jobs.find(route.job.user, route.job.name)
             return not (member.lane.is_open and job and job.merge(route) == route)
 
+        self._is_due = False
         self._leave(has_moved)
         for process, rank in self._ranks.items():
             self._renew(process, time.monotonic())
@@ -142,10 +147,17 @@ class RdmaJobs:
                     self._join(jobs, process, lane)
         now = time.monotonic()
         self._read_bursts(jobs, now)
+        # Bytes in flight count as sent. Otherwise a job that has its turn would seem to make no
+        # progress until a whole message has arrived, and would lose the turn.
+        flying = Counter[Job]()
+        for flow in self._flows.values():
+            flying[flow.transfer.route.job] += sum(
+                m.lane.in_flight for m in flow.members if m.lane.is_busy
+            )
         for flow in list(self._flows.values()):
             job = flow.transfer.route.job
             if (steered := jobs.find(job.user, job.name)) and steered.rdma:
-                self._report(flow, now, steered.rdma.position)
+                self._report(flow, now, steered.rdma.position + min(flying[job], MAX_FLYING))
 
     def _read_bursts(self, jobs: Jobs, now: float) -> None:
         spans: dict[SteeredJob, list[Span]] = {}
@@ -161,10 +173,10 @@ class RdmaJobs:
         transfer, moved, busy = flow.transfer, 0, 0
         for member in flow.members:
             lane, rate = member.lane, self._rate(transfer.number)
-            if lane.completed > member.counted or lane.is_holding or not lane.is_busy:
+            if lane.completed > member.counted or lane.held or not lane.is_busy:
                 member.moved_at = now
             moved, member.counted = moved + lane.completed - member.counted, lane.completed
-            patience_s = PATIENCE * lane.backlog / rate or UNPACED_PATIENCE_S
+            patience_s = PATIENCE * lane.in_flight / rate or UNPACED_PATIENCE_S
             busy += lane.is_busy and now - member.moved_at <= patience_s + STALL_S
         has_changed, flow.busy = busy != flow.busy, busy
         flow.completed += moved

@@ -49,6 +49,7 @@ class TakeTurns(Algorithm):
         self._has_jobs = asyncio.Event()
         self._drain: Callable[[], None] = lambda: None
         client.on_plan, client.on_move = self._on_plan, self._on_move
+        self.rdma.on_due = self._read_rdma
         self.paths.on_change = self._on_path_changed
         discovery.flows.on_change = self._on_owner_changed
         discovery.flows.is_open = self.by_connection.__contains__
@@ -72,7 +73,7 @@ class TakeTurns(Algorithm):
             tasks.create_task(self._hooks.serve())
             tasks.create_task(self._update())
             tasks.create_task(self.paths.serve())
-            tasks.create_task(self.rdma.serve(agent, self._jobs, self._has_jobs.set))
+            tasks.create_task(self.rdma.serve(agent))
             tasks.create_task(
                 serve_connects(self.paths, self.discovery.ways, self.discovery.job_of)
             )
@@ -122,6 +123,11 @@ class TakeTurns(Algorithm):
             for i, name in enumerate(["volume_bytes", "period_seconds"])
         ]
 
+    def _read_rdma(self) -> None:
+        self.rdma.read(self._jobs)
+        if self.rdma.has_processes:
+            self._has_jobs.set()
+
     def _flows_of(self, transfer: Transfer) -> list["_Flow"]:
         return [] if transfer.route.carrier else [self.flows[sid] for sid in transfer.sids]
 
@@ -168,6 +174,7 @@ class TakeTurns(Algorithm):
 
     def _mark_iteration(self, job: Job, volume: int) -> bool:
         self._drain()  # the bursts that came before the mark
+        self._read_rdma()
         if steered := self._jobs.find(job.user, job.name):
             steered.monitor.mark(volume)
         return steered is not None
@@ -180,11 +187,12 @@ class TakeTurns(Algorithm):
         """All jobs' progress leaves in one message, which is also the heartbeat."""
         followed_at = 0.0
         while True:
-            if not self._jobs.by_number:
+            if not (self._jobs.by_number or self.rdma.has_processes):
                 self._has_jobs.clear()
                 await self._has_jobs.wait()
             await asyncio.sleep(UPDATE_S)
             self._drain()
+            self._read_rdma()
             now = time.monotonic()
             for job in self._jobs.update(now):
                 self._hooks.reporters.pop(job, None)

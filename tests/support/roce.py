@@ -34,6 +34,8 @@ RATE = 2_500_000
 COMPUTE_S, SIZE = 0.65, 10 << 17
 """As in the scenario `pair`, a job alone sends for 46% of its time."""
 QUEUE = 16_000_000
+MTU = 4200
+"""For RoCE's largest packets, as on real fabrics."""
 
 MLCC = [sys.executable, "-P", "-u", "-m", "mlcc"]
 PORT = 7000
@@ -42,7 +44,7 @@ n=$(cut -d: -f6 /sys/class/net/eth0/address | sed s/^0//)
 /run/busybox hostname h$n
 ip address add 10.77.$n.2/24 dev eth0
 ip address add 10.78.$n.2/24 dev eth1
-ip link set eth0 up
+ip link set eth0 up mtu {MTU}
 ip link set eth1 up
 ip route add default via 10.77.$n.1
 ip route add 10.78.0.0/15 via 10.78.$n.1
@@ -52,7 +54,7 @@ mount -t tmpfs shm /dev/shm
 mount -t devpts pts /dev/pts
 cat >/run/rsh <<'END'
 #!/bin/sh
-to=$1; shift; (echo "$*"; exec sleep 1000000) | /run/busybox nc $to {PORT}
+to=$1; shift; exec /run/busybox nc $to {PORT} -e sh -c 'echo "$0"; exec cat >&2' "$*" 2>/dev/null
 END
 chmod +x /run/rsh
 ulimit -l unlimited
@@ -199,12 +201,20 @@ class Cluster:
                 "btl": "self",
                 "osc": "ucx",
             }
-            settings |= {"mpi_yield_when_idle": 1, "if_base_do_not_resolve": 1}
+            settings |= {"coll_libnbc_iallreduce_algorithm": "ring", "if_base_do_not_resolve": 1}
             options += [word for pair in settings.items() for word in ("--mca", *pair)]
             options += ["-x", "UCX_TLS=rc_verbs,ud_verbs,self", "-x", "UCX_IB_GID_INDEX=1"]
+            options += ["-x", "UCX_UD_VERBS_ETH_DGID_CHECK=n"]  # Soft-RoCE's datagrams fail it
             program = [*wrapper, self.programs / "allreduce", COMPUTE_S, size]
             return self.start(host, "mpirun.openmpi", *options, *program)
-        job = JobSpec(name=name, hosts=HOSTS, compute=f"{COMPUTE_S}s", size=f"{size}B", sockets=1, pattern="ring")
+        job = JobSpec(
+            name=name,
+            hosts=HOSTS,
+            compute=f"{COMPUTE_S}s",
+            size=f"{size}B",
+            sockets=1,
+            pattern="ring",
+        )
         rank = self.start(host, *wrapper, *(VERBS_REPLAYER if kind == "verbs" else REPLAYER))
         rank.say(
             json.dumps(describe_rank(job, host, port, True, False) | {"verbs": kind == "verbs"})
@@ -260,12 +270,14 @@ def roce_cluster():
 
 def _plug_in(testbed, host):
     """The guest takes the host's addresses. Returns QEMU's options."""
+    sh("ip", "-n", testbed.namespace("r1"), "link", "set", f"to-{host}", "mtu", MTU)
     options, script = [], ""
     for i, device in enumerate(("eth0", "ctl0")):
         script += f"""address flush dev {device}
             tuntap add tap{i} mode tap
             link add bridge{i} up type bridge
-            link set tap{i} up txqueuelen 20000 master bridge{i}
+            link set {device} mtu {MTU}
+            link set tap{i} up mtu {MTU} txqueuelen 20000 master bridge{i}
             link set {device} master bridge{i}
         """
         options += ["-netdev", f"tap,id=n{i},ifname=tap{i},script=no,downscript=no", "-device"]

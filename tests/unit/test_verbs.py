@@ -111,7 +111,7 @@ def test_deferred_sends_go_out(program, tmp_path, end):
         def renewed():
             own.renew(time.monotonic() + 1, (), 0)
             own.read_lanes(time.monotonic())
-            return lane.is_holding and lane.posted == 1_600_000
+            return lane.held == lane.posted == 1_600_000
 
         own.set_ceiling(lane, 1, waiting=True)
         renewed()

@@ -15,6 +15,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <time.h>
@@ -23,8 +24,12 @@
 #include "queue.h"
 
 #define SOCKET "/run/mlcc/rdma/mlcc.socket"
-/* The thread wakes this often under a ceiling, so that a post never has to wake it; and else. */
-#define TICK_MS 1
+/*
+ * Under a ceiling the thread ticks, so that a post never has to wake it: as often as the least bulk
+ * message could leave, within these bounds.
+ */
+#define MIN_TICK_MS 1
+#define MAX_TICK_MS 5
 #define IDLE_MS 250
 /* For the agent's first word, which brings the job's traffic class. */
 #define ANSWER_MS 500
@@ -86,21 +91,30 @@ static void await_agent(int most_ms)
 		page->lanes[i].rate = 0;
 }
 
-/* Returns whether any lane has a ceiling. */
-static bool report_changes(bool *was_busy)
+/* Returns the highest ceiling. */
+static u64 report_changes(bool *was_busy)
 {
-	bool paced = false, changed = false;
+	bool changed = false;
+	u64 highest = 0;
 
 	for (u64 i = 0; i < page->lane_count; i++) {
-		bool has_ceiling = page->lanes[i].rate, busy = page->lanes[i].busy;
+		u64 rate = page->lanes[i].rate;
+		bool busy = page->lanes[i].busy;
 
-		paced |= has_ceiling;
-		changed |= has_ceiling && busy != was_busy[i];
+		highest = rate > highest ? rate : highest;
+		changed |= rate && busy != was_busy[i];
 		was_busy[i] = busy;
 	}
 	if (changed && agent >= 0)
 		send(agent, "", 1, MSG_NOSIGNAL);
-	return paced;
+	return highest;
+}
+
+static int tick_ms(u64 rate)
+{
+	if (!rate)
+		return holding_count ? MIN_TICK_MS : IDLE_MS;
+	return MAX(MIN_TICK_MS, MIN(BULK_BYTES * 1000 / rate, MAX_TICK_MS));
 }
 
 static void *serve(void *unused)
@@ -110,7 +124,7 @@ static void *serve(void *unused)
 	for (u64 tick = 1;; tick++) {
 		if (agent < 0 && tick % RETRY_TICKS == 0)
 			connect_agent();
-		await_agent(report_changes(was_busy) || holding_count ? TICK_MS : IDLE_MS);
+		await_agent(tick_ms(report_changes(was_busy)));
 		queues_release();
 	}
 	return unused;

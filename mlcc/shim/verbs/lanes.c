@@ -11,12 +11,13 @@
 #include <pthread.h>
 #include <stddef.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "lanes.h"
 
 /* As CCP_MIN_SILENCE_US: a shorter pause does not end a burst. */
 #define MIN_SILENCE_NS 800000
-/* What may lie in the NIC's queue, at the ceiling. It outlasts a tick of the thread in agent.c. */
+/* What may lie in the NIC's queue, at the ceiling. It outlasts a tick of agent.c's thread. */
 #define LEAD_S 0.002
 /* A lane that was served late makes up for this much. */
 #define CATCH_UP_S 0.01
@@ -111,11 +112,6 @@ static double seconds(u64 from_ns, u64 to_ns)
 	return to_ns > from_ns ? (to_ns - from_ns) / 1e9 : 0;
 }
 
-static double lesser(double a, double b)
-{
-	return a < b ? a : b;
-}
-
 /* Whether a message may go now, which it then must. `held_since_ns` is 0 for a new one. */
 bool lane_admits(struct lane *lane, u64 size, u64 held_since_ns)
 {
@@ -130,13 +126,13 @@ bool lane_admits(struct lane *lane, u64 size, u64 held_since_ns)
 
 	pthread_mutex_lock(&pacer->lock);
 	if (lane->waiting) {
-		admitted = rate * lesser(held_s, seconds(pacer->trickled_ns, now)) >= size;
+		admitted = rate * MIN(held_s, seconds(pacer->trickled_ns, now)) >= size;
 		pacer->trickled_ns = admitted ? now : pacer->trickled_ns;
 		pacer->debt = 0;
 	} else {
-		pacer->debt -= rate * lesser(seconds(pacer->debt_ns, now),
-					     pacer->debt / rate + lesser(held_s, CATCH_UP_S));
-		admitted = pacer->debt <= rate * LEAD_S;
+		pacer->debt -= rate * MIN(seconds(pacer->debt_ns, now),
+					  pacer->debt / rate + MIN(held_s, CATCH_UP_S));
+		admitted = pacer->debt <= MAX(rate * LEAD_S, 2 * BULK_BYTES);
 		pacer->debt += admitted ? size : 0;
 	}
 	pacer->debt_ns = now;

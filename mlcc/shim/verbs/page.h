@@ -32,8 +32,8 @@ struct lane {
 	u64 mtu;
 
 	_Atomic u64 queue_pairs, posted, completed;
-	_Atomic u64 busy,
-		holding; /* queue pairs that await bulk data, and that have deferred some */
+	_Atomic u64 busy; /* queue pairs that await bulk data */
+	_Atomic u64 held; /* the posted bytes that are deferred */
 
 	/* From the agent. */
 	_Atomic u64 rate; /* a ceiling, in bytes a second; 0 for none */

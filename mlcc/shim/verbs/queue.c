@@ -76,19 +76,18 @@ static void publish(struct queue *q)
 		struct lane *lane = &q->lanes[way];
 		u64 posted = q->posted.bytes[way], done = q->done.bytes[way];
 		bool busy = awaited && awaited->bytes[way] >= done + BULK_BYTES;
-		bool holding = q->held_bytes[way];
 
 		if (busy && !q->is_busy[way])
 			lane_set_busy(lane, true);
+		if (q->held_bytes[way] != q->counted_held[way])
+			lane->held += q->held_bytes[way] - q->counted_held[way];
 		lane_count(lane, posted - q->counted_posted[way], done - q->counted_done[way]);
 		if (!busy && q->is_busy[way])
 			lane_set_busy(lane, false);
-		if (holding != q->is_holding[way])
-			lane->holding += holding ? 1 : -1;
 		q->counted_posted[way] = posted;
 		q->counted_done[way] = done;
 		q->is_busy[way] = busy;
-		q->is_holding[way] = holding;
+		q->counted_held[way] = q->held_bytes[way];
 	}
 }
 

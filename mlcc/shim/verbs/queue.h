@@ -53,8 +53,8 @@ struct queue {
 	struct tally posted, done;
 	_Atomic u64 settled; /* of `reaped` */
 	struct tally *marks; /* `posted` at each signalled request, in a ring */
-	u64 counted_posted[WAYS], counted_done[WAYS];
-	bool is_busy[WAYS], is_holding[WAYS];
+	u64 counted_posted[WAYS], counted_done[WAYS], counted_held[WAYS];
+	bool is_busy[WAYS];
 
 	char *ring;
 	size_t stride;

@@ -1,19 +1,41 @@
 // SPDX-License-Identifier: MIT
-/* allreduce COMPUTE_S BYTES: an MPI job that checks every sum. Rank 0 starts it, and reports. */
+/*
+ * allreduce COMPUTE_S BYTES: an MPI job that reduces its gradients in buckets, as DDP does, and
+ * checks every sum. Rank 0 starts it, and reports.
+ */
 #include <mpi.h>
 
 #include "rank.h"
 
+#define BUCKETS 5
+
+/* It sleeps between polls, since a guest has one CPU. */
+static void reduce(const long *own, long *sums, long length)
+{
+	MPI_Request requests[BUCKETS];
+	long each = length / BUCKETS;
+	int done = 0;
+
+	for (int i = 0; i < BUCKETS; i++)
+		MPI_Iallreduce(own + i * each, sums + i * each, each, MPI_LONG, MPI_SUM,
+			       MPI_COMM_WORLD, &requests[i]);
+	for (int polls = 1; !done; polls++) {
+		MPI_Testall(BUCKETS, requests, &done, MPI_STATUSES_IGNORE);
+		if (!done && polls % 4 == 0)
+			usleep(4000);
+	}
+}
+
 int main(int count, char **arguments)
 {
-	long length = atol(arguments[2]) / sizeof(long);
+	long length = atol(arguments[2]) / sizeof(long) / BUCKETS * BUCKETS;
 	long *own = malloc(length * sizeof(long)), *sums = malloc(length * sizeof(long));
 	int rank, ranks;
 
 	MPI_Init(NULL, NULL);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-	MPI_Allreduce(own, sums, length, MPI_LONG, MPI_SUM, MPI_COMM_WORLD); /* it connects */
+	reduce(own, sums, length); /* it connects */
 	double start = rank ? now() : await_start();
 
 	for (long round = 0;; round++) {
@@ -22,7 +44,7 @@ int main(int count, char **arguments)
 			own[i] = (i + round) * (rank + 1);
 		}
 		sleep_until(start + atof(arguments[1]));
-		MPI_Allreduce(own, sums, length, MPI_LONG, MPI_SUM, MPI_COMM_WORLD);
+		reduce(own, sums, length);
 		start = now();
 		if (!rank)
 			report(start);

@@ -59,7 +59,7 @@ static void connect_qp(struct ibv_qp *qp, uint32_t number)
 {
 	struct ibv_qp_attr attr = {
 		IBV_QPS_INIT,
-		.path_mtu = IBV_MTU_1024,
+		.path_mtu = IBV_MTU_4096,
 		.dest_qp_num = number,
 		.qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
 		.ah_attr = {{peer.gid, 0, GID_INDEX, 64}, .is_global = 1, .port_num = 1},
@@ -158,7 +158,7 @@ static void exchange(uint64_t until)
 		       own.cleared[posted % SLOTS] == posted + 1)
 			send_message(posted++);
 		if (!cq->context->ops.poll_cq(cq, 1, &wc)) {
-			usleep(1000);
+			usleep(4000);
 			continue;
 		}
 		REQUIRE(wc.status == IBV_WC_SUCCESS);

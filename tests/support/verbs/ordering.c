@@ -265,7 +265,7 @@ static void run(unsigned seed)
 		ibv_destroy_qp(pair->bare);
 	}
 	for (struct lane *lane = page->lanes; lane < page->lanes + page->lane_count; lane++)
-		assert(lane->posted == lane->completed && !(lane->queue_pairs | lane->holding));
+		assert(lane->posted == lane->completed && !(lane->queue_pairs | lane->held));
 	device_unwrap(shimmed);
 	ibv_close_device(shimmed);
 	ibv_close_device(bare);
