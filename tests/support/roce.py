@@ -3,20 +3,19 @@
     guest eth0 -- tap -- bridge -- the host's shaped eth0 -- the rack, as on any testbed
     guest eth1 -- tap -- bridge -- its ctl0 ---------------- the core, with the switch
 
-Queues are deep enough that nothing is dropped, which stands in for PFC.
+As on real fabrics, each port has a queue for RoCE and one for the rest, which get even shares. The
+first is deep enough that nothing is dropped, which stands in for PFC. The other is as on any testbed.
 """
 
 import compileall
-import json
 import shlex
 import socket
 import subprocess
 import sys
 import threading
 import time
-from contextlib import ExitStack, contextmanager, suppress
-from itertools import count, pairwise
-from statistics import fmean
+from contextlib import contextmanager, suppress
+from itertools import count
 
 from guests import INIT, MODULES, ROOT, SHARE, Guest, sh
 from rig import eventually, inside
@@ -24,16 +23,12 @@ from verbs_programs import build_ranks
 from watching import on, status
 
 from mlcc_lab.testbed import CORE, SWITCH, address_of, owned_testbed
-from mlcc_lab.testbed.replayed_jobs import describe_rank
-from mlcc_workloads.replay import REPLAYER, VERBS_REPLAYER
-from mlcc_workloads.scenarios import JobSpec, Network
+from mlcc_workloads.scenarios import Network
 
 HOSTS = ["h1", "h2"]
-RATE = 2_500_000
-"""20 Mbit/s."""
-COMPUTE_S, SIZE = 0.65, 10 << 17
-"""As in the scenario `pair`, a job alone sends for 46% of its time."""
-QUEUE = 16_000_000
+RATE = 1_250_000
+"""10 Mbit/s."""
+BURST, QUEUE, LOSSLESS_QUEUE = 20_000, 190_000, 16_000_000
 MTU = 4200
 """For RoCE's largest packets, as on real fabrics."""
 
@@ -60,8 +55,6 @@ chmod +x /run/rsh
 ulimit -l unlimited
 /run/busybox nc -ll -p {PORT} -e /bin/sh -c 'read -r line; eval "$line"'
 """
-
-_ports = count(20000)
 
 
 class Remote:
@@ -103,34 +96,24 @@ class Remote:
             self.output()
 
 
-class Job:
-    def __init__(self, ranks):
-        self.ranks = ranks
-
-    @property
-    def times(self):
-        """Of the iterations so far. It fails if a rank has."""
-        for rank in self.ranks:
-            assert rank.is_running and "failed" not in "".join(rank.lines), "".join(rank.lines[-9:])
-        ends = [json.loads(line)["end"] for line in self.ranks[0].lines[:] if '"end"' in line]
-        return [b - a for a, b in pairwise(ends)]
-
-    def await_more(self, iterations):
-        before = len(self.times)
-        eventually(lambda: len(self.times) >= before + iterations, 20 + 5 * iterations)
-        return self.times[before:]
-
-
 class Cluster:
     def __init__(self, testbed):
-        self.testbed, self.agents, self.programs = testbed, {}, build_ranks()
-        self._clocks = {}
+        self.testbed, self.agents = testbed, {}
+        self._ports = count(18000)
+        self.clocks = {}
+        """By how much each guest's is ahead."""
 
     def start(self, host, *command):
         return Remote(self, host, command)
 
     def run(self, host, *command):
         return self.start(host, *command).output()
+
+    def start_pair(self, *command):
+        """A server on h1, and its client. Both take `-p PORT`, as perftest's programs do."""
+        server = self.start("h1", *command, "-p", port := next(self._ports))
+        eventually(lambda: self.run("h1", "ss", "-Htln", f"sport = :{port}"), 60)
+        return server, self.start("h2", *command, "-p", port, address_of("h1"))
 
     def await_guests(self):
         def answers(host):
@@ -143,29 +126,33 @@ class Cluster:
             (clock := self.start(host, sys.executable, "-ISc", script)).await_line("ready")
             asked_at = time.monotonic()
             clock.say("")
-            self._clocks[host] = float(clock.output().split()[1]) - asked_at
+            self.clocks[host] = float(clock.output().split()[1]) - asked_at
 
     def set_rate(self, rate):
-        bucket = ["root", "tbf", "rate", f"{rate * 8}bit", "burst", 70_000, "limit", QUEUE]
+        burst, bits = f"burst {BURST} cburst {BURST} quantum {BURST}", rate * 8
         for host in HOSTS:
             for node, device in ((host, "eth0"), ("r1", f"to-{host}")):
-                sh(
-                    "tc",
-                    "-n",
-                    self.testbed.namespace(node),
-                    "qdisc",
-                    "change",
-                    "dev",
-                    device,
-                    *bucket,
-                )
+                on = f"dev {device}"
+                script = f"""qdisc del {on} root
+                    qdisc add {on} root handle 1: htb default 3
+                    class add {on} parent 1: classid 1:1 htb rate {bits} {burst}
+                    class add {on} parent 1:1 classid 1:2 htb rate 1kbit ceil {bits} {burst}
+                    class add {on} parent 1:1 classid 1:3 htb rate 1kbit ceil {bits} {burst}
+                    qdisc add {on} parent 1:2 bfifo limit {LOSSLESS_QUEUE}
+                    qdisc add {on} parent 1:3 bfifo limit {QUEUE}
+                    filter add {on} protocol ip u32 match ip protocol 17 0xff flowid 1:2"""
+                sh("tc", "-n", self.testbed.namespace(node), "-batch", "-", input=script)
 
     def start_agents(self, hosts=HOSTS):
         for host in hosts:
             command = [*MLCC, "agent", "--switch", SWITCH, "--host", host, "--interfaces=eth0"]
-            self.agents[host] = self.start(host, "nice", "-n-10", *command)
+            self.agents[host] = self.start(host, *command)
         for host in hosts:
             self.agents[host].await_line("connected to the switch")
+
+    def stop_agents(self):
+        while self.agents:
+            self.agents.popitem()[1].stop()
 
     def start_switch(self, *flags):
         self.stop_switch()
@@ -185,67 +172,6 @@ class Cluster:
     def operator(self, *words):
         return on(self.testbed, CORE, *MLCC, *words, "--switch", SWITCH)
 
-    def rank(self, kind, name, host, port, shim, size):
-        wrapper = [*MLCC, "run", "--job", name, *["--rdma"] * shim, "--"]
-        if kind == "nccl":
-            peer = [address_of("h1")] * (host != "h1")
-            return self.start(
-                host, *wrapper, self.programs / "like_nccl", COMPUTE_S, size, port, *peer
-            )
-        if kind == "mpi":
-            options = ["--allow-run-as-root", "--bind-to", "none", "-H", "h1,10.78.2.2", "-n", 2]
-            settings = {"plm_rsh_agent": "/run/rsh", "oob_tcp_if_include": "eth1", "pml": "ucx"}
-            settings |= {
-                "pml_ucx_tls": "any",
-                "pml_ucx_devices": "any",
-                "btl": "self",
-                "osc": "ucx",
-            }
-            settings |= {"coll_libnbc_iallreduce_algorithm": "ring", "if_base_do_not_resolve": 1}
-            options += [word for pair in settings.items() for word in ("--mca", *pair)]
-            options += ["-x", "UCX_TLS=rc_verbs,ud_verbs,self", "-x", "UCX_IB_GID_INDEX=1"]
-            options += ["-x", "UCX_UD_VERBS_ETH_DGID_CHECK=n"]  # Soft-RoCE's datagrams fail it
-            program = [*wrapper, self.programs / "allreduce", COMPUTE_S, size]
-            return self.start(host, "mpirun.openmpi", *options, *program)
-        job = JobSpec(
-            name=name,
-            hosts=HOSTS,
-            compute=f"{COMPUTE_S}s",
-            size=f"{size}B",
-            sockets=1,
-            pattern="ring",
-        )
-        rank = self.start(host, *wrapper, *(VERBS_REPLAYER if kind == "verbs" else REPLAYER))
-        rank.say(
-            json.dumps(describe_rank(job, host, port, True, False) | {"verbs": kind == "verbs"})
-        )
-        return rank
-
-    @contextmanager
-    def jobs(self, *kinds, shim=True, size=SIZE):
-        """Each kind is "verbs" or "tcp" for the replayer, "nccl" or "mpi". They start together."""
-        with ExitStack() as stack:
-            jobs = []
-            for kind, port in zip(kinds, _ports, strict=False):
-                hosts = HOSTS[:1] if kind == "mpi" else HOSTS
-                ranks = [self.rank(kind, f"{kind}{port}", host, port, shim, size) for host in hosts]
-                jobs.append(Job(ranks))
-                for rank in ranks:
-                    stack.callback(rank.stop)
-            ranks = [rank for job in jobs for rank in job.ranks]
-            for rank in ranks:
-                rank.await_line('"ready"')
-            start = time.monotonic() + 0.3
-            for rank in ranks:
-                rank.say(start + self._clocks[rank.host])
-            yield jobs
-
-    def periods(self, *kinds, shim=True, skipped=2, counted=8):
-        with self.jobs(*kinds, shim=shim) as jobs:
-            for job in jobs:
-                job.await_more(max(skipped + counted - len(job.times), 0))
-            return [fmean(job.times[skipped:]) for job in jobs]
-
 
 @contextmanager
 def roce_cluster():
@@ -254,6 +180,7 @@ def roce_cluster():
     for package in ("ccp_agent", "mlcc"):
         compileall.compile_dir(ROOT / package, quiet=1)  # a guest is slow, and cannot save them
     modules = [*MODULES, "virtio_net", "crc32_generic", "rdma_rxe", "rdma_ucm"]
+    build_ranks()
     initramfs = guest.initramfs(INIT, modules, BOOT)
     with owned_testbed() as testbed:
         testbed.build(Network(hosts=2, link=f"{RATE * 8}bit"), "cubic")

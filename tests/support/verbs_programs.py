@@ -12,6 +12,7 @@ from mlcc.shim import following_rdma
 
 SOURCES = Path(__file__).with_name("verbs")
 SHIM = ROOT / "mlcc" / "shim" / "verbs"
+RANKS = ROOT / "build" / "rdma"
 LIBRARY = following_rdma({})["LD_PRELOAD"]
 KNOWN = "IBVERBS_1.1"
 
@@ -67,7 +68,6 @@ def post_once(child):
 
 def build_ranks():
     """For the guests, which see the checkout."""
-    (folder := ROOT / "build" / "rdma").mkdir(parents=True, exist_ok=True)
+    RANKS.mkdir(parents=True, exist_ok=True)
     for name, compiler in (("like_nccl", "cc"), ("allreduce", "mpicc.openmpi")):
-        sh(compiler, "-O2", "-o", folder / name, SOURCES / f"{name}.c")
-    return folder
+        sh(compiler, "-O2", "-o", RANKS / name, SOURCES / f"{name}.c")

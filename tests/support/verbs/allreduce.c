@@ -10,20 +10,26 @@
 #define BUCKETS 5
 
 /* It sleeps between polls, since a guest has one CPU. */
+static void await(int count, MPI_Request *requests)
+{
+	for (int polls = 1, done = 0; !done; polls++) {
+		MPI_Testall(count, requests, &done, MPI_STATUSES_IGNORE);
+		if (!done && polls % 4 == 0)
+			usleep(4000);
+	}
+}
+
 static void reduce(const long *own, long *sums, long length)
 {
 	MPI_Request requests[BUCKETS];
 	long each = length / BUCKETS;
-	int done = 0;
 
 	for (int i = 0; i < BUCKETS; i++)
 		MPI_Iallreduce(own + i * each, sums + i * each, each, MPI_LONG, MPI_SUM,
 			       MPI_COMM_WORLD, &requests[i]);
-	for (int polls = 1; !done; polls++) {
-		MPI_Testall(BUCKETS, requests, &done, MPI_STATUSES_IGNORE);
-		if (!done && polls % 4 == 0)
-			usleep(4000);
-	}
+	await(BUCKETS, requests);
+	MPI_Ibarrier(MPI_COMM_WORLD, requests); /* as for the gradients' norm */
+	await(1, requests);
 }
 
 int main(int count, char **arguments)
@@ -47,6 +53,6 @@ int main(int count, char **arguments)
 		reduce(own, sums, length);
 		start = now();
 		if (!rank)
-			report(start);
+			report(start, 0);
 	}
 }

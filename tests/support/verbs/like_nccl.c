@@ -12,6 +12,7 @@
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "rank.h"
 
@@ -145,9 +146,11 @@ static void send_message(uint64_t message)
 	memset(&sge, 0xff, sizeof(sge));
 }
 
-static void exchange(uint64_t until)
+/* Returns its longest wait for a message to leave or arrive. */
+static double exchange(uint64_t until)
 {
 	static uint64_t cleared, posted, sent, received;
+	double moved_at = now(), stall = 0;
 
 	while (sent < until || received < until) {
 		struct ibv_wc wc;
@@ -162,6 +165,10 @@ static void exchange(uint64_t until)
 			continue;
 		}
 		REQUIRE(wc.status == IBV_WC_SUCCESS);
+		if (wc.qp_num == qps[SENDS]->qp_num || wc.opcode & IBV_WC_RECV) {
+			stall = MAX(stall, now() - moved_at);
+			moved_at = now();
+		}
 		if (wc.qp_num == qps[SENDS]->qp_num) {
 			REQUIRE(wc.wr_id == sent++);
 		} else if (wc.opcode & IBV_WC_RECV) {
@@ -171,6 +178,7 @@ static void exchange(uint64_t until)
 			received++;
 		}
 	}
+	return stall;
 }
 
 int main(int count, char **arguments)
@@ -180,7 +188,8 @@ int main(int count, char **arguments)
 
 	for (uint64_t round = 1;; round++) {
 		sleep_until(start + atof(arguments[1]));
-		exchange(round * (atol(arguments[2]) / sizeof(own.out[0])));
-		report(start = now());
+		double stall = exchange(round * (atol(arguments[2]) / sizeof(own.out[0])));
+
+		report(start = now(), stall);
 	}
 }

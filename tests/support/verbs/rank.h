@@ -32,7 +32,8 @@ static double await_start(void)
 	return start;
 }
 
-static void report(double end)
+/* `stall` is the iteration's longest wait for a completion, where that is known. */
+static void report(double end, double stall)
 {
-	printf("{\"end\": %f}\n", end);
+	printf("{\"end\": %f, \"stall\": %f}\n", end, stall);
 }

@@ -1,0 +1,80 @@
+"""The verbs library's cost, and RDMA jobs on Soft-RoCE guests. It needs root."""
+
+import argparse
+import sys
+import tempfile
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from mlcc_lab.results import describe_commit
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
+from roce import RATE, roce_cluster
+from roce_jobs import periods
+from verbs_programs import build_posting, post_once, posting, said
+
+PAIRS = [("nccl", "nccl"), ("mpi", "mpi"), ("verbs", "tcp")]
+WINDOW = {"skipped": 8, "counted": 8}
+"""Without the first iterations, in which the switch times the jobs unsteered."""
+
+
+def passing() -> Iterator[str]:
+    """On this machine itself, with a device that does nothing."""
+    with tempfile.TemporaryDirectory() as folder:
+        program = build_posting(Path(folder))
+        for calls, size in product(["classic", "extended"], [64, 1 << 20]):
+            arguments = program, calls, size, 1 << 20
+            with posting(*arguments, preload="") as bare, posting(*arguments) as shimmed:
+                assert said(shimmed)["is_wrapped"] > said(bare)["is_wrapped"]
+                runs = [(post_once(bare), post_once(shimmed)) for _ in range(9)]
+            post, poll = (
+                median(b[key] - a[key] for a, b in runs) for key in ("post_ns", "poll_ns")
+            )
+            yield f"{calls}, {size} bytes: {post:.0f} ns more a post, and {poll:.0f} a completion"
+
+
+def jobs() -> Iterator[str]:
+    with roce_cluster() as cluster:
+        shaped = _bandwidth(cluster, 40)
+        cluster.set_rate(RATE * 100)
+        yield f"ib_write_bw gets {shaped:.2f} MB/s each way, and unshaped {_bandwidth(cluster, 800):.2f}"
+        cluster.set_rate(RATE)
+        kinds = dict.fromkeys(kind for pair in PAIRS for kind in pair)
+        alone = {kind: periods(cluster, kind, shim=False)[0] for kind in kinds}
+
+        def slowdowns(pair: tuple[str, str], shim: bool) -> str:
+            times = periods(cluster, *pair, shim=shim, **WINDOW)
+            return " and ".join(f"{s / alone[k]:.2f}" for k, s in zip(pair, times, strict=True))
+
+        for pair in PAIRS:
+            yield f"{' beside '.join(pair)} without MLCC: {slowdowns(pair, False)}"
+        cluster.start_switch()
+        cluster.start_agents()
+        for kind in ("nccl", "mpi"):
+            yield f"{kind} alone under MLCC: {periods(cluster, kind)[0] / alone[kind]:.3f}"
+        for pair in PAIRS:
+            yield f"{' beside '.join(pair)} under MLCC: {slowdowns(pair, True)}"
+
+
+def _bandwidth(cluster: Any, messages: int) -> float:
+    command = ["ib_write_bw", "--gid-index=1", "--CPU-freq", "--bidirectional", "-n", messages]
+    server, client = cluster.start_pair(*command)
+    server.output()
+    return float(client.output().splitlines()[-2].split()[3]) * 2**20 / 1e6 / 2
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (passing, jobs)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts, nargs="+", default=parts)
+    for name in parser.parse_args().only:
+        for line in parts[name]():
+            print(line, flush=True)
+    print(f"Measured on `{describe_commit()}`.")
+
+
+if __name__ == "__main__":
+    main()

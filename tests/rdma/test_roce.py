@@ -1,0 +1,160 @@
+"""Real verbs programs on Soft-RoCE guests, through the library and with real daemons."""
+
+import json
+import random
+import re
+import time
+from statistics import fmean
+
+import pytest
+from guests import sh
+from rig import eventually
+from roce import HOSTS, RATE, roce_cluster
+from roce_jobs import Shape, running, wrapper
+
+pytestmark = [pytest.mark.kernel, pytest.mark.rdma, pytest.mark.timeout(1200)]
+
+UNCHECKED = ["--policy=slots"]
+"""It steers from a job's first burst, whether or not that helps."""
+RESTLESS = Shape(compute_s=0.05, size=3 << 17)
+"""Beside another, such a job has sends deferred nearly all of the time."""
+
+PERFTEST = ["--gid-index=1", "--CPU-freq", "--tx-depth=8", "--iters=100"]
+PINGPONG = ["ibv_rc_pingpong", "--gid-idx=1", "--size=65536", "--iters=40", "--chk", "--events"]
+TOOLS = {
+    "write": ["ib_write_bw", *PERFTEST],
+    "send": ["ib_send_bw", *PERFTEST],
+    "read": ["ib_read_bw", *PERFTEST],
+    "pingpong": PINGPONG,
+    "extended": [*PINGPONG, "--new_send"],
+}
+
+
+@pytest.fixture(scope="module")
+def guests():
+    with roce_cluster() as cluster:
+        yield cluster
+
+
+def under(cluster, *flags):
+    cluster.start_switch(*flags)
+    cluster.start_agents([host for host in HOSTS if host not in cluster.agents])
+    cluster.await_agents()
+
+
+def shown(cluster, name):
+    return next((job for job in cluster.status()["jobs"] if job["name"] == name), {})
+
+
+def is_held_back(cluster, name):
+    transfers = shown(cluster, name).get("transfers", [])
+    return any(t["carrier"] != "TCP" and t.get("grant", RATE) < 0.9 * RATE for t in transfers)
+
+
+def check_result(tool, server, client):
+    said = server.output() + client.output()
+    assert not re.search("invalid|fail|error|couldn't", said, re.I), said
+    done = r"5242880 bytes in" if "pingpong" in TOOLS[tool][0] else r"\n 65536 +100 +[0-9.]+ "
+    assert re.search(done, client.output()), said
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_a_tool_works_with_no_agent(guests, tool):
+    guests.stop_agents()
+    check_result(tool, *guests.start_pair(*wrapper(tool), *TOOLS[tool]))
+
+
+def test_checked_jobs_work_with_no_agent(guests):
+    guests.stop_agents()
+    with running(guests, "nccl", "mpi", "mpi-reads", "verbs", shape=RESTLESS) as jobs:
+        for job in jobs:
+            job.await_times(3)
+        assert all(job.times for job in jobs)
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_a_tool_works_while_it_is_steered(guests, tool):
+    under(guests, *UNCHECKED)
+    with running(guests, "nccl", shape=RESTLESS) as [rival]:
+        server, client = guests.start_pair(*wrapper(tool), *TOOLS[tool])
+        eventually(lambda: is_held_back(guests, tool), 40)
+        check_result(tool, server, client)
+        assert rival.times
+
+
+@pytest.mark.parametrize(("kind", "carrier"), [("mpi", "RDMA_WRITES"), ("mpi-reads", "RDMA_READS")])
+def test_an_allreduce_is_right_while_it_is_steered(guests, kind, carrier):
+    under(guests, *UNCHECKED)
+    with running(guests, kind, "nccl", shape=Shape(compute_s=0.3)) as [job, _]:
+        eventually(lambda: is_held_back(guests, job.name), 40)
+        job.await_times(len(job.times) + 4)
+        status = guests.status()
+        assert carrier in {t["carrier"] for t in shown(guests, job.name)["transfers"]}
+        assert not status["unsteered"]
+
+
+def test_two_jobs_take_turns_and_the_operator_sees_it(guests):
+    under(guests)
+    with running(guests, "nccl", "nccl") as jobs:
+        for job in jobs:
+            job.await_times(14)
+            assert fmean(job.times[-4:]) < 0.85 * fmean(job.times[:2])
+        status, name = guests.status(), jobs[0].name
+        assert [round(job["volume"] / 2**17) for job in status["jobs"]] == [10, 10]
+        assert all(link["contended"] for link in status["links"]) and not status["unsteered"]
+        savings = json.loads(guests.operator("savings", "--json"))
+        assert name in json.dumps(savings["jobs"])
+        advice = guests.operator("place", "--count=2", "--free=h[1-2]", f"--like={name}", "--json")
+        assert json.loads(advice)["slowdown"] > 1.1
+
+
+def test_an_observer_changes_nothing_and_says_what_it_would_save(guests):
+    under(guests, "--observe")
+    with running(guests, "verbs", "verbs", shape=Shape(0.6, 4 << 17)):
+        eventually(lambda: re.search(r"would save [1-9]\d%", guests.operator("status")), 60)
+        assert not any("grant" in job for job in guests.status()["jobs"])
+
+
+def test_rdma_that_bypasses_the_library_is_listed(guests):
+    under(guests)
+    with running(guests, "nccl", shim=False, shape=RESTLESS):
+        senders = eventually(lambda: guests.status()["unsteered"], 30)
+        assert {sender["cause"] for sender in senders} == {"rdma"}
+        assert not guests.status()["jobs"]
+
+
+def test_packets_carry_the_lossless_class_that_the_weight_earns(guests):
+    topology, rack = guests.testbed.folder / "topology.toml", guests.testbed.namespace("r1")
+    rules = "add table ip seen\nadd chain ip seen all { type filter hook forward priority 0; }\n"
+    rules += "".join(
+        f"add rule ip seen all udp dport 4791 ip dscp {n} counter\n" for n in (43, 35, 27)
+    )
+    sh("ip", "netns", "exec", rack, "nft", "--file", "-", input=rules)
+    topology.write_text("lossless = [43, 35, 27]\n" + (before := topology.read_text()))
+    under(guests, "--max-weight=2")
+    with running(guests, "nccl", shape=RESTLESS, flags=["--weight=100"]) as [job]:
+        job.await_times(2)
+    topology.write_text(before)
+    counted = sh("ip", "netns", "exec", rack, "nft", "list", "table", "ip", "seen")
+    assert [int(n) > 0 for n in re.findall(r"packets (\d+)", counted)] == [False, True, False]
+
+
+def test_fifty_kills_cost_no_message_and_stall_no_job(guests):
+    under(guests, *UNCHECKED)
+    rng = random.Random(17)
+    with running(guests, "nccl", "nccl", shape=RESTLESS) as jobs:
+        for _ in range(50):
+            eventually(lambda: any(is_held_back(guests, job.name) for job in jobs), 60)
+            time.sleep(rng.uniform(0, 1))
+            if (victim := rng.choice([*HOSTS, *["switch"] * 4])) == "switch":
+                guests.start_switch(*UNCHECKED)
+            else:
+                guests.agents[victim].stop("KILL")
+                guests.start_agents([victim])
+            guests.await_agents()
+        for job in jobs:
+            job.await_times(len(job.times) + 2)
+        reports = [report for job in jobs for rank in job.ranks for report in job.reports(rank)]
+    longest_s = max(report["stall"] for report in reports)
+    print(f"{3 * len(reports)} messages; the longest wait for one was {longest_s:.2f} s")
+    assert longest_s < 1
