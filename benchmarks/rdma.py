@@ -12,7 +12,7 @@ from typing import Any
 from mlcc_lab.results import describe_commit
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
-from roce import RATE, roce_cluster
+from roce import PERFTEST, RATE, roce_cluster
 from roce_jobs import periods
 from verbs_programs import build_posting, post_once, posting, said
 
@@ -40,7 +40,8 @@ def jobs() -> Iterator[str]:
     with roce_cluster() as cluster:
         shaped = _bandwidth(cluster, 40)
         cluster.set_rate(RATE * 100)
-        yield f"ib_write_bw gets {shaped:.2f} MB/s each way, and unshaped {_bandwidth(cluster, 800):.2f}"
+        unshaped = _bandwidth(cluster, 800)
+        yield f"ib_write_bw gets {shaped:.2f} MB/s each way, and unshaped {unshaped:.2f}"
         cluster.set_rate(RATE)
         kinds = dict.fromkeys(kind for pair in PAIRS for kind in pair)
         alone = {kind: periods(cluster, kind, shim=False)[0] for kind in kinds}
@@ -60,7 +61,7 @@ def jobs() -> Iterator[str]:
 
 
 def _bandwidth(cluster: Any, messages: int) -> float:
-    command = ["ib_write_bw", "--gid-index=1", "--CPU-freq", "--bidirectional", "-n", messages]
+    command = ["ib_write_bw", *PERFTEST, "--bidirectional", "-n", messages]
     server, client = cluster.start_pair(*command)
     server.output()
     return float(client.output().splitlines()[-2].split()[3]) * 2**20 / 1e6 / 2

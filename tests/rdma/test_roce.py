@@ -9,7 +9,7 @@ from statistics import fmean
 import pytest
 from guests import sh
 from rig import eventually
-from roce import HOSTS, RATE, roce_cluster
+from roce import HOSTS, PERFTEST, RATE, roce_cluster
 from roce_jobs import Shape, running, wrapper
 
 pytestmark = [pytest.mark.kernel, pytest.mark.rdma, pytest.mark.timeout(1200)]
@@ -19,12 +19,12 @@ UNCHECKED = ["--policy=slots"]
 RESTLESS = Shape(compute_s=0.05, size=3 << 17)
 """Beside another, such a job has sends deferred nearly all of the time."""
 
-PERFTEST = ["--gid-index=1", "--CPU-freq", "--tx-depth=8", "--iters=100"]
+STREAM = [*PERFTEST, "--tx-depth=8", "--iters=100"]
 PINGPONG = ["ibv_rc_pingpong", "--gid-idx=1", "--size=65536", "--iters=40", "--chk", "--events"]
 TOOLS = {
-    "write": ["ib_write_bw", *PERFTEST],
-    "send": ["ib_send_bw", *PERFTEST],
-    "read": ["ib_read_bw", *PERFTEST],
+    "write": ["ib_write_bw", *STREAM],
+    "send": ["ib_send_bw", *STREAM],
+    "read": ["ib_read_bw", *STREAM],
     "pingpong": PINGPONG,
     "extended": [*PINGPONG, "--new_send"],
 }

@@ -4,7 +4,7 @@
     guest eth1 -- tap -- bridge -- its ctl0 ---------------- the core, with the switch
 
 As on real fabrics, each port has a queue for RoCE and one for the rest, which get even shares. The
-first is deep enough that nothing is dropped, which stands in for PFC. The other is as on any testbed.
+first is deep enough that nothing is dropped, which stands in for PFC. The other is as usual.
 """
 
 import compileall
@@ -34,6 +34,8 @@ MTU = 4200
 
 MLCC = [sys.executable, "-P", "-u", "-m", "mlcc"]
 PORT = 7000
+PERFTEST = ["--gid-index=1", "--CPU-freq", "--qp-timeout=20"]
+"""The usual timeout is shorter than the queues of so slow a link."""
 BOOT = f"""
 n=$(cut -d: -f6 /sys/class/net/eth0/address | sed s/^0//)
 /run/busybox hostname h$n
