@@ -21,6 +21,13 @@ switch:
   resources:
     requests: {cpu: 500m, memory: 256Mi}
 
+# Loads the verbs library into pods that have the label mlcc/rdma=true, or that ask for one of these
+# resources and lack mlcc/rdma=false. docs/rdma.md says what that needs.
+rdma:
+  enabled: false
+  resources: [] # like [rdma/hca_shared_devices_a]
+  folder: /var/lib/mlcc-rdma # on each node, where programs may be run from
+
 # The chart makes its own certificates, of which all agents share one. To give each node its own,
 # make them with `mlcc certs`, put the switch's and the operator's in the secrets mlcc-switch and
 # mlcc-operator, and name the folder where each node has its own.

@@ -87,6 +87,8 @@ def _start_control_plane(core, scheduling):
         f"--service-account-signing-key-file={own}/key",
         "--service-account-issuer=https://kubernetes.default.svc",
         "--service-cluster-ip-range=10.96.0.0/24",
+        "--feature-gates=MutatingAdmissionPolicy=true",
+        "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
     )
     eventually(lambda: core.succeeds("kubectl", "get", "--raw=/readyz"), 60)
     common = ["--kubeconfig=/var/lib/root/.kube/config", "--leader-elect=false", "--secure-port=0"]

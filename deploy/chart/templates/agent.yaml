@@ -38,6 +38,22 @@ spec:
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.agent.nodeSelector }}
       tolerations: {{ toJson .Values.agent.tolerations }}
+      {{- if .Values.rdma.enabled }}
+      initContainers:
+        - name: verbs-library
+          image: {{ quote .Values.image }}
+          command:
+            - sh
+            - -ec
+            # By renaming, since running jobs have the old file mapped.
+            - cd /library; cp /usr/lib/mlcc/verbs.so new; mv new verbs.so;
+              echo /opt/mlcc-rdma/verbs.so >new; mv new preload
+          securityContext:
+            capabilities: {drop: [ALL]}
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            - {name: library, mountPath: /library}
+      {{- end }}
       containers:
         - name: agent
           image: {{ quote .Values.image }}
@@ -68,6 +84,10 @@ spec:
       volumes:
         - name: state
           hostPath: {path: /run/mlcc, type: DirectoryOrCreate}
+        {{- if .Values.rdma.enabled }}
+        - name: library
+          hostPath: {path: {{ quote .Values.rdma.folder }}, type: DirectoryOrCreate}
+        {{- end }}
         - name: tls
           {{- with .Values.hostCertificates }}
           hostPath: {path: {{ quote . }}, type: Directory}
