@@ -78,7 +78,11 @@ async def serve_processes(
             listener.listen(MAX_PROCESSES)
             async with asyncio.TaskGroup() as tasks:
                 while True:
-                    peer, _ = await loop.sock_accept(listener)
+                    try:
+                        peer, _ = await loop.sock_accept(listener)
+                    except OSError:  # there is no descriptor to spare
+                        await asyncio.sleep(HELLO_S)
+                        continue
                     options = socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size
                     pid, user, _ = _CREDENTIALS.unpack(peer.getsockopt(*options))
                     if pid and users.total() < MAX_PROCESSES and users[user] < MAX_OF_USER:
