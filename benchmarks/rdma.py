@@ -16,7 +16,7 @@ from roce import PERFTEST, RATE, roce_cluster
 from roce_jobs import periods
 from verbs_programs import build_posting, post_once, posting, said
 
-PAIRS = [("nccl", "nccl"), ("mpi", "mpi"), ("verbs", "tcp")]
+PAIRS = [("nccl", "nccl"), ("mpi", "mpi"), ("verbs", "tcp"), ("mpi", "tcp")]
 WINDOW = {"skipped": 8, "counted": 8}
 """Without the first iterations, in which the switch times the jobs unsteered."""
 
@@ -36,28 +36,42 @@ def passing() -> Iterator[str]:
             yield f"{calls}, {size} bytes: {post:.0f} ns more a post, and {poll:.0f} a completion"
 
 
-def jobs() -> Iterator[str]:
+def link() -> Iterator[str]:
     with roce_cluster() as cluster:
         shaped = _bandwidth(cluster, 40)
         cluster.set_rate(RATE * 100)
         unshaped = _bandwidth(cluster, 800)
-        yield f"ib_write_bw gets {shaped:.2f} MB/s each way, and unshaped {unshaped:.2f}"
-        cluster.set_rate(RATE)
-        kinds = dict.fromkeys(kind for pair in PAIRS for kind in pair)
-        alone = {kind: periods(cluster, kind, shim=False)[0] for kind in kinds}
+    yield f"ib_write_bw gets {shaped:.2f} MB/s each way, and unshaped {unshaped:.2f}"
 
-        def slowdowns(pair: tuple[str, str], shim: bool) -> str:
-            times = periods(cluster, *pair, shim=shim, **WINDOW)
-            return " and ".join(f"{s / alone[k]:.2f}" for k, s in zip(pair, times, strict=True))
 
-        for pair in PAIRS:
-            yield f"{' beside '.join(pair)} without MLCC: {slowdowns(pair, False)}"
+def alone() -> Iterator[str]:
+    with roce_cluster() as cluster:
+        bare = {kind: periods(cluster, kind, shim=False)[0] for kind in ("nccl", "mpi")}
         cluster.start_switch()
         cluster.start_agents()
-        for kind in ("nccl", "mpi"):
-            yield f"{kind} alone under MLCC: {periods(cluster, kind)[0] / alone[kind]:.3f}"
+        for kind, bare_s in bare.items():
+            yield f"{kind} alone under MLCC: {periods(cluster, kind)[0] / bare_s:.3f}"
+
+
+def plain() -> Iterator[str]:
+    return _pairs(is_steered=False)
+
+
+def steered() -> Iterator[str]:
+    return _pairs(is_steered=True)
+
+
+def _pairs(is_steered: bool) -> Iterator[str]:
+    with roce_cluster() as cluster:
+        kinds = dict.fromkeys(kind for pair in PAIRS for kind in pair)
+        bare = {kind: periods(cluster, kind, shim=False, counted=3)[0] for kind in kinds}
+        if is_steered:
+            cluster.start_switch()
+            cluster.start_agents()
         for pair in PAIRS:
-            yield f"{' beside '.join(pair)} under MLCC: {slowdowns(pair, True)}"
+            times = periods(cluster, *pair, shim=is_steered, **WINDOW)
+            figures = (f"{s / bare[kind]:.2f}" for kind, s in zip(pair, times, strict=True))
+            yield f"{' beside '.join(pair)}, steered {is_steered}: {' and '.join(figures)}"
 
 
 def _bandwidth(cluster: Any, messages: int) -> float:
@@ -68,7 +82,7 @@ def _bandwidth(cluster: Any, messages: int) -> float:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (passing, jobs)}
+    parts = {part.__name__: part for part in (passing, link, alone, plain, steered)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)
     for name in parser.parse_args().only:

@@ -63,6 +63,8 @@ class JobMonitor:
         self.period_s = 0.0
         """The mean of recent iterations, without pauses."""
         self.burst_start = -math.inf
+        self.behind_since = math.inf
+        """When a search was put off."""
         self.spans = Spans()
         self._last_burst_s = math.inf
         self._history = History()
@@ -97,7 +99,10 @@ class JobMonitor:
             self._marks.clear()
         self._marked = True
 
-    def start_burst(self, now: float, silence_s: float, position: int) -> None:
+    def start_burst(
+        self, now: float, silence_s: float, position: int, *, hurried: bool = False
+    ) -> None:
+        """If `hurried`, a search that is due waits for `catch_up`."""
         history, previous_start = self._history, self.burst_start
         if not history.positions:
             silence_s, self._iteration_start = math.inf, position
@@ -125,7 +130,15 @@ class JobMonitor:
         due = not expected or now - self._searched_at >= REPORT_S or not self._proven
         if marked or (due and self._credit_s >= cost_s):
             self._credit_s, self._searched_at = max(self._credit_s - cost_s, 0), now
+            self.behind_since = min(self.behind_since, now)
+        if self.behind_since < math.inf and not hurried:
             self._search(now)
+        if self._iteration_start != iteration_start:
+            self._start_iteration(self._iteration_start - iteration_start)
+
+    def catch_up(self) -> None:
+        iteration_start = self._iteration_start
+        self._search(self.burst_start)
         if self._iteration_start != iteration_start:
             self._start_iteration(self._iteration_start - iteration_start)
 
@@ -209,7 +222,7 @@ class JobMonitor:
             self._recent_bytes = {key: size / 2 for key, size in self._recent_bytes.items()}
 
     def _search(self, now: float) -> None:
-        history = self._history
+        history, self.behind_since = self._history, math.inf
         position, found = history.positions[-1], find_iteration(history)
         known = self.learned.volume if self.learned else 0
         overdue = position - self._found_at > (STRONG if self._proven else PROOF) * known

@@ -30,6 +30,11 @@ PATIENCE, UNPACED_PATIENCE_S = 4, 2.0
 """A message shows no progress until it ends. A lane counts as stalled only after this many times
 what it has in flight should take at its ceiling, or with none after this long."""
 
+SETTLE_S, MAX_BEHIND_S = 0.3, 2.0
+"""Learning takes milliseconds, in which a message that cannot be called back may go out of turn.
+So under grants it waits until no job waits and no burst is younger than the first of these, but no
+longer than the second."""
+
 MAX_FLYING = 2**40
 """Bytes of a job that are believed to be in flight."""
 
@@ -165,9 +170,17 @@ class RdmaJobs:
             own = process.page.read_spans(now)
             if rank.job and (job := jobs.find(rank.job.user, rank.job.name)):
                 spans.setdefault(job, []).extend(own)
+        granted = [
+            (flow, self._grants[n]) for n, flow in self._flows.items() if self._rate(n) < math.inf
+        ]
         for job, own in spans.items():
             for burst in job.rdma.add(now, own) if job.rdma else ():
-                job.monitor.start_burst(*burst)
+                job.monitor.start_burst(*burst, hurried=bool(granted))
+        is_tense = any(flow.busy and grant.waiting for flow, grant in granted)
+        is_tense |= any(now - job.monitor.burst_start < SETTLE_S for job in spans)
+        monitor = min((job.monitor for job in spans), key=lambda m: m.behind_since, default=None)
+        if monitor and now - monitor.behind_since > (MAX_BEHIND_S if is_tense else 0):
+            monitor.catch_up()
 
     def _report(self, flow: _Flow, now: float, position: int) -> None:
         transfer, moved, busy = flow.transfer, 0, 0

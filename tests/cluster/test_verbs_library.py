@@ -26,14 +26,21 @@ def test_slurm_loads_it_into_every_task():
 
 def test_the_chart_loads_it_into_pods_that_use_rdma():
     def pod(labels, limits):
-        script = "grep -q verbs.so /proc/$$$$/maps && test -S /run/mlcc/rdma/*h1.socket && echo both"
+        script = (
+            "grep -q verbs.so /proc/$$$$/maps && test -S /run/mlcc/rdma/*h1.socket && echo both"
+        )
         container = {"name": "rank", "image": IMAGE, "command": ["sh", "-c", script]}
-        spec = {"containers": [container | {"resources": {"limits": limits}}], "restartPolicy": "Never"}
+        spec = {
+            "containers": [container | {"resources": {"limits": limits}}],
+            "restartPolicy": "Never",
+        }
         metadata = {"name": "rank", "labels": labels}
         return json.dumps({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
 
     def is_changed(*details):
-        return "mlcc-library" in core.run(*create, "--dry-run=server", "-oyaml", given=pod(*details))
+        return "mlcc-library" in core.run(
+            *create, "--dry-run=server", "-oyaml", given=pod(*details)
+        )
 
     create, asks = ["kubectl", "create", "-f-"], {"rdma/hca": 1}
     with two_hosts() as testbed, kubernetes_cluster(testbed) as (core, nodes):

@@ -271,3 +271,14 @@ def test_any_traffic_gives_phases_that_the_switch_accepts(runs):
             assert min(phases.sizes) > 0
             assert all(0 < silence_s < 1e9 for silence_s in phases.silences_s)
             assert len(job.monitor.forecast(32, whole_iteration=True)[1]) == 32
+
+
+def test_a_search_that_is_put_off_learns_the_same():
+    prompt, hurried = JobMonitor(), JobMonitor()
+    for i in range(12):
+        burst = 1.0 + i, 0.7, i * 10**6
+        prompt.start_burst(*burst)
+        hurried.start_burst(*burst, hurried=True)
+        assert hurried.behind_since == burst[0] and (i > 1 or not hurried.phases)
+        hurried.catch_up()
+    assert hurried.settled and (hurried.phases, hurried.period_s) == (prompt.phases, 1.0)
