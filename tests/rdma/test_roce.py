@@ -9,12 +9,12 @@ from statistics import fmean
 import pytest
 from guests import sh
 from rig import eventually
-from roce import HOSTS, PERFTEST, RATE, roce_cluster
+from roce import HOSTS, MLCC, PERFTEST, RATE, roce_cluster
 from roce_jobs import Shape, running, wrapper
 
 pytestmark = [pytest.mark.kernel, pytest.mark.rdma, pytest.mark.timeout(1200)]
 
-UNCHECKED = ["--policy=slots"]
+UNCHECKED = ["--policy=crux"]
 """It steers from a job's first burst, whether or not that helps."""
 RESTLESS = Shape(compute_s=0.05, size=3 << 17)
 """Beside another, such a job has sends deferred nearly all of the time."""
@@ -61,7 +61,7 @@ def check_result(tool, server, client):
 @pytest.mark.parametrize("tool", TOOLS)
 def test_a_tool_works_with_no_agent(guests, tool):
     guests.stop_agents()
-    check_result(tool, *guests.start_pair(*wrapper(tool), *TOOLS[tool]))
+    check_result(tool, *guests.start_pair(*MLCC, "run", "--rdma", "--", *TOOLS[tool]))
 
 
 def test_checked_jobs_work_with_no_agent(guests):
@@ -132,7 +132,7 @@ def test_packets_carry_the_lossless_class_that_the_weight_earns(guests):
     sh("ip", "netns", "exec", rack, "nft", "--file", "-", input=rules)
     topology.write_text("lossless = [43, 35, 27]\n" + (before := topology.read_text()))
     under(guests, "--max-weight=2")
-    with running(guests, "nccl", shape=RESTLESS, flags=["--weight=100"]) as [job]:
+    with running(guests, "nccl", shape=RESTLESS, weight=100) as [job]:
         job.await_times(2)
     topology.write_text(before)
     counted = sh("ip", "netns", "exec", rack, "nft", "list", "table", "ip", "seen")
@@ -146,7 +146,7 @@ def test_fifty_kills_cost_no_message_and_stall_no_job(guests):
         for _ in range(50):
             eventually(lambda: any(is_held_back(guests, job.name) for job in jobs), 60)
             time.sleep(rng.uniform(0, 1))
-            if (victim := rng.choice([*HOSTS, *["switch"] * 4])) == "switch":
+            if (victim := rng.choice([*HOSTS, *["switch"] * 8])) == "switch":
                 guests.start_switch(*UNCHECKED)
             else:
                 guests.agents[victim].stop("KILL")

@@ -8,8 +8,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from rig import eventually
-from roce import HOSTS, MLCC
-from verbs_programs import RANKS
+from roce import HOSTS
+from verbs_programs import LIBRARY, RANKS
 
 from mlcc_lab.testbed import address_of
 from mlcc_lab.testbed.replayed_jobs import describe_rank
@@ -66,17 +66,18 @@ class Job:
         eventually(lambda: len(self.times) >= number, 30 + 6 * number)
 
 
-def wrapper(name, shim=True, *flags):
-    return [*MLCC, "run", "--job", name, *["--rdma"] * shim, *flags, "--"]
+def wrapper(name, shim=True, weight=1):
+    """What `mlcc run` sets. Python is slow to start in a busy guest."""
+    return ["env", f"MLCC_JOB={name}", f"MLCC_WEIGHT={weight}", *[f"LD_PRELOAD={LIBRARY}"] * shim]
 
 
 @contextmanager
-def running(cluster, *kinds, shim=True, shape=USUAL, flags=()):
+def running(cluster, *kinds, shim=True, shape=USUAL, weight=1):
     """Each kind is "nccl", "mpi", "mpi-reads", or for the replayer "verbs" or "tcp"."""
     with ExitStack() as stack:
         jobs = []
         for kind, port in zip(kinds, _ports, strict=False):
-            before = wrapper(name := f"{kind}{port}", shim, *flags)
+            before = wrapper(name := f"{kind}{port}", shim, weight)
             start = {"nccl": _like_nccl, "mpi": _mpi, "mpi-reads": _mpi}.get(kind, _replayer)
             jobs.append(Job(name, start(cluster, kind, before, port, shape)))
             for rank in jobs[-1].ranks:
