@@ -125,9 +125,9 @@ def test_rdma_that_bypasses_the_library_is_listed(guests):
 
 def test_packets_carry_the_lossless_class_that_the_weight_earns(guests):
     topology, rack = guests.testbed.folder / "topology.toml", guests.testbed.namespace("r1")
-    rules = "add table ip seen\nadd chain ip seen all { type filter hook forward priority 0; }\n"
+    rules = "add table ip seen\nadd chain ip seen roce { type filter hook forward priority 0; }\n"
     rules += "".join(
-        f"add rule ip seen all udp dport 4791 ip dscp {n} counter\n" for n in (43, 35, 27)
+        f"add rule ip seen roce udp dport 4791 ip dscp {n} counter\n" for n in (43, 35, 27)
     )
     sh("ip", "netns", "exec", rack, "nft", "--file", "-", input=rules)
     topology.write_text("lossless = [43, 35, 27]\n" + (before := topology.read_text()))
