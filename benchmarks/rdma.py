@@ -16,7 +16,7 @@ from roce import PERFTEST, RATE, roce_cluster
 from roce_jobs import periods
 from verbs_programs import build_posting, post_once, posting, said
 
-PAIRS = [("nccl", "nccl"), ("mpi", "mpi"), ("verbs", "tcp"), ("mpi", "tcp")]
+PAIRS = [("nccl", "nccl"), ("mpi", "mpi"), ("verbs", "tcp")]
 WINDOW = {"skipped": 8, "counted": 8}
 """Without the first iterations, in which the switch times the jobs unsteered."""
 
