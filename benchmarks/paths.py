@@ -1,6 +1,5 @@
 """Parallel paths on real TCP, and the simulator beside it. It needs root."""
 
-import argparse
 import json
 import subprocess
 import sys
@@ -13,8 +12,8 @@ from statistics import fmean
 from typing import Any
 
 import tomli_w
+from parts import run_parts
 
-from mlcc_lab.results import describe_commit
 from mlcc_lab.testbed import owned_testbed, replay
 from mlcc_workloads.scenarios import JobSpec, Network, find_scenario, load_scenario
 
@@ -99,15 +98,5 @@ def parting() -> Iterator[str]:
     yield f"The lesser path carried {first:.0%}, and half {took_s:.1f} s after the agents' start"
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (seeds, simulator, parting)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts, nargs="+", default=parts)
-    for name in parser.parse_args().only:
-        for line in parts[name]():
-            print(line, flush=True)
-    print(f"Measured on `{describe_commit()}`.")
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, seeds, simulator, parting)

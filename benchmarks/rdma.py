@@ -1,6 +1,5 @@
 """The verbs library's cost, and RDMA jobs on Soft-RoCE guests. It needs root."""
 
-import argparse
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -9,7 +8,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from mlcc_lab.results import describe_commit
+from parts import run_parts
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 from roce import PERFTEST, RATE, roce_cluster
@@ -81,15 +80,5 @@ def _bandwidth(cluster: Any, messages: int) -> float:
     return float(client.output().splitlines()[-2].split()[3]) * 2**20 / 1e6 / 2
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (passing, link, alone, plain, steered)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts, nargs="+", default=parts)
-    for name in parser.parse_args().only:
-        for line in parts[name]():
-            print(line, flush=True)
-    print(f"Measured on `{describe_commit()}`.")
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, passing, link, alone, plain, steered)

@@ -3,7 +3,6 @@
 It needs root, and what `make test-cluster` builds and fetches. It uses those tests' clusters.
 """
 
-import argparse
 import os
 import subprocess
 import sys
@@ -14,7 +13,8 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import fmean, median
 
-from mlcc_lab.results import describe_commit
+from parts import run_parts
+
 from mlcc_lab.testbed import Testbed, address_of
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
@@ -158,15 +158,5 @@ def crowd() -> Iterator[str]:
     yield f"Found beside {PROCESSES} processes and {PODS} pods: within {max(times_s):.2f} s"
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (slowdowns, arrival, connects, crowd)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts, nargs="+", default=parts)
-    for name in parser.parse_args().only:
-        for line in parts[name]():
-            print(line, flush=True)
-    print(f"Measured on `{describe_commit()}`.")
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, slowdowns, arrival, connects, crowd)
