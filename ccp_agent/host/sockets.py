@@ -8,6 +8,7 @@ import errno
 import fcntl
 import os
 import socket
+import struct
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -23,6 +24,7 @@ Connection = tuple[Endpoint, Endpoint]
 _PIDFD_GETFD = 438
 _SIOCGSKNS = 0x894C
 _ECN_BITS = 3
+_CREDENTIALS = struct.Struct("iII")
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -54,6 +56,13 @@ class Handle(NamedTuple):
         except OSError:
             os.close(fd)
             raise
+
+
+def peer_process(peer: socket.socket) -> tuple[int, int]:
+    """The process and the user at the other end of a Unix socket."""
+    options = socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size
+    pid, user, _ = _CREDENTIALS.unpack(peer.getsockopt(*options))
+    return pid, user
 
 
 def sockets_of(pid: int) -> dict[int, Handle]:

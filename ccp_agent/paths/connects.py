@@ -10,14 +10,14 @@ from contextlib import suppress
 from ipaddress import IPv4Address
 from pathlib import Path
 
-from ccp_agent.host import Ways
+from ccp_agent.host import Ways, peer_process
 from ccp_agent.paths.paths import Paths
 from ccp_agent.paths.probes import Probe
 from mlcc.model import Job
 
 ADDRESS = "\0mlcc-paths"
-QUESTION, ANSWER, CREDENTIALS = struct.Struct("!4sH"), struct.Struct("!H"), struct.Struct("iII")
-"""The address and port to connect to; the port to bind, or 0; and who asks."""
+QUESTION, ANSWER = struct.Struct("!4sH"), struct.Struct("!H")
+"""The address and port to connect to; and the port to bind, or 0."""
 
 WAIT_S, ANSWER_S = 0.06, 0.1
 """For probes, and in all. The shim waits no longer than the second."""
@@ -37,8 +37,7 @@ async def serve_connects(paths: Paths, ways: Ways, job_of: Callable[[int], Job |
     async def answer(asker: socket.socket) -> None:
         with asker, suppress(OSError, struct.error):
             async with asyncio.timeout(ANSWER_S):
-                options = socket.SOL_SOCKET, socket.SO_PEERCRED, CREDENTIALS.size
-                pid, _, _ = CREDENTIALS.unpack(asker.getsockopt(*options))
+                pid, _ = peer_process(asker)
                 address, port = QUESTION.unpack(await loop.sock_recv(asker, QUESTION.size))
                 if paths.exist and pid and (job := job_of(pid)):
                     asker.send(

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import socket
-import struct
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ccp_agent.host import STATE
+from ccp_agent.host import STATE, peer_process
 from ccp_agent.rdma.page import Page
 
 SOCKETS = STATE / "rdma"
@@ -24,8 +23,6 @@ MAX_PROCESSES, MAX_OF_USER = 256, 128
 HELLO_S = 1.0
 PAUSE_S = 0.001
 """After each connection and each ring, so that a flood of either leaves the agent time."""
-
-_CREDENTIALS = struct.Struct("iII")
 
 log = logging.getLogger(__name__)
 
@@ -83,8 +80,7 @@ async def serve_processes(
                     except OSError:  # there is no descriptor to spare
                         await asyncio.sleep(HELLO_S)
                         continue
-                    options = socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size
-                    pid, user, _ = _CREDENTIALS.unpack(peer.getsockopt(*options))
+                    pid, user = peer_process(peer)
                     if pid and users.total() < MAX_PROCESSES and users[user] < MAX_OF_USER:
                         users[user] += 1
                         tasks.create_task(attend(peer, pid, user))
