@@ -143,6 +143,8 @@ class RdmaJobs:
             return not (member.lane.is_open and job and job.merge(route) == route)
 
         self._is_due = False
+        if not self._ranks:
+            return
         self._leave(has_moved)
         for process, rank in self._ranks.items():
             self._renew(process, time.monotonic())
