@@ -3,8 +3,8 @@
  * A queue pair's deferred sends, and the count of its bytes.
  *
  *	1. The device gets requests in the order in which they were posted.
- *	2. A request is deferred only if the device is sure to take it. Before any other, all that
- *is deferred goes out, so that each error is the device's own, at the call that caused it.
+ *	2. A request is deferred only if the device is sure to take it. Before any other, all
+ *	   that is deferred goes out. So each error is the device's own, at its own call.
  *	3. Completions are the device's own, and are only read here.
  *
  * A provider may take a completion queue's lock while it posts, and holds that during an extended
