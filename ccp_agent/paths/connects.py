@@ -69,9 +69,12 @@ async def _choose(paths: Paths, ways: Ways, job: Job, remote: tuple[IPv4Address,
     low, high = map(int, PORT_RANGE.read_text().split())
     ports = filter(_is_free, (random.randint(low, high) for _ in range(count)))
     probes = [Probe((local, port), remote) for port in ports]
-    if not (probes and (choice := await paths.choose(job, way.nic, probes, WAIT_S))):
+    # A job retries until its peer listens. A try that failed must not use up its path's turn.
+    port, spine = paths.take_latest(job, remote[0])
+    wanted = spine if port and _is_free(port) else ""
+    if not (probes and (choice := await paths.choose(job, way.nic, probes, WAIT_S, wanted))):
         return 0
-    paths.expect((choice[0].local, remote), choice[1])
+    paths.expect(job, (choice[0].local, remote), choice[1])
     return choice[0].local[1]
 
 

@@ -63,6 +63,7 @@ class Paths:
         self._due: asyncio.Queue[Connection] = asyncio.Queue()
         self._counts: dict[Address, int] = {}
         self._turns: dict[tuple[Job, Address], Iterator[str]] = {}
+        self._latest: dict[tuple[Job, Address], tuple[int, str]] = {}
         self._labels: dict[str, Labels | None] = {}  # by NIC
 
     @property
@@ -112,8 +113,14 @@ class Paths:
         wanted = wanted or next(self._turns[key])
         return (found[wanted], wanted) if wanted in found else None
 
-    def expect(self, connection: Connection, spine: str) -> None:
+    def expect(self, job: Job, connection: Connection, spine: str) -> None:
+        (_, port), (destination, _) = connection
         self._chosen[connection] = spine
+        self._latest[job, destination] = port, spine
+
+    def take_latest(self, job: Job, destination: Address) -> tuple[int, str]:
+        """The source port and the spine of the job's last connect there, or 0 and none."""
+        return self._latest.pop((job, destination), (0, ""))
 
     async def serve(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -137,6 +144,7 @@ class Paths:
             await asyncio.sleep(FRESH_S)
             self._counts.clear()
             self._turns.clear()
+            self._latest.clear()
             self._chosen = {c: spine for c, spine in self._chosen.items() if c not in stale}
             for connection in self._followed if self._due.empty() else ():
                 self._due.put_nowait(connection)

@@ -33,8 +33,9 @@ def chosen_routes(job: JobSpec, topology: Topology, busy: defaultdict[Link, floa
         options = range(1, paths + 1)
         numbers = choose_paths(topology, key, options, busy.__getitem__, job.sockets)
         routes[key] = [numbers[i % len(numbers)] for i in range(job.sockets)]
-        share = duty * min(1.0, paths_filled(topology, key) / len(numbers)) / peers
-        for link in (link for number in numbers for link in path_links(topology, key, number)):
+        fullest = routes[key].count(numbers[0])
+        share = duty * min(1 / fullest, paths_filled(topology, key) / job.sockets) / peers
+        for link in (link for number in routes[key] for link in path_links(topology, key, number)):
             busy[link] += share
     return routes
 

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
 from mlcc.model import MAX_NAME_LENGTH, MAX_PATHS, Link, Topology, Transfer
@@ -28,8 +29,27 @@ log = logging.getLogger(__name__)
 
 class _Booking(NamedTuple):
     numbers: list[int]
-    loads: dict[Link, float]
+    links: set[Link]
     until: float
+
+
+class _Ledger:
+    """The share of the time for which links are taken, by job or by a booking's name."""
+
+    def __init__(self) -> None:
+        self.loads: dict[object, dict[Link, float]] = {}
+        self._users: dict[Link, dict[object, float]] = {}
+
+    def set(self, user: object, loads: dict[Link, float]) -> None:
+        for link in self.loads.pop(user, ()):
+            del self._users[link][user]
+        for link, share in loads.items():
+            self._users.setdefault(link, {})[user] = share
+        if loads:
+            self.loads[user] = loads
+
+    def share(self, link: Link) -> float:
+        return sum(self._users.get(link, {}).values())
 
 
 class Routes:
@@ -37,8 +57,8 @@ class Routes:
         self._topology, self._hosts = topology, hosts
         self._numbers: dict[tuple[str, str], dict[str, int]] = {}  # by rack and rail, then spine
         self._in_pod: dict[str, dict[str, int]] = {}
-        self._busy: dict[Link, dict[object, float]] = {}  # by job, or by a booking's key
-        self._loads: dict[object, dict[Link, float]] = {}
+        self._sure = _Ledger()  # what jobs send, and each booking's first path
+        self._spare = _Ledger()  # a booking's other paths, which only further sockets take
         self._bookings: dict[str, dict[tuple[str, ...], _Booking]] = {}  # by job
         self._moved_at: dict[Link, float] = {}
         self._doubts: dict[str, tuple[str, float]] = {}  # by rack, and until when
@@ -89,9 +109,9 @@ class Routes:
         """`load` is of all its links while it sends."""
         if not self._numbers:
             return
-        self._count(name, loads := {link: share * duty for link, share in load})
+        self._sure.set(name, loads := {link: share * duty for link, share in load})
         for key, booking in list(self._bookings.get(name, {}).items()):
-            if not booking.loads.keys().isdisjoint(loads):
+            if not booking.links.isdisjoint(loads):
                 self._cancel(key)
 
     def expire(self) -> None:
@@ -105,7 +125,7 @@ class Routes:
         now = time.monotonic()
         if not self._numbers or now - job.woke_at < REST_S:
             return
-        loads = self._loads.get(job.name, {})
+        loads = self._sure.loads.get(job.name, {})
         for key in [key for key in job.transfers if key.path]:
             agent, links = (
                 self._hosts.agents.get(key.src),
@@ -132,6 +152,8 @@ class Routes:
             numbers = known.numbers
         else:
             numbers = choose_paths(self._topology, key, options, self._busy_share, MAX_PATHS)
+            # Sockets take these in turn, and there may be too few to go round evenly.
+            numbers = choose_paths(self._topology, key, numbers, self._sure.share, MAX_PATHS)
             back = Transfer(key.job, key.dst, key.src, nics=key.nics[::-1])
             if self._topology.paths(back.src, back.dst, back.nics) > 1:
                 self._book((key.job, *racks[::-1], key.nics[1]), back, numbers, EXPECTED_S)
@@ -140,30 +162,23 @@ class Routes:
 
     def _book(self, name: tuple[str, ...], key: Transfer, numbers: list[int], s: float) -> None:
         share = UNKNOWN_DUTY * min(1.0, paths_filled(self._topology, key) / len(numbers))
-        loads = {link: share for n in numbers for link in path_links(self._topology, key, n)}
-        self._bookings.setdefault(key.job, {})[name] = _Booking(
-            numbers, loads, time.monotonic() + s
-        )
-        self._count(name, loads)
+        first, *others = (path_links(self._topology, key, number) for number in numbers)
+        self._sure.set(name, dict.fromkeys(first, share))
+        self._spare.set(name, dict.fromkeys(chain(*others), share))
+        booking = _Booking(numbers, set(first).union(*others), time.monotonic() + s)
+        self._bookings.setdefault(key.job, {})[name] = booking
 
     def _cancel(self, name: tuple[str, ...]) -> _Booking | None:
         """A booking's name begins with its job's."""
-        self._count(name, {})
+        self._sure.set(name, {})
+        self._spare.set(name, {})
         booking = self._bookings.get(name[0], {}).pop(name, None)
         if not self._bookings.get(name[0]):
             self._bookings.pop(name[0], None)
         return booking
 
-    def _count(self, user: object, loads: dict[Link, float]) -> None:
-        for link in self._loads.pop(user, ()):
-            del self._busy[link][user]
-        for link, share in loads.items():
-            self._busy.setdefault(link, {})[user] = share
-        if loads:
-            self._loads[user] = loads
-
     def _busy_share(self, link: Link) -> float:
-        return sum(self._busy.get(link, {}).values())
+        return self._sure.share(link) + self._spare.share(link)
 
     def _doubt(self, rack: str, finding: str) -> None:
         text, now = f"probes from rack {rack!r} find {finding}", time.monotonic()

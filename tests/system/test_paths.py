@@ -1,10 +1,12 @@
 """Parallel uplinks and rails, on switches that hash real headers."""
 
 import asyncio
+import sys
 import time
 from ipaddress import ip_address
 
 import pytest
+from commands import MLCC
 from rig import eventually, inside
 from watching import on, playing, status
 
@@ -17,8 +19,8 @@ pytestmark = pytest.mark.kernel
 FABRIC = {"hosts": 4, "racks": 2, "link": "200Mbit", "uplink": "200Mbit", "paths": 2}
 
 
-def endless(name, *hosts):
-    keys = {"pattern": "ring", "compute": "1us", "size": "50MB", "sockets": 3}
+def endless(name, *hosts, sockets=3):
+    keys = {"pattern": "ring", "compute": "1us", "size": "50MB", "sockets": sockets}
     return JobSpec.model_validate(keys | {"name": name, "hosts": list(hosts)})
 
 
@@ -65,6 +67,17 @@ def test_two_jobs_that_always_send_get_a_path_each(ipv6):
             time.sleep(1)
             assert carried(testbed) == pytest.approx([0.5, 0.5], abs=0.1)
             assert not any(link["contended"] for link in status(testbed)["links"])
+
+
+def test_jobs_of_one_socket_get_a_path_each_though_their_nics_could_fill_two():
+    too_early = f"import socket; socket.socket().connect_ex(('{address_of('h3')}', 9))"
+    with owned_testbed() as testbed:
+        testbed.build(Network(**FABRIC | {"uplink": "100Mbit"}), "mlcc")
+        command = ["--job", "a", "--choose-paths", "--", sys.executable, "-c", too_early]
+        assert not on(testbed, "h1", *MLCC, "run", *command)
+        jobs = [endless("a", "h1", "h3", sockets=1), endless("b", "h2", "h4", sockets=1)]
+        with playing(testbed, jobs):
+            eventually(lambda: sorted(map(list, paths_of(testbed).values())) == [[1], [2]])
 
 
 def test_a_job_moves_to_the_path_that_another_has_left():

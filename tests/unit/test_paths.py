@@ -6,11 +6,11 @@ import pytest
 from commands import complaint, output
 
 from mlcc.model import EVERYONE, Topology, Transfer
-from mlcc_lab.simulator import Simulation
+from mlcc_lab.simulator import Simulation, all_routes
 from mlcc_lab.traces import with_load
 from mlcc_lab.traces.shapes import SHAPES, spec_of
 from mlcc_lab.traces.traces import TraceJob
-from mlcc_workloads.scenarios import JobSpec, Network
+from mlcc_workloads.scenarios import JobSpec, Network, find_scenario, load_scenario
 from switch_emulator.placement import better_path, choose_paths
 from switch_emulator.policies import make_policy
 
@@ -67,6 +67,13 @@ def test_a_transfer_gets_the_idlest_paths_that_its_nic_can_fill():
 def test_only_jobs_that_cannot_take_turns_are_parted(here, there, own, moves):
     busy = {"rack/a/1/up": here, "rack/b/2/down": there}
     assert better_path(fabric(), KEY, [1, 2], lambda n: busy.get(n, 0), own) == 2 * moves
+
+
+def test_simulated_jobs_put_their_odd_sockets_on_different_paths():
+    network = Network(hosts=4, racks=2, link="1Gbit", uplink="500Mbit", paths=2)
+    jobs = load_scenario(find_scenario("sharded-uplink")).jobs
+    routes = all_routes(jobs, network.topology(), 1, chosen=True)
+    assert [next(iter(own.values())) for own in routes.values()] == [[1, 2, 1], [2, 1, 2]]
 
 
 @pytest.mark.parametrize("name", ["paths", "rails"])
