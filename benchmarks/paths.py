@@ -1,71 +1,78 @@
 """Parallel paths on real TCP, and the simulator beside it. It needs root."""
 
-import json
-import subprocess
 import sys
-import tempfile
 import time
-import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
-import tomli_w
 from parts import run_parts
 
+from mlcc.model import parse_rate
+from mlcc_lab.results import JobTimes
+from mlcc_lab.simulator import Simulation, all_routes
 from mlcc_lab.testbed import owned_testbed, replay
 from mlcc_workloads.scenarios import JobSpec, Network, find_scenario, load_scenario
+from switch_emulator.policies import make_policy
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 from watching import on, playing
 
-ITERATIONS, SETTLING = 18, 8
+ITERATIONS, MIN_RUN_S, SETTLING = 18, 15.0, 8 / 18
 
 
-def slowdowns(command: str, algorithms: str, name: str, **network: object) -> list[float]:
+def iterations_for(network: Network, job: JobSpec) -> int:
+    return max(ITERATIONS, round(MIN_RUN_S / (job.compute + job.size / network.link)))
+
+
+def real_s(network: Network, jobs: list[JobSpec], algorithm: str = "mlcc") -> float:
+    with owned_testbed() as testbed:
+        testbed.build(network, algorithm)
+        return period_s(replay(testbed, jobs, iterations_for(network, jobs[0]))[0])
+
+
+def simulated_s(network: Network, jobs: list[JobSpec]) -> float:
+    routes = all_routes(jobs, topology := network.topology(), network.hash_seed, chosen=True)
+    simulation = Simulation(topology, jobs, make_policy("mlcc"), routes=routes)
+    return period_s(simulation.run(iterations_for(network, jobs[0])))
+
+
+def period_s(times: list[JobTimes]) -> float:
     """Without the first iterations, in which a real switch times the jobs under plain TCP."""
-    scenario = tomllib.loads(find_scenario(name).read_text())
-    scenario["network"] |= network
-    with tempfile.NamedTemporaryFile(suffix=".toml") as file:
-        Path(file.name).write_text(tomli_w.dumps(scenario))
-        flags = [f"--algorithms={algorithms}", f"--iterations={ITERATIONS}", "--json"]
-        text = subprocess.check_output([sys.executable, "-m", "mlcc", command, file.name, *flags])
-
-    def slowdown(job: dict[str, Any]) -> float:
-        counted = job["iterations_s"][SETTLING:]
-        return float(sum(counted) / len(counted) / job["alone_s"])
-
-    runs = json.loads(text)["runs"]
-    return [sum(map(slowdown, run["jobs"])) / len(run["jobs"]) for run in runs]
+    return fmean(
+        fmean(job.iterations_s[round(SETTLING * len(job.iterations_s)) :]) for job in times
+    )
 
 
 def seeds() -> Iterator[str]:
     scenario = load_scenario(find_scenario("paths"))
-
-    def period_s(algorithm: str, jobs: list[JobSpec], seed: int) -> float:
-        with owned_testbed() as testbed:
-            testbed.build(scenario.network.model_copy(update={"hash_seed": seed}), algorithm)
-            times, _ = replay(testbed, jobs, ITERATIONS)
-        return fmean(fmean(job.iterations_s[SETTLING:]) for job in times)
-
-    alone_s = period_s("cubic", scenario.jobs[:1], 1)
+    alone_s = real_s(scenario.network, scenario.jobs[:1], "cubic")
     for seed in range(1, 11):
-        cubic, mlcc = (period_s(name, scenario.jobs, seed) / alone_s for name in ("cubic", "mlcc"))
+        network = scenario.network.model_copy(update={"hash_seed": seed})
+        cubic, mlcc = (real_s(network, scenario.jobs, name) / alone_s for name in ("cubic", "mlcc"))
         yield f"Seed {seed}: Cubic {cubic:.2f}, MLCC {mlcc:.2f}"
 
 
 def simulator() -> Iterator[str]:
-    cases: list[tuple[str, dict[str, object]]] = [
-        ("paths", {"queues": 4}),
-        ("paths", {"queues": 4, "ipv6": True}),
-        ("paths", {"queues": 4, "paths": 3}),
-        ("rails", {"queues": 4, "paths": 2, "uplink": "250Mbit"}),
-        ("sharded-uplink", {"queues": 4, "paths": 2, "uplink": "500Mbit"}),
+    """A job alone gets chosen paths too. On hashed ones, the two sides would differ by luck."""
+    halves = {"paths": 2, "uplink": parse_rate("500Mbit")}
+    cases: list[tuple[str, Mapping[str, object]]] = [
+        ("paths", {}),
+        ("paths", {"ipv6": True}),
+        ("paths", {"paths": 3}),
+        ("rails", {"paths": 2, "uplink": parse_rate("250Mbit")}),
+        *(
+            (f"{shape}-uplink", halves)
+            for shape in ("fast", "faster", "sharded", "experts", "buckets")
+        ),
     ]
-    for name, network in cases:
-        [real], [simulated] = (slowdowns(c, "mlcc", name, **network) for c in ("bench", "simulate"))
-        yield f"`{name}` with {network}: real {real:.2f}, simulated {simulated:.2f}"
+    for name, changes in cases:
+        scenario = load_scenario(find_scenario(name), queues=4)
+        network, line = scenario.network.model_copy(update=changes), f"`{name}` with {changes}"
+        for side, play in ("real", real_s), ("simulated", simulated_s):
+            together_s, alone_s = play(network, scenario.jobs), play(network, scenario.jobs[:1])
+            line += f"; {side} {together_s / alone_s:.2f} ({together_s:.3f} / {alone_s:.3f} s)"
+        yield line
 
 
 def parting() -> Iterator[str]:

@@ -5,7 +5,6 @@ A *position* is the datapath's count of the job's acknowledged bytes.
 
 import math
 from collections import deque
-from collections.abc import Hashable
 from itertools import accumulate
 from statistics import fmean, median_low
 
@@ -23,6 +22,7 @@ from ccp_agent.progress.iterations import (
     marked_iteration,
     phases_of,
 )
+from ccp_agent.progress.shares import Shares
 from ccp_agent.progress.spans import Spans
 from mlcc.model import MAX_BURSTS, MIN_GRANTED_BURST_S, SPREAD, Phases, Span, Steering
 
@@ -66,6 +66,7 @@ class JobMonitor:
         self.behind_since = math.inf
         """When a search was put off."""
         self.spans = Spans()
+        self.shares = Shares()
         self._last_burst_s = math.inf
         self._history = History()
         self._marks: list[int] = []
@@ -77,8 +78,6 @@ class JobMonitor:
         self._periods_s: dict[int, float] = {}  # by the position of the iteration's end
         self._overruns: deque[int] = deque(maxlen=REMEMBERED)
         self._phase = self._phase_start = self._iteration_start = 0
-        self._recent_bytes: dict[Hashable, float] = {}
-        self._shares: dict[Hashable, float] = {}
         self._reported = -math.inf, self.burst_start, 0
 
     @property
@@ -133,14 +132,12 @@ class JobMonitor:
             self.behind_since = min(self.behind_since, now)
         if self.behind_since < math.inf and not hurried:
             self._search(now)
-        if self._iteration_start != iteration_start:
-            self._start_iteration(self._iteration_start - iteration_start)
+        self._follow_iteration(iteration_start)
 
     def catch_up(self) -> None:
         iteration_start = self._iteration_start
         self._search(self.burst_start)
-        if self._iteration_start != iteration_start:
-            self._start_iteration(self._iteration_start - iteration_start)
+        self._follow_iteration(iteration_start)
 
     def take_report(self, now: float) -> tuple[Phases | None, float] | None:
         """The phases and the settled period, if it is time to tell the switch."""
@@ -172,16 +169,6 @@ class JobMonitor:
         indexes = [(self._phase + i) % len(sizes) for i in range(count)]
         return self._phase_start, [(int(sizes[i] * least), sizes[i], goals[i]) for i in indexes]
 
-    def count(self, transfer: Hashable, size: int) -> None:
-        self._recent_bytes[transfer] = self._recent_bytes.get(transfer, 0.0) + size
-
-    def share(self, transfer: Hashable) -> float:
-        """Of the job's bytes in recent iterations."""
-        return self._shares.get(transfer, 0.0)
-
-    def forget(self, transfer: Hashable) -> None:
-        self._recent_bytes.pop(transfer, None)
-
     def _advance(self, position: int, silence_s: float) -> bool:
         """Moves on to the phase that starts at `position`. Returns whether that was as expected.
 
@@ -212,14 +199,12 @@ class JobMonitor:
         gap_s, *others_s = self.phases.silences_s
         return silence_s * LONGER >= gap_s >= max(others_s, default=0.0) * LONGER**2
 
-    def _start_iteration(self, last_volume: int) -> None:
-        if self.phases is None:
+    def _follow_iteration(self, earlier_start: int) -> None:
+        if self.phases is None or not (last_volume := self._iteration_start - earlier_start):
             return
         if last_volume > self.volume * OVERRUN and not self.phases.varies:
             self._overruns.append(last_volume)
-        if total := sum(self._recent_bytes.values()):
-            self._shares = {key: size / total for key, size in self._recent_bytes.items()}
-            self._recent_bytes = {key: size / 2 for key, size in self._recent_bytes.items()}
+        self.shares.start_iteration(self.burst_start, self._iteration_start, self.period_s)
 
     def _search(self, now: float) -> None:
         history, self.behind_since = self._history, math.inf

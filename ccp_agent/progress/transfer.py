@@ -33,7 +33,7 @@ class TransferMonitor:
 
     def observe(self, now: float, size: int, position: int, busy: bool) -> Progress | None:
         """`size` more of its bytes have arrived, and its job is at `position`."""
-        self._job.count(self, size)
+        self._job.shares.count(self, now, size, position, busy)
         self._unreported += size
         self._position = position
         self.deadline = now + LINGER_S if self.active and not busy else None
@@ -60,7 +60,7 @@ class TransferMonitor:
         job, elapsed_s = self._job, now - self._reported_at
         rate = self._unreported / elapsed_s if with_rate and elapsed_s > 0 else 0.0
         self._reported_at, self._unreported = now, 0
-        share, sent = job.share(self), job.sent(self._position)
+        share, sent = job.shares.of(self), job.sent(self._position)
         volume = round(job.expected_volume(self._position) * share)
         if not (volume and job.phases):
             return Progress(self.active, 0, rate)

@@ -16,6 +16,9 @@ from mlcc.rpc import MAX_GPUS, span_to_wire, switch_pb2
 PEER_SHARE = 0.01
 """A transfer that has carried less than this share of what the largest has is control traffic."""
 
+EVEN = 0.9
+"""Paths that carry this share of the most that any does end their bursts at about the same time."""
+
 
 class SteeredJob:
     def __init__(
@@ -30,6 +33,8 @@ class SteeredJob:
         self.classes = ClassCheck()
         self.transfers: dict[Route, Transfer] = {}
         self.plan = Plan()
+        self.tail_rate = 0.0
+        """The plan's rate at the end of a burst, when only its fullest paths still carry any."""
         self._wide_nics: set[str] = set()
         self._gpus: dict[str, int] = {}  # by pod
         self._qos = self._unmarked_tunnel = ""
@@ -72,6 +77,7 @@ class SteeredJob:
         """`plan` has its rate on the wire."""
         share = min((t.payload_share for t in self.transfers.values()), default=1.0)
         self.plan = plan._replace(rate=plan.rate * share)
+        self.tail_rate = self.plan.rate * self._share_of_fullest_paths()
         self._write_forecast()
         self._datapath.set_plan(self.number, self.plan)
         self._datapath.set_plan(self.side_number, self.plan, yields=True)
@@ -84,8 +90,7 @@ class SteeredJob:
             transfer.update(now)
         if self.plan.rate and self._forecast_for != self.monitor.burst_start:
             self._write_forecast()
-        known = self._datapath.follows_plans and any(t.announced for t in self.transfers.values())
-        if known and (report := self.monitor.take_report(now)):
+        if self._can_report(now) and (report := self.monitor.take_report(now)):
             phases, period_s = report
             bursts, laps = self.monitor.spans.take()
             message = switch_pb2.JobReport(
@@ -101,6 +106,22 @@ class SteeredJob:
                 qos=self._qos,
             )
             self._client.send_report(message, phases)
+
+    def _can_report(self, now: float) -> bool:
+        """The switch lays the bursts on the links of the transfers that it knows."""
+        transfers = self.transfers.values()
+        is_known = any(t.announced for t in transfers) and not any(
+            t.is_starting(now) for t in transfers
+        )
+        return self._datapath.follows_plans and is_known
+
+    def _share_of_fullest_paths(self) -> float:
+        carried = Counter[tuple[str, str]]()
+        for t in self.transfers.values():
+            if t.sids and t.route.path.spine and not t.is_side:
+                carried[t.route.nic, t.route.path.spine] += t.carried
+        least = EVEN * max(carried.values(), default=0)
+        return sum(n for n in carried.values() if n >= least) / carried.total() if least else 1.0
 
     def _choose_grants(self) -> None:
         heard_at = max((transfer.heard_at for transfer in self.transfers.values()), default=0.0)

@@ -61,7 +61,7 @@ class Transfer:
         self._takes_grants = route.destination != EVERYONE
         self._acked: int | None = None
         self._was_busy = self._was_paced = False
-        self._demand_at = 0.0
+        self._demand_at, self._first_heard_at = 0.0, -math.inf
         self._timer: asyncio.TimerHandle | None = None
         self._client.open_transfer(self.id, self._on_grant)
         self._apply_grant()
@@ -70,8 +70,13 @@ class Transfer:
     def is_side(self) -> bool:
         return self.route.outlasted or self._grant.side
 
+    def is_starting(self, now: float) -> bool:
+        """Its job's bursts may hold bytes of it, of which the switch has not heard."""
+        is_new = now - self._first_heard_at < 2 * CALM_INTERVAL_S
+        return not self.announced and (is_new or self.carried >= MIN_BYTES)
+
     def close(self) -> None:
-        self._job.forget(self._monitor)
+        self._job.shares.forget(self._monitor)
         self._client.close_transfer(self.id)
         if self._timer:
             self._timer.cancel()
@@ -84,7 +89,9 @@ class Transfer:
             self._send(self._monitor.progress(time.monotonic()))
 
     def on_progress(self, now: float, acked: int, position: int, busy: bool) -> None:
-        size = 0 if self._acked is None else acked - self._acked  # its number has had other users
+        if self._acked is None:  # its number has had other users
+            self._acked, self._first_heard_at = acked, now
+        size = acked - self._acked
         self._acked, self.heard_at, self._was_busy = acked, now, busy
         self.carried += size
         # A calm transfer's reports are only samples, so each says that it is sending.
@@ -118,7 +125,7 @@ class Transfer:
         was_side, self._grant = self.is_side, grant
         self._apply_grant()
         if self.is_side != was_side:
-            self._job.forget(self._monitor)
+            self._job.shares.forget(self._monitor)
             self._monitor = TransferMonitor(JobMonitor() if self.is_side else self._job)
             self._on_side_changed(self)
 

@@ -85,7 +85,7 @@ class TakeTurns(Algorithm):
         elif isinstance(event, BurstStarted):
             self._on_burst(event.job, event.at, event.silence_s, event.acked)
             if (job := self._jobs.by_number.get(event.job)) and job.plan.rule.classes:
-                job.classes.observe(event.at, event.first_class, event.other_classes, job.plan.rate)
+                job.classes.observe(event.at, event.first_class, event.other_classes, job.tail_rate)
         elif isinstance(event, Outlasted) and (flow := self.flows.get(event.sid)):
             flow.join(outlasted=True)
 

@@ -65,7 +65,7 @@ class Stream:
 def rounds_of(job: JobSpec, topology: Topology, routes: Routes) -> list[list[Stream]]:
     """An exchange: the streams of each round start when those of the round before have ended."""
     nics = [nic_name(number) for number in job.nics]
-    # A transfer whose sockets take different paths is one for each socket, and then all are.
+    # Sockets on different paths run at different rates, so each is then a stream of its own.
     lanes = job.sockets if any(len(set(paths)) > 1 for paths in routes.values()) else 1
 
     def stream(sender: Sender, keys: list[Transfer], share: float) -> Stream:
@@ -82,28 +82,30 @@ def rounds_of(job: JobSpec, topology: Topology, routes: Routes) -> list[list[Str
             job, sender, monitor, ceilings, share, 1 / longest, load, job.sockets // lanes
         )
 
-    def keys_of(sends: Iterable[tuple[str, str]]) -> list[Transfer]:
+    def streams(sender: Sender, sends: Iterable[tuple[str, str]], share: float) -> list[Stream]:
         keys = [Transfer(job.name, *ends, nics=(nic, nic)) for ends in sends for nic in nics]
-        return [
-            key._replace(serial=lane, path=routes[key][lane] if key in routes else 0)
-            for key in keys
+        by_lane = (
+            [
+                key._replace(serial=lane, path=routes[key][lane] if key in routes else 0)
+                for key in keys
+            ]
             for lane in range(lanes)
-        ]
+        )
+        return [stream(sender, own, share) for own in by_lane]
 
     unit = len(job.hosts)  # a size that every pattern splits exactly
     if is_merged(job):  # as agents report it
-        keys = keys_of((host, EVERYONE) for host in job.hosts)
-        return [[stream(Sender(job.hosts), keys, 1 - 1 / unit)]]
+        return [streams(Sender(job.hosts), ((host, EVERYONE) for host in job.hosts), 1 - 1 / unit)]
     rounds = job.exchange(unit)
     if job.pattern in ("ring", "all-to-all"):
-        keys, share = keys_of(send[:2] for send in rounds[0]), rounds[0][0].size / unit
-        return [[stream(Sender(job.hosts), keys, len(rounds) * share)]]
+        share = len(rounds) * (rounds[0][0].size / unit)
+        return [streams(Sender(job.hosts), (send[:2] for send in rounds[0]), share)]
     if job.pattern == "pipeline" and unit > MAX_STAGES:
         sender = Sender(job.hosts)
-        return [[stream(sender, keys_of(send[:2] for send in sends), 1.0)] for sends in rounds]
+        return [streams(sender, (send[:2] for send in sends), 1.0) for sends in rounds]
     senders = {host: Sender([host]) for host in job.all_hosts}
     return [
-        [stream(senders[send.src], keys_of([send[:2]]), send.size / unit) for send in sends]
+        [s for send in sends for s in streams(senders[send.src], [send[:2]], send.size / unit)]
         for sends in rounds
     ]
 
@@ -126,14 +128,14 @@ def share_links(now: float, streams: Sequence[Stream]) -> None:
 
 
 def next_class_change_s(now: float, streams: Sequence[Stream]) -> float:
-    """How long until a stream moves up a class, if the rates stay as they are."""
-    soonest_s = math.inf
+    """How long until a sender moves up a class, if the rates stay as they are."""
+    soonest_s, rates = math.inf, dict[Sender, float]()
     for stream in streams if len(streams) > 1 else ():
-        steering, rate, rule = stream.sender.plan
-        if steering is Steering.CLASSES and (
-            worse := rule.class_of(rank_s := stream.sender.rank_s(now))
-        ):
-            fall = rule.remaining_weight * stream.rate * stream.per_host / rate + rule.age_weight
+        rates[stream.sender] = rates.get(stream.sender, 0.0) + stream.rate * stream.per_host
+    for sender, sending in rates.items():
+        steering, rate, rule = sender.plan
+        if steering is Steering.CLASSES and (worse := rule.class_of(rank_s := sender.rank_s(now))):
+            fall = rule.remaining_weight * sending / rate + rule.age_weight
             if fall:
                 soonest_s = min(soonest_s, (rank_s - rule.bounds_s[worse - 1]) / fall)
     return soonest_s

@@ -20,12 +20,14 @@ def routes_of(job: JobState, host: str) -> dict[Link, Route]:
     if len(transfers) == 1 and transfers[0].key.dst != EVERYONE:
         return dict.fromkeys(transfers[0].links, Route(1.0, True))
     known = all(transfer.usual_volume for transfer in transfers)
-    volumes, crossings = Counter[Link](), Counter[Link]()
-    for transfer in transfers:
+    # As rates, since some may still have an iteration that the host has since corrected.
+    amounts = [t.usual_volume / (t.progress.period_s or 1) if known else 1 for t in transfers]
+    volumes, crossings = dict[Link, float](), Counter[Link]()
+    for transfer, amount in zip(transfers, amounts, strict=True):
         links = transfer.links[:1] if transfer.key.dst == EVERYONE else transfer.links
-        volumes.update(dict.fromkeys(links, transfer.usual_volume if known else 1))
+        volumes |= {link: volumes.get(link, 0.0) + amount for link in links}
         crossings.update(links)
-    total = sum(transfer.usual_volume if known else 1 for transfer in transfers)
+    total = sum(amounts)
     phases = report.phases if (report := job.reports.get(host)) else None
     alike = bool(known and phases and len(phases.sizes) == 1)
     return {

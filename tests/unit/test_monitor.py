@@ -1,6 +1,7 @@
 """A job's traffic as its agent sees it. Sizes are MB, sent at 100 MB/s unless a test says so."""
 
 import random
+from collections import Counter
 
 import pytest
 from hypothesis import given, settings
@@ -282,3 +283,28 @@ def test_a_search_that_is_put_off_learns_the_same():
         assert hurried.behind_since == burst[0] and (i > 1 or not hurried.phases)
         hurried.catch_up()
     assert hurried.settled and (hurried.phases, hurried.period_s) == (prompt.phases, 1.0)
+
+
+def shares_of(job, period_s, iterations):
+    """Each iteration's, of transfers that report every 0.1 s at most, each at its own times."""
+    unreported, reported_at = Counter(), {0: -1, 1: -1}
+    for sizes in iterations:
+        job.monitor.start_burst(job.now, period_s * 0.6, job.position)
+        yield [job.monitor.shares.of(n) for n in range(len(sizes))]
+        for step in range(20):
+            now, job.position = job.now + period_s * step / 50, job.position + sum(sizes) // 20
+            for n, size in enumerate(sizes):
+                unreported[n] += size // 20
+                if size and now - reported_at[n] >= 0.1 + 0.013 * n:
+                    job.monitor.shares.count(n, now, unreported.pop(n), job.position, True)
+                    reported_at[n] = now
+        job.now += period_s
+
+
+@pytest.mark.parametrize("period_s", [0.02, 0.034, 0.116, 0.3, 1])
+def test_transfers_that_report_seldom_have_their_true_shares(job, period_s):
+    ended = [(3 * MB, 0)] * (10 + round(4 / period_s))
+    shares = list(shares_of(job, period_s, [(2 * MB, MB)] * 60 + ended))
+    for own in shares[round(0.25 / period_s) + 2 : 60]:
+        assert own == pytest.approx([2 / 3, 1 / 3], abs=0.01)
+    assert shares[-1] == pytest.approx([1, 0], abs=0.01)
