@@ -15,7 +15,7 @@ the same bursts, only if chance would hardly give it.
 """
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -293,9 +293,29 @@ def _displaces(history: History, larger: Candidate, smaller: Candidate) -> bool:
     gaps_s = [history.silences_s[piece.end] for piece in smaller.pieces[-RECENT:]]
     if min(gaps_s) >= max(COMPUTE_S, median(gaps_s) / LONGER**2):
         return False  # the larger runs from one checkpoint to the next
+    if larger.contrast < LONGER and _is_one_rhythm(history, smaller, larger):
+        return False  # only jitter or stalls mark the larger
     if len(larger.pieces) >= STRONG or (len(larger.pieces) > 1 and larger.contrast >= LONGER**3):
         return True
     return len(larger.pieces) > 1 and not _explains(history, smaller, larger)
+
+
+def _is_one_rhythm(history: History, smaller: Candidate, larger: Candidate) -> bool:
+    """Whether many of the larger's pieces are only the smaller again and again, at its usual pace.
+
+    What makes a longer iteration, an odd burst or an odd silence, would be in every one.
+    """
+    silences_s = history.silences_s
+    gap_s = median(silences_s[piece.end] for piece in smaller.pieces)
+    cuts = [i for i, silence_s in enumerate(silences_s) if silence_s >= gap_s / LONGER]
+
+    def is_steady(piece: Piece) -> bool:
+        first, last = bisect_right(cuts, piece.start) - 1, bisect_left(cuts, piece.end)
+        parts = _pieces(history, cuts[first : last + 1]) if 0 <= first < last < len(cuts) else []
+        are_alike = _equal_to(smaller.pieces[-1], parts, TOLERANCE) == parts
+        return bool(parts) and are_alike and all(silences_s[p.end] <= gap_s * LONGER for p in parts)
+
+    return sum(map(is_steady, larger.pieces)) >= len(larger.pieces) / 3
 
 
 def _strength(candidate: Candidate) -> float:

@@ -113,6 +113,16 @@ def test_stalls_are_not_phases(job, seed):
     assert len(job.monitor.phases.sizes) == 24
 
 
+@pytest.mark.parametrize("gap_s", [0.0142, 0.035, 0.05, 0.054])
+@pytest.mark.parametrize("stalls", [0, 0.25])
+def test_jitter_and_stalls_do_not_make_several_iterations_pass_for_one(job, gap_s, stalls):
+    rng = random.Random(1)
+    for _ in range(300):
+        job.iterate(1, 2.7, 2.7, between=0.002 * (rng.random() < stalls), compute=0)
+        job.wait(gap_s * rng.uniform(0.97, 1.06))
+    assert {progress.volume for progress in job.reports[20:]} == {5.4 * MB}
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_sizes_may_vary(job, seed):
     job.play(24, [(3, 0.03)] * 7 + [(3, 0.1), (12, 0.03)], random.Random(seed), spread=0.3)
