@@ -17,7 +17,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mlcc.cli import fetch
+from mlcc.client import fetch
 from mlcc.model import UserError
 from mlcc.rpc import switch_pb2
 from mlcc_lab.testbed import CORE, FIRST_PORT, SWITCH, Testbed, owned_testbed, replay

@@ -33,12 +33,11 @@ from ccp_agent.runtime import Algorithm, Runtime, installed_names, make_installe
 from ccp_agent.shaping import TakeTurns
 from ccp_agent.survey import Survey
 from mlcc.cli import run_command
-from mlcc.config import argument
+from mlcc.config import add_client_arguments, argument
 from mlcc.model import UserError, parse_rate, suggest
 from mlcc.rpc import (
     Credentials,
     Metric,
-    add_client_arguments,
     add_metrics_argument,
     serve_metrics,
     switch_pb2,

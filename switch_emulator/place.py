@@ -1,12 +1,12 @@
 """Choose the free hosts on which a new job costs all jobs least."""
 
+# Imports take most of this command's time, so each way to an answer loads only its own.
+
 import argparse
-import asyncio
 import json
 from pathlib import Path
 
-from mlcc.cli import call
-from mlcc.config import argument
+from mlcc.config import add_client_arguments, argument
 from mlcc.model import (
     UserError,
     format_hostlist,
@@ -15,8 +15,6 @@ from mlcc.model import (
     parse_name,
     printable,
 )
-from mlcc.rpc import Credentials, add_client_arguments, switch_pb2
-from switch_emulator.placement import Advice, Traffic, advise
 
 __all__: list[str] = []
 
@@ -56,8 +54,9 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _alone(args: argparse.Namespace) -> Advice:
-    from mlcc.schema import load_topology  # slow to import, and a scheduler waits for the answer
+def _alone(args: argparse.Namespace) -> tuple[list[str], float]:
+    from mlcc.schema import load_topology
+    from switch_emulator.placement import Traffic, advise
 
     if args.like:
         raise UserError("only a switch knows the job of --like; leave out that or --topology")
@@ -67,8 +66,13 @@ def _alone(args: argparse.Namespace) -> Advice:
         raise UserError(f"{args.topology}: {error}") from None
 
 
-def _ask(args: argparse.Namespace) -> Advice:
+def _ask(args: argparse.Namespace) -> tuple[list[str], float]:
+    import asyncio
+
+    from mlcc.client import call
+    from mlcc.rpc import Credentials, switch_pb2
+
     tls = Credentials.read(args.tls) if args.tls else None
     request = switch_pb2.PlaceRequest(count=args.count, free=args.free, like=args.like)
     answer = asyncio.run(call(args.switch, tls, "Place", request))
-    return Advice(list(answer.hosts), answer.slowdown)
+    return list(answer.hosts), answer.slowdown

@@ -18,15 +18,12 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from mlcc.cli import run_command
-from mlcc.config import argument
+from mlcc.config import DEFAULT_ADDRESS, add_tls_argument, argument, parse_address
 from mlcc.model import MAX_WEIGHT, UserError, parse_weight
 from mlcc.rpc import (
-    DEFAULT_ADDRESS,
     Credentials,
     add_metrics_argument,
-    add_tls_argument,
     is_loopback,
-    parse_address,
     serve_metrics,
     split_address,
     switch_pb2,

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from mlcc.cli.client import Refusal, call
-from mlcc.config import argument
+from mlcc.client import Refusal, call
+from mlcc.config import add_client_arguments, argument
 from mlcc.model import UserError, parse_name, printable
-from mlcc.rpc import Credentials, add_client_arguments, switch_pb2
+from mlcc.rpc import Credentials, switch_pb2
 
 
 def add_job_arguments(parser: argparse.ArgumentParser, *, optional: bool) -> None:

@@ -13,6 +13,7 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 from types import ModuleType
+from typing import Any
 
 from mlcc.config import BORROWERS, CONFIGURABLE_COMMANDS, configure
 from mlcc.model import UserError, suggest
@@ -67,6 +68,11 @@ def run_command(name: str, module: ModuleType, argv: Sequence[str]) -> int:
         # The reader has left. Keep the interpreter's last flush from complaining too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
+
+
+def analysis(name: str) -> Any:
+    """A function of the simulator, which is slow to import and lies in a layer above this one."""
+    return metadata.entry_points(group="mlcc.analysis")[name].load()
 
 
 def _add_version(parser: argparse.ArgumentParser) -> None:

@@ -12,11 +12,11 @@ from datetime import datetime
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from mlcc.cli.client import fetch_savings, print_json
 from mlcc.cli.status_view import MAX_ROWS, table, user_name
-from mlcc.config import argument
+from mlcc.client import fetch_savings, print_json
+from mlcc.config import add_client_arguments, argument
 from mlcc.model import parse_duration
-from mlcc.rpc import Credentials, add_client_arguments, switch_pb2
+from mlcc.rpc import Credentials, switch_pb2
 
 ANSWER_S = 60.0
 """An observing switch simulates its jobs first."""

@@ -10,10 +10,12 @@ from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from mlcc.cli.client import FORMAT_VERSION, analysis, fetch, print_json
+from mlcc.cli.dispatcher import analysis
 from mlcc.cli.status_view import Json, render
+from mlcc.client import FORMAT_VERSION, fetch, print_json
+from mlcc.config import add_client_arguments
 from mlcc.model import UserError
-from mlcc.rpc import Credentials, add_client_arguments, switch_pb2
+from mlcc.rpc import Credentials, switch_pb2
 
 WATCH_S = 1.0
 """A large cluster's status can take seconds to make, and changes no faster than people read it."""

@@ -86,8 +86,8 @@ class Topology:
 
     def place(self, host: str) -> tuple[str, str]:
         """The names of its rack and its pod, or empty ones."""
-        rack, pod, *_ = [*(node.partition("/")[2] for node in self._lineage(host)[1:]), "", ""]
-        return rack, pod
+        rack = self._parent.get(f"host/{host}", "")
+        return rack.removeprefix("rack/"), self._parent.get(rack, "").removeprefix("pod/")
 
     def top(self, host: str) -> str:
         """Its pod, or else its rack; empty if it is in neither."""

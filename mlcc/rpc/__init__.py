@@ -4,7 +4,6 @@ from mlcc.rpc.daemon import until_stopped
 from mlcc.rpc.generated import switch_pb2, switch_pb2_grpc
 from mlcc.rpc.metrics import Metric, add_metrics_argument, serve_metrics
 from mlcc.rpc.protocol import (
-    DEFAULT_ADDRESS,
     GRANT_LEASE_S,
     HEARTBEAT_S,
     IDLE_S,
@@ -17,7 +16,6 @@ from mlcc.rpc.protocol import (
     WAITING_HEARTBEAT_S,
     WAITING_LEASE_S,
     is_loopback,
-    parse_address,
     referrals,
     split_address,
 )
@@ -28,8 +26,6 @@ from mlcc.rpc.tls import (
     OPERATOR_URI,
     SWITCH_NAME,
     Credentials,
-    add_client_arguments,
-    add_tls_argument,
     host_uri,
     is_host,
     is_operator,
@@ -48,7 +44,6 @@ from mlcc.rpc.wire import (
 __all__ = [
     "AUTHORITY",
     "CERTIFICATE",
-    "DEFAULT_ADDRESS",
     "GRANT_LEASE_S",
     "HEARTBEAT_S",
     "IDLE_S",
@@ -65,9 +60,7 @@ __all__ = [
     "WAITING_LEASE_S",
     "Credentials",
     "Metric",
-    "add_client_arguments",
     "add_metrics_argument",
-    "add_tls_argument",
     "grant_from_wire",
     "grant_to_wire",
     "host_uri",
@@ -75,7 +68,6 @@ __all__ = [
     "is_loopback",
     "is_operator",
     "open_channel",
-    "parse_address",
     "phases_from_wire",
     "phases_to_wire",
     "plan_from_wire",

@@ -7,9 +7,9 @@ from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mlcc.config import argument
+from mlcc.config import argument, parse_address
 from mlcc.model import UserError
-from mlcc.rpc.protocol import parse_address, split_address
+from mlcc.rpc.protocol import split_address
 
 if TYPE_CHECKING:
     from prometheus_client.metrics_core import Metric as Family

@@ -1,11 +1,10 @@
 """What the agent and the switch agree on beyond proto/switch.proto."""
 
-import re
 from contextlib import suppress
 from ipaddress import ip_address
 from typing import Any
 
-DEFAULT_ADDRESS = "127.0.0.1:7411"
+from mlcc.config import parse_addresses
 
 HEARTBEAT_S = 0.2
 """The switch answers any message if it has been silent to that agent for this long."""
@@ -31,17 +30,6 @@ MAX_TRANSFERS, MAX_UNSTEERED = 4096, 200
 
 MAX_GREETINGS, MAX_GPUS = 1024, 1000
 """In one message, and of one job on one host."""
-
-
-def parse_address(text: str) -> str:
-    match = re.fullmatch(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+):([0-9]{1,5})", text)
-    if not match or int(match[2]) > 65535:
-        raise ValueError(f"{text!r} is not HOST:PORT; write it like {DEFAULT_ADDRESS}")
-    return text
-
-
-def parse_addresses(text: str) -> list[str]:
-    return [parse_address(part.strip()) for part in text.split(",")]
 
 
 def referrals(metadata: Any) -> list[str]:

@@ -1,6 +1,5 @@
 """How clients reach the switch, with mutual TLS or without. `mlcc certs` makes the folders."""
 
-import argparse
 import os
 import ssl
 from collections.abc import Iterable
@@ -10,9 +9,7 @@ from urllib.parse import quote
 
 import grpc
 
-from mlcc.config import argument
 from mlcc.model import UserError
-from mlcc.rpc.protocol import DEFAULT_ADDRESS, parse_addresses
 
 AUTHORITY, CERTIFICATE, KEY = "ca.pem", "cert.pem", "key.pem"
 
@@ -45,23 +42,6 @@ def is_operator(identities: Iterable[bytes] | None) -> bool:
 
 def is_host(identities: Iterable[bytes] | None, host: str) -> bool:
     return not {host_uri(host), ANY_HOST_NAME}.isdisjoint(map(os.fsdecode, identities or ()))
-
-
-def add_tls_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--tls", type=Path, metavar="FOLDER", help="use mutual TLS, with a folder from mlcc certs"
-    )
-
-
-def add_client_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--switch",
-        type=argument(parse_addresses),
-        default=DEFAULT_ADDRESS,
-        metavar="HOST:PORT",
-        help="the switch, and after commas any standbys (default: %(default)s)",
-    )
-    add_tls_argument(parser)
 
 
 @dataclass(frozen=True)

@@ -52,8 +52,9 @@ class _TopologyFile(Table):
     def _check_names(self) -> Self:
         pods, racks = [pod.name for pod in self.pods], [rack.name for rack in self.racks]
         for kind, names in (("pod", pods), ("rack", racks)):
+            first: dict[str, int] = {}
             for i, name in enumerate(names):
-                if names.index(name) != i:
+                if first.setdefault(name, i) != i:
                     raise KeyProblem(kind, i, "name", problem=f"{name!r} is taken; rename one")
         homes: dict[str, str] = {}
         for i, rack in enumerate(self.racks):

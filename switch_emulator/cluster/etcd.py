@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mlcc.rpc import AUTHORITY, CERTIFICATE, KEY, parse_address, split_address
+from mlcc.config import parse_address
+from mlcc.rpc import AUTHORITY, CERTIFICATE, KEY, split_address
 
 PREFIX = "/mlcc/"
 

@@ -23,6 +23,9 @@ PLAYED, MAX_RIVALS, EVENTS = 4, 8, 400
 MIN_GAIN = 0.01
 """In slowdown. The look-ahead is no more exact, so a smaller gain does not break a large block."""
 
+Users = dict[Link, list[tuple[Forecast, float]]]
+"""Each with its share of the link while it sends."""
+
 _NORMAL = NormalDist()
 _NEW = ""
 """No running job has this name."""
@@ -57,13 +60,7 @@ def advise(
     strays = [host for host in free if not topology.has_rack(host)]
     if strays and topology.hosts_by_rack():
         raise ValueError(f"{strays[0][:256]!r} is in no rack; add it, or do not offer it")
-    users: dict[Link, list[tuple[Forecast, float]]] = {}
-    has_paths = topology.paths(free[0]) > 1
-    for job in running:
-        if has_paths:  # which the new job will get is not known
-            job = replace(job, load=tuple(topology.pooled(job.load).items()))
-        for link, share in job.load:
-            users.setdefault(link, []).append((job, share))
+    users = _users(topology, running, free)
     nic_rate = median([rate for host in free if (rate := topology.host_rate(host))] or [0.0])
     period_s = sum(like.silences_s) + sum(like.bursts_s)
 
@@ -84,6 +81,19 @@ def advise(
         if least < 1 + MIN_GAIN:
             break
     return best
+
+
+def _users(topology: Topology, running: Sequence[Forecast], free: Sequence[str]) -> Users:
+    """Of the links that the new job could cross."""
+    users: Users = {}
+    has_paths, offered = topology.paths(free[0]) > 1, {f"host/{host}" for host in free}
+    for job in running:
+        if has_paths:  # which the new job will get is not known
+            job = replace(job, load=tuple(topology.pooled(job.load).items()))
+        for link, share in job.load:
+            if not link.startswith("host/") or link.rpartition("/")[0] in offered:
+                users.setdefault(link, []).append((job, share))
+    return users
 
 
 def _added_excess(rivals: list[tuple[Forecast, float]], own: float) -> float:
@@ -115,7 +125,7 @@ def _as_ring(topology: Topology, hosts: list[str], like: Traffic, nic_rate: floa
     return Forecast(_NEW, 1.0, load, silences_s, bursts_s, sum(bursts_s), sum(silences_s), 0.0)
 
 
-def _play(new: Forecast, users: dict[Link, list[tuple[Forecast, float]]]) -> tuple[float, float]:
+def _play(new: Forecast, users: Users) -> tuple[float, float]:
     """Its slowdown, and what it adds to those of the others, by their weights."""
     crowded = {
         link

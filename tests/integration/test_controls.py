@@ -11,7 +11,7 @@ import pytest
 from commands import complaint, output
 from switches import LINK, Host, on_the_loop, running_switch, two_senders, until
 
-from mlcc.cli import fetch
+from mlcc.client import fetch
 
 pytestmark = pytest.mark.timeout(90)
 

@@ -12,8 +12,7 @@ from commands import complaint, output
 from etcd import free_addresses, running_etcd
 from switches import LINK, Host, on_the_loop, running_switch, until
 
-from mlcc.cli import fetch
-from mlcc.cli.client import call
+from mlcc.client import call, fetch
 from mlcc.rpc import switch_pb2
 
 RACKS = [f"r{i}" for i in range(16)]

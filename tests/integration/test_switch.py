@@ -20,7 +20,7 @@ from switches import (
     until,
 )
 
-from mlcc.cli import fetch
+from mlcc.client import fetch
 from mlcc.rpc import open_channel
 from switch_emulator.server.hosts import CALM_FROM
 from switch_emulator.server.logs import MOST

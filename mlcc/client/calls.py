@@ -3,14 +3,13 @@
 import asyncio
 import json
 from collections.abc import Sequence
-from importlib import metadata
 from typing import Any
 
 import grpc
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
-from mlcc.cli.merging import merge_savings, merge_statuses
+from mlcc.client.merging import merge_savings, merge_statuses
 from mlcc.model import UserError, printable
 from mlcc.rpc import Credentials, open_channel, referrals, switch_pb2, switch_pb2_grpc
 
@@ -94,8 +93,3 @@ async def _call_all(
 def print_json(message: Message, **extra: object) -> None:
     fields = MessageToDict(message, always_print_fields_with_no_presence=True)
     print(json.dumps({"version": FORMAT_VERSION, **fields, **extra}), flush=True)
-
-
-def analysis(name: str) -> Any:
-    """A function of the simulator, which is slow to import and lies in a layer above this one."""
-    return metadata.entry_points(group="mlcc.analysis")[name].load()
