@@ -1,18 +1,43 @@
-"""Times placement advice on 10,000 hosts, of which 2,000 rings hold four fifths."""
+"""Times placement advice for 10,000 hosts: by itself, from a real switch, and as a command."""
 
+import gc
 import random
+import re
+import resource
+import subprocess
+import sys
 import time
 from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import pairwise
+from statistics import median
+
+from load.jobs import SHORT_BURSTS
+from parts import run_parts
+from scale import MLCC, Run, running
 
 from mlcc.model import Topology
 from switch_emulator.placement import Traffic, advise
 from switch_emulator.scheduler import Forecast
 
 HOSTS, PER_RACK, PER_POD, JOBS = 10_000, 16, 512, 2000
+BUSY, RUNS = 4 * JOBS, 15
 
 
-def main() -> None:
+def timed(action: Callable[[], object], pause_s: float = 0.0) -> str:
+    times_ms = []
+    for _ in range(RUNS):
+        time.sleep(pause_s)
+        start = time.perf_counter()
+        action()
+        times_ms.append((time.perf_counter() - start) * 1000)
+    return f"median {median(times_ms):.0f} ms, at most {max(times_ms):.0f}"
+
+
+def advice() -> Iterator[str]:
+    """Rings of four, on hosts drawn at random, so that every uplink has rivals."""
     topology, rng = Topology(), random.Random(1)
     hosts = [f"gpu{n}" for n in range(HOSTS)]
     for n, host in enumerate(hosts):
@@ -20,21 +45,53 @@ def main() -> None:
         topology.add_rack(rack := str(n // PER_RACK), PER_RACK / 3, pod)
         topology.add_host(host, 1.0, rack)
     rng.shuffle(hosts)
-    running = []
+    jobs = []
     for i in range(JOBS):
         ring, duty = hosts[4 * i : 4 * i + 4], rng.uniform(0.1, 0.6)
         links = Counter(n for hop in pairwise([*ring, ring[0]]) for n in topology.path(*hop))
         load = tuple((link, count / topology.capacity[link]) for link, count in links.items())
-        running.append(Forecast(str(i), 1.0, load, (1 - duty,), (duty,), duty, 1 - duty, 0.0))
-    print("| Hosts wanted | Beside the rings, ms | All hosts free, ms |\n|---|---|---|")
+        jobs.append(Forecast(str(i), 1.0, load, (1 - duty,), (duty,), duty, 1 - duty, 0.0))
     for count in (4, 64, 1024):
-        times_ms = []
-        for jobs, free in ((running, hosts[4 * JOBS :]), ([], hosts)):
-            start = time.perf_counter()
-            advise(topology, jobs, free, count, Traffic())
-            times_ms.append(f"{(time.perf_counter() - start) * 1000:.0f}")
-        print(f"| {count} | {' | '.join(times_ms)} |")
+        ask = partial(advise, topology, jobs, hosts[BUSY:], count, Traffic())
+        yield f"{count} hosts beside {JOBS} jobs: {timed(ask)}"
+
+
+def commands() -> Iterator[str]:
+    """Each asks for 64 hosts. Python with gRPC alone shows how fast the machine is."""
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    with running(HOSTS) as run, ThreadPoolExecutor() as pool:
+        yield from (f"Idle, {line}" for line in time_commands(run, f"h[0-{HOSTS - 1}]"))
+        gc.disable()
+        run.fill(BUSY, 10, SHORT_BURSTS)
+        run.await_turns(120, 0.99)
+        lines = pool.submit(list, time_commands(run, f"h[{BUSY}-{HOSTS - 1}]"))
+        run.cluster.loop.run(600, lines.done)
+        yield from (f"Beside {BUSY} mock agents, {line}" for line in lines.result())
+        gc.enable()
+
+
+def time_commands(run: Run, free: str) -> Iterator[str]:
+    [address] = re.findall(r"advice is on (\S+)", (run.folder / "log").read_text())
+    place = [*MLCC, "place", "--count=64", f"--free={free}"]
+    switch = [f"--switch=127.0.0.1:{run.cluster.port}", f"--tls={run.folder}/operator"]
+    cases = {
+        "Slurm's plugin's curl": [
+            "curl",
+            "-fs",
+            "--noproxy",
+            "*",
+            "-d",
+            free,
+            f"http://{address}/slurm?count=64",
+        ],
+        "`mlcc place`": [*place, *switch],
+        "`mlcc place --topology`": [*place, f"--topology={run.folder}/topology.toml"],
+        "`import grpc`": [sys.executable, "-c", "import grpc"],
+    }
+    for name, command in cases.items():
+        yield f"{name}: {timed(partial(subprocess.check_output, command), pause_s=0.5)}"
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, advice, commands)

@@ -62,6 +62,7 @@ class Run:
     def start_switch(self) -> None:
         flags = [f"--listen=127.0.0.1:{self.cluster.port}", f"--tls={self.folder}/switch"]
         flags += [f"--topology={self.folder}/topology.toml", f"--state={self.folder}"]
+        flags += ["--advice=127.0.0.1:0"]
         with (self.folder / "log").open("w") as log:
             self.switch = psutil.Popen([*MLCC, "switch", *flags], stderr=log)
         while "listening on" not in (self.folder / "log").read_text():
@@ -132,7 +133,7 @@ def replace_jobs(cluster: Cluster, every_s: float, until: float) -> None:
 
     if (now := time.monotonic()) < until:
         cluster.loop.at(now + every_s, partial(replace_jobs, cluster, every_s, until))
-        if (group := cluster.rng.choice(cluster.groups)) in cluster.steered:
+        if (group := cluster.rng.choice(cluster.groups)) in cluster.steered and not group.collides:
             group.leave()
             cluster.loop.at(now + 3, partial(arrive, group))
 

@@ -58,6 +58,11 @@ class Group:
     def takes_grants(self) -> bool:
         return self in self.cluster.steered and _Plan.GRANTS in self.jobs[0].plans.values()
 
+    @property
+    def collides(self) -> bool:
+        """In the iteration under way, which is fixed when it starts."""
+        return any(job.iterations[-1].burst_s > job.shape.burst_s for job in self.jobs)
+
     def iterate(self, start: float | None = None) -> None:
         start, loop = start or time.monotonic(), self.cluster.loop
         collides, seconds = len(self.jobs) > 1 and self not in self.cluster.steered, 1.0

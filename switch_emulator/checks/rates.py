@@ -105,6 +105,7 @@ class Meter:
         self._users: dict[Link, dict[_Sender, str]] = {}
         self._fresh: dict[str, dict[_Sender, None]] = {}  # by job, the longest waiting first
         self._lowered: dict[Link, tuple[float, float]] = {}  # when, and on bursts since when
+        self._left_at: dict[Link, float] = {}  # when a sender's bursts on it were last dropped
 
     def planned_rate(self, link: Link) -> float:
         return self.measured[link] * HEADROOM if link in self.measured else self._believed(link)
@@ -128,7 +129,7 @@ class Meter:
         job, host = sender_name
         sender = self._senders.setdefault(job, {}).setdefault(host, _Sender())
         if routes.keys() != sender.routes.keys():
-            self._detach(sender)
+            self._detach(known_until, sender)
             sender.bursts.clear()
         for link in routes:
             self._users.setdefault(link, {})[sender] = job
@@ -139,9 +140,9 @@ class Meter:
             sender.bursts.popleft()
         self._fresh.setdefault(job, {})[sender] = None
 
-    def forget_job(self, job: str) -> None:
+    def forget_job(self, now: float, job: str) -> None:
         for sender in self._senders.pop(job, {}).values():
-            self._detach(sender)
+            self._detach(now, sender)
         self._fresh.pop(job, None)
 
     def forget_link(self, link: Link) -> None:
@@ -178,18 +179,20 @@ class Meter:
                 self._lower(now, sender, {link: periods[link] for link in links}, others)
             yield
 
-    def _detach(self, sender: _Sender) -> None:
+    def _detach(self, now: float, sender: _Sender) -> None:
+        """Without its bursts, those that it slowed would seem to have been alone."""
         for link in sender.routes:
             del self._users[link][sender]
+            self._left_at[link] = max(now, self._left_at.get(link, now))
             if not self._users[link]:
-                del self._users[link]
+                del self._users[link], self._left_at[link]
         sender.routes = {}
 
     def _believed(self, link: Link) -> float:
         return self.measured.get(link, math.inf if link in self.at_least else self._given[link])
 
     def _periods(self, link: Link) -> list[_Period]:
-        senders = self._users.get(link, {})
+        senders, left_at = self._users.get(link, {}), self._left_at.get(link, -math.inf)
         periods: list[_Period] = []
         for (span, plain), route in sorted(
             (burst, sender.routes[link]) for sender in senders for burst in sender.bursts
@@ -200,7 +203,7 @@ class Meter:
             period.end = max(period.end, span.end)
             period.size += span.size * route.share
             period.exact_size += span.size * route.share * route.exact
-            period.telling &= plain and span.size > 0
+            period.telling &= plain and span.size > 0 and span.start >= left_at
         return periods
 
     def _raise(self, link: Link, periods: list[_Period]) -> None:

@@ -248,7 +248,7 @@ class Supervisor:
             self._held_links.pop(name, None)
             self._trials.forget(name)
             self._rations.withdraw(name)
-            self._links.meter.forget_job(name)
+            self._links.meter.forget_job(now, name)
         return self._crowding.set_load(name, () if is_held else load)
 
     def _share_links(self) -> None:

@@ -94,6 +94,21 @@ def test_bursts_that_two_links_limit_in_turn_lower_neither():
     assert meter.measured == {}
 
 
+def test_a_rival_that_leaves_does_not_make_the_link_seem_slow():
+    (network := Network()).play(4, G / 2)
+    meter, routes = network.meter, dict.fromkeys(WAYS["a"], Route(1.0, True))
+    meter.forget_job(network.now, "b")
+
+    def report(*starts):
+        bursts = [Span(network.now + start, 0.4, 20 * MB) for start in starts]
+        meter.record(("a", "a"), routes, bursts, bursts[-1].end, 0)
+        list(meter.measure(bursts[-1].end, {}, "a", 1))
+        return set(meter.measured)
+
+    assert not report(-0.1)
+    assert report(1, 2, 3) == set(WAYS["a"])
+
+
 def test_other_traffic_that_is_noticed_late_voids_the_measure():
     network = Network()
     assert network.play(2, G / 3) == {"rack": 0.7}
