@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 
 from parts import run_parts
 
@@ -19,6 +19,8 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 from watching import on, playing
 
 ITERATIONS, MIN_RUN_S, SETTLING = 18, 15.0, 8 / 18
+RUNS = 3
+"""Of the cases whose jobs still meet, since those vary."""
 
 
 def iterations_for(network: Network, job: JobSpec) -> int:
@@ -70,8 +72,11 @@ def simulator() -> Iterator[str]:
         scenario = load_scenario(find_scenario(name), queues=4)
         network, line = scenario.network.model_copy(update=changes), f"`{name}` with {changes}"
         for side, play in ("real", real_s), ("simulated", simulated_s):
-            together_s, alone_s = play(network, scenario.jobs), play(network, scenario.jobs[:1])
-            line += f"; {side} {together_s / alone_s:.2f} ({together_s:.3f} / {alone_s:.3f} s)"
+            runs = RUNS if play is real_s and changes is halves else 1
+            times_s = sorted(play(network, scenario.jobs) for _ in range(runs))
+            alone_s = play(network, scenario.jobs[:1])
+            slowdowns = " ".join(f"{time_s / alone_s:.3f}" for time_s in times_s)
+            line += f"; {side} {slowdowns} ({median(times_s):.4f} s, alone {alone_s:.4f})"
         yield line
 
 

@@ -3,7 +3,6 @@
 It needs root.
 """
 
-import argparse
 import sys
 import time
 from collections.abc import Iterator
@@ -12,8 +11,9 @@ from itertools import pairwise
 from pathlib import Path
 
 import psutil
+from parts import run_parts
 
-from mlcc_lab.results import describe_commit, watch_steal
+from mlcc_lab.results import watch_steal
 from mlcc_lab.testbed import Testbed, owned_testbed
 from mlcc_workloads.scenarios import JobSpec, Network
 
@@ -80,17 +80,7 @@ def sockets() -> Iterator[str]:
     yield f"An agent with {count} sockets each way: {share:.1%} of a core, {lapses} lapsed leases"
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (faults, sockets)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts, nargs="+", default=parts)
-    stolen = watch_steal()
-    for name in parser.parse_args().only:
-        for line in parts[name]():
-            print(line, flush=True)
-    stolen("the benchmark")
-    print(f"Measured on `{describe_commit()}`.")
-
-
 if __name__ == "__main__":
-    main()
+    stolen = watch_steal()
+    run_parts(__doc__, faults, sockets)
+    stolen("the benchmark")
