@@ -7,7 +7,7 @@ FUZZERS := build/fuzz/machine build/fuzz/tcp
 BENCH_FLAGS ?= shapes scenarios rivals
 FUZZ_SECONDS ?= 300
 
-.PHONY: install install-dev demo check test lint format test-rust test-host test-vm test-frameworks test-cluster test-rdma bench-rdma fuzz bench bench-scale chaos soak dist deb image
+.PHONY: install install-dev demo check test lint format test-rust test-host test-vm test-slow test-frameworks test-cluster test-rdma bench-rdma fuzz bench bench-scale chaos soak dist deb image
 .NOTPARALLEL:
 
 install:
@@ -54,11 +54,15 @@ test-rust: install-dev $(FUZZERS)
 	done
 
 test-host: install-dev
-	$(PYTEST) -m "not frameworks" tests/kernel tests/system
+	$(PYTEST) -m "not (frameworks or slow)" tests/kernel tests/system
 
 test-vm: install-dev
 	$(BIN)/python tests/support/guests.py
 	$(BIN)/pytest -s -m vm tests/vm
+
+test-slow: install-dev
+	$(PYTEST) -m slow tests/system
+	$(MAKE) test-vm GUEST_TESTS=tests/kernel/test_loop.py
 
 test-frameworks:
 	@scripts/install-framework horovod byteps mxnet

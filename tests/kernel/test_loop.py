@@ -25,7 +25,7 @@ pytestmark = pytest.mark.kernel
 # slow, to leave CPU for the packets, and its turns are long. Its jobs need four iterations to part.
 LINK, TURN_S = (RATE, 1.5) if MODULE_FOLDER else (3 * RATE, 0.2)
 LEARNING, COUNTED = (4, 2) if MODULE_FOLDER else (6, 4)
-MAX_ITERATIONS = 30
+MAX_ITERATIONS, PATIENCE_S = 30, 60
 METRICS = "127.0.0.1:9412"
 PIDFD_GETFD = 438
 
@@ -48,6 +48,13 @@ def cluster(datapath):
         testbed.start_agents(["h1", "h2"], "--datapath", datapath, f"--metrics={METRICS}")
         testbed.await_switch(["h1", "h2"])
         yield testbed
+
+
+@pytest.fixture(autouse=True)
+def logs_for_a_failure(cluster):
+    yield
+    for daemon in cluster.daemons:
+        print(f"{daemon}:\n{cluster.log(daemon)}")
 
 
 @contextmanager
@@ -95,6 +102,12 @@ def learned_volumes(testbed, names):
     return [float(volume) for name, volume in found if name in names]
 
 
+def are_steered(testbed, names):
+    """As the switch last decided. It times the jobs afresh if a lease lapses, as a guest's can."""
+    decisions = dict(re.findall(r"job '\d+/(\w+)': (.*)", testbed.log("switch")))
+    return all(decisions.get(name) == "it is steered" for name in names)
+
+
 def share_sent_in_turn(arrivals, since_s):
     """In the median moment, so that a stall of the machine does not count. Even shares give 0.5."""
     moments = defaultdict(Counter)
@@ -111,13 +124,12 @@ def test_two_jobs_take_turns(cluster):
     stop, learned_after = threading.Event(), []
 
     def on_progress(done):
-        """Unscheduled jobs can drift apart by chance, so they are judged once they are steered."""
-        if (iterations := round(done * MAX_ITERATIONS)) >= LEARNING and not learned_after:
-            volumes, is_steered = (
-                learned_volumes(cluster, "ab"),
-                "is steered" in cluster.log("switch"),
-            )
-            if is_steered and volumes == pytest.approx([LINK * TURN_S] * 2, rel=0.05):
+        """Unscheduled jobs can drift apart by chance, so they are judged while they are steered."""
+        iterations = round(done * MAX_ITERATIONS)
+        if not are_steered(cluster, "ab"):
+            learned_after.clear()
+        elif iterations >= LEARNING and not learned_after:
+            if learned_volumes(cluster, "ab") == pytest.approx([LINK * TURN_S] * 2, rel=0.05):
                 learned_after.append(iterations + 1)
         elif learned_after and iterations >= learned_after[0] + COUNTED:
             stop.set()
@@ -128,6 +140,7 @@ def test_two_jobs_take_turns(cluster):
     assert "job 'a' sends to 10.77.2.2" in cluster.log("h1")
 
 
+@pytest.mark.timeout(400)
 def test_transfers_outlive_the_agent_and_the_switch(cluster, datapath):
     with (
         checked_transfer(cluster, MLCC_JOB="heavy", MLCC_WEIGHT="9"),
@@ -137,11 +150,11 @@ def test_transfers_outlive_the_agent_and_the_switch(cluster, datapath):
         def scheduled():
             return pacing_rate() == pytest.approx(LINK * PAYLOAD / 10, rel=0.01)
 
-        eventually(scheduled)
+        eventually(scheduled, PATIENCE_S)
         kill(cluster, "h1")
         eventually(lambda: not scheduled())
         cluster.start_agents(["h1"], "--datapath", datapath)
-        eventually(scheduled)
+        eventually(scheduled, PATIENCE_S)
 
         kill(cluster, "switch")
         eventually(lambda: not scheduled())

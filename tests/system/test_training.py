@@ -48,6 +48,7 @@ def test_scheduled_jobs_are_learned_and_end_in_the_same_weights(template):
         )
 
 
+@pytest.mark.slow
 def test_bench_runs_the_schemes_beside_a_replayed_job(tmp_path):
     text = find_scenario("speculative-beside").read_text().replace('"h3", "h4"', '"h3"')
     text += '[[job]]\nname = "marina"\ntemplate = "marina"\nhosts = ["h1", "h2"]\n'
@@ -59,6 +60,7 @@ def test_bench_runs_the_schemes_beside_a_replayed_job(tmp_path):
     output("report", saved, "-o", tmp_path / "report.html")
 
 
+@pytest.mark.slow
 def test_the_same_steps_give_the_same_weights_whoever_updates(hosts, tmp_path):
     reports = [launch(name, *QUICK, logs=tmp_path) for name in ("aggregated", "aggregated-ps")]
     by_all_reduce, by_server = ([r["weights"] for r in own if "weights" in r] for own in reports)
@@ -76,6 +78,7 @@ def test_the_experiment_saves_and_draws_its_curves(hosts, tmp_path):
     assert picture.read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_the_layered_templates_train(hosts, tmp_path):
     for template in ("fsdp", "moe", "pipeline"):
         reports = launch(template, *QUICK, logs=tmp_path)

@@ -10,6 +10,9 @@ from guests import SERIES, Guest
 
 pytestmark = [pytest.mark.vm, pytest.mark.timeout(1500)]
 
+LOOP_DATAPATH = {"6.1": "bpf", "6.12": "netlink"}
+"""The whole loop takes minutes in a guest, so the other two pairs are left to `make test-slow`."""
+
 
 @pytest.fixture(scope="module")
 def booted():
@@ -17,12 +20,13 @@ def booted():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("QEMU is missing; run make test-vm")
     options = "--disable-plugin-autoload -p pytest_timeout -p no:cacheprovider"
     options += " -v -rfEP --durations=15 --color=no"
-    tests = os.environ.get("GUEST_TESTS", "tests/kernel")
-    script = f"{shlex.quote(sys.executable)} -m pytest {options} {tests}\n"
     machines = {}
     try:
         for series in SERIES:
             guest = Guest(series)
+            usual = f"tests/kernel -k 'not test_loop or {LOOP_DATAPATH[series]}'"
+            tests = os.environ.get("GUEST_TESTS", usual)
+            script = f"{shlex.quote(sys.executable)} -m pytest {options} {tests}\n"
             with guest.log.open("w") as log:
                 machines[series] = guest.start(script, log)
         yield machines
