@@ -20,6 +20,7 @@ from mlcc_workloads.scenarios import JobSpec, Network
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 import pairs
 import shared
+from rig import kill
 from watching import playing, status
 
 SETTLE_S, WATCH_S = 8.0, 10.0
@@ -46,7 +47,7 @@ def _suffer(testbed: Testbed, fault: str) -> float:
     victim = shared.owner(testbed, "h1")
     if "killed" in fault:
         cause, mend = (
-            partial(shared.kill, testbed, victim),
+            partial(kill, testbed, victim),
             partial(shared.restart, testbed, victim),
         )
     elif "cut" in fault:

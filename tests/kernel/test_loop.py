@@ -13,7 +13,17 @@ from contextlib import closing, contextmanager
 from statistics import median
 
 import pytest
-from rig import MODULE_FOLDER, PACING_RATE, RATE, eventually, inside, libc, tcp_info
+from rig import (
+    MODULE_FOLDER,
+    PACING_RATE,
+    RATE,
+    eventually,
+    inside,
+    is_steered,
+    kill,
+    libc,
+    tcp_info,
+)
 
 from mlcc.model import PAYLOAD
 from mlcc_lab.testbed import address_of, owned_testbed, replay
@@ -89,23 +99,12 @@ def checked_transfer(testbed, **environment):
     assert checksum == int(sent)
 
 
-def kill(testbed, daemon):
-    testbed.daemons[daemon].kill()
-    testbed.daemons[daemon].wait()
-
-
 def learned_volumes(testbed, names):
     with inside(testbed, "h1"), closing(http.client.HTTPConnection(METRICS)) as agent:
         agent.request("GET", "/metrics")
         text = agent.getresponse().read().decode()
     found = re.findall(r'^mlcc_agent_job_volume_bytes\S*name="(\w+)"\S+ (\S+)', text, re.M)
     return [float(volume) for name, volume in found if name in names]
-
-
-def are_steered(testbed, names):
-    """As the switch last decided. It times the jobs afresh if a lease lapses, as a guest's can."""
-    decisions = dict(re.findall(r"job '\d+/(\w+)': (.*)", testbed.log("switch")))
-    return all(decisions.get(name) == "it is steered" for name in names)
 
 
 def share_sent_in_turn(arrivals, since_s):
@@ -125,8 +124,8 @@ def test_two_jobs_take_turns(cluster):
 
     def on_progress(done):
         """Unscheduled jobs can drift apart by chance, so they are judged while they are steered."""
-        iterations = round(done * MAX_ITERATIONS)
-        if not are_steered(cluster, "ab"):
+        iterations, log = round(done * MAX_ITERATIONS), cluster.log("switch")
+        if not all(is_steered(log, rf"\d+/{name}") for name in "ab"):
             learned_after.clear()
         elif iterations >= LEARNING and not learned_after:
             if learned_volumes(cluster, "ab") == pytest.approx([LINK * TURN_S] * 2, rel=0.05):

@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import os
+import re
 import socket
 import struct
 import subprocess
@@ -38,6 +39,16 @@ def eventually(condition, within_s=20):
         assert time.monotonic() < deadline, "it did not happen in time"
         time.sleep(0.05)
     return value
+
+
+def kill(testbed, daemon):
+    testbed.daemons[daemon].kill()
+    testbed.daemons[daemon].wait()
+
+
+def is_steered(switch_log, job_pattern):
+    """As the switch last decided. It times a job afresh if a lease lapses, as a guest's can."""
+    return re.findall(rf"job '{job_pattern}': (.*)", switch_log)[-1:] == ["it is steered"]
 
 
 def run(*command, **options):

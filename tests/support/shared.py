@@ -11,7 +11,7 @@ import pairs
 import tomli_w
 from commands import MLCC
 from etcd import etcd_command
-from rig import eventually
+from rig import eventually, is_steered
 from watching import on
 
 from mlcc.model import Topology
@@ -80,17 +80,12 @@ def await_new_turns(testbed, cause):
         ]
         address = owner(testbed, "h1")
         goes_on = moved == ["h1"] and address == owner(testbed, "h2")
-        news = re.findall(r"job '0/a': (.*)", testbed.log(address))
-        is_new = testbed.log(address).count("it is steered") > before[address]
-        return "h1" in moved and news[-1:] == ["it is steered"] and (is_new or goes_on)
+        log = testbed.log(address)
+        is_new = log.count("it is steered") > before[address]
+        return "h1" in moved and is_steered(log, "0/a") and (is_new or goes_on)
 
     eventually(has_started, 30)
     return time.monotonic() - start
-
-
-def kill(testbed, address):
-    testbed.daemons[address].kill()
-    testbed.daemons[address].wait()
 
 
 def restart(testbed, address):

@@ -17,7 +17,7 @@ from pairs import (
     two_hosts,
 )
 from pods import WIRINGS, pods_for_jobs, sh
-from rig import eventually
+from rig import eventually, kill
 from watching import on, start_sending, status
 
 from ccp_agent.host import AVAILABLE_CONTROLS, DEFAULT_CONTROL, STATE
@@ -68,8 +68,7 @@ def test_running_jobs_are_taken_and_handed_back_and_nothing_else_is_touched(test
     eventually(lambda: "no-job" in [sender["cause"] for sender in status(testbed)["unsteered"]])
     assert seen() == {ours}
 
-    testbed.daemons["h1"].kill()
-    testbed.daemons["h1"].wait()
+    kill(testbed, "h1")
     testbed.start_agents(["h1"])
     eventually(lambda: "sends to" in testbed.log("h1"))
     testbed.daemons["h1"].terminate()
