@@ -49,7 +49,7 @@ OBSCURED = 0.05
 """Beside other traffic of this share of its deliveries, a link's own rate does not show."""
 
 DOUBT_S = 4.0
-"""Other traffic is noticed within this long. It voids what was lowered meanwhile."""
+"""Other traffic or a new sender shows within this long. It voids what was lowered meanwhile."""
 
 
 class Route(NamedTuple):
@@ -105,7 +105,7 @@ class Meter:
         self._users: dict[Link, dict[_Sender, str]] = {}
         self._fresh: dict[str, dict[_Sender, None]] = {}  # by job, the longest waiting first
         self._lowered: dict[Link, tuple[float, float]] = {}  # when, and on bursts since when
-        self._left_at: dict[Link, float] = {}  # when a sender's bursts on it were last dropped
+        self._known_since: dict[Link, float] = {}  # when a sender last came or left
 
     def planned_rate(self, link: Link) -> float:
         return self.measured[link] * HEADROOM if link in self.measured else self._believed(link)
@@ -131,8 +131,8 @@ class Meter:
         if routes.keys() != sender.routes.keys():
             self._detach(known_until, sender)
             sender.bursts.clear()
-        for link in routes:
-            self._users.setdefault(link, {})[sender] = job
+            for link in routes:
+                self._attach(bursts[0].start if bursts else known_until, link, sender, job)
         sender.routes, sender.known_until = routes, known_until
         sender.bursts.extend(_Burst(span, span.start >= plain_since) for span in bursts)
         oldest = known_until - KEEP_S - self.calm_s
@@ -154,10 +154,7 @@ class Meter:
         """`others` has the rate of traffic whose bursts are not reported."""
         for link, (at, _) in list(self._lowered.items()):
             if now - at < DOUBT_S and others.get(link, 0) > OBSCURED * self.measured[link]:
-                rate = self.measured[link]
-                self.forget_link(link)
-                if rate > self._given[link]:
-                    self.at_least[link] = rate
+                self._void(link)
 
     def measure(
         self, now: float, others: Mapping[Link, float], jobs: Iterable[str], most: int
@@ -179,20 +176,35 @@ class Meter:
                 self._lower(now, sender, {link: periods[link] for link in links}, others)
             yield
 
+    def _attach(self, since: float, link: Link, sender: _Sender, job: str) -> None:
+        """It may have sent before it was heard of, and so slowed others along their whole way."""
+        self._users.setdefault(link, {})[sender] = job
+        self._known_since[link] = max(since, self._known_since.get(link, since))
+        if not self.is_sure(since, link):
+            verdict = self._lowered[link]
+            for blamed in [other for other, own in self._lowered.items() if own == verdict]:
+                self._void(blamed)
+
     def _detach(self, now: float, sender: _Sender) -> None:
         """Without its bursts, those that it slowed would seem to have been alone."""
         for link in sender.routes:
             del self._users[link][sender]
-            self._left_at[link] = max(now, self._left_at.get(link, now))
+            self._known_since[link] = max(now, self._known_since[link])
             if not self._users[link]:
-                del self._users[link], self._left_at[link]
+                del self._users[link], self._known_since[link]
         sender.routes = {}
+
+    def _void(self, link: Link) -> None:
+        rate = self.measured[link]
+        self.forget_link(link)
+        if rate > self._given[link]:
+            self.at_least[link] = rate
 
     def _believed(self, link: Link) -> float:
         return self.measured.get(link, math.inf if link in self.at_least else self._given[link])
 
     def _periods(self, link: Link) -> list[_Period]:
-        senders, left_at = self._users.get(link, {}), self._left_at.get(link, -math.inf)
+        senders, known_since = self._users.get(link, {}), self._known_since.get(link, -math.inf)
         periods: list[_Period] = []
         for (span, plain), route in sorted(
             (burst, sender.routes[link]) for sender in senders for burst in sender.bursts
@@ -203,7 +215,7 @@ class Meter:
             period.end = max(period.end, span.end)
             period.size += span.size * route.share
             period.exact_size += span.size * route.share * route.exact
-            period.telling &= plain and span.size > 0 and span.start >= left_at
+            period.telling &= plain and span.size > 0 and span.start >= known_since
         return periods
 
     def _raise(self, link: Link, periods: list[_Period]) -> None:

@@ -109,6 +109,21 @@ def test_a_rival_that_leaves_does_not_make_the_link_seem_slow():
     assert report(1, 2, 3) == set(WAYS["a"])
 
 
+@pytest.mark.parametrize(("rival_at", "lowered"), [(3, []), (10, WAYS["a"])])
+def test_a_rival_that_is_heard_of_late_voids_what_it_may_have_caused(rival_at, lowered):
+    meter = Network().meter
+
+    def report(job, starts, known_until):
+        bursts = [Span(start, 0.4, 20 * MB) for start in starts]
+        meter.record((job, job), dict.fromkeys(WAYS[job], Route(1.0, True)), bursts, known_until, 0)
+        list(meter.measure(known_until, {}, job, 1))
+        return set(meter.measured)
+
+    assert report("a", [0, 1, 2], 3) == set(WAYS["a"])
+    assert report("b", [], rival_at) == set(lowered)
+    assert report("a", [], rival_at) == set(lowered)
+
+
 def test_other_traffic_that_is_noticed_late_voids_the_measure():
     network = Network()
     assert network.play(2, G / 3) == {"rack": 0.7}
