@@ -16,6 +16,9 @@
 
 #include "steering.h"
 
+/* For this long after a lease, jobs are still followed, so that a late agent misses no burst. */
+#define CCP_FOLLOW_US 3000000
+
 CCP_INLINE void ccp_fill_create(const struct ccp_parts *p, struct ccp_create *msg)
 {
 	const struct tcp_sock *tp = ccp_tcp(p);
@@ -35,15 +38,6 @@ CCP_INLINE void ccp_fill_create(const struct ccp_parts *p, struct ccp_create *ms
 	/* Not skc_num, which is cleared before the socket is released. */
 	msg->src_port = ((const struct inet_sock *)p->sk)->inet_sport;
 	msg->dst_port = common->skc_dport;
-}
-
-CCP_INLINE void ccp_leave_job(const struct ccp_parts *p)
-{
-	if (!p->socket->member.job)
-		return;
-	ccp_leave(p);
-	p->window->waiting = false;
-	ccp_window_apply(p->window, p->sk, 0);
 }
 
 /* Catches up with the agent. Returns whether its word holds. It only reads the kernel's socket. */
@@ -72,25 +66,43 @@ CCP_INLINE bool ccp_sync(const struct ccp_parts *p)
 	return true;
 }
 
+/* Puts the socket in the job that it should be counted in, if any. Returns whether it left one. */
+CCP_INLINE bool ccp_sync_member(const struct ccp_parts *p, bool leased)
+{
+	const struct ccp_flow *flow = &p->socket->flow;
+	struct ccp_member *m = &p->socket->member;
+	bool followed =
+		leased ||
+		(flow->epoch == READ_ONCE(p->board->epoch) &&
+		 ccp_lease_holds(p->board, ccp_excess(ccp_tcp(p)->tcp_mstamp, CCP_FOLLOW_US)));
+	bool leaves = m->job && (!followed || m->job != flow->job || m->transfer != flow->transfer);
+
+	if (leaves)
+		ccp_leave(p);
+	if (followed) {
+		m->job = flow->job;
+		m->transfer = flow->transfer;
+	} else {
+		/* Credited later, these bytes would make that burst seem faster than its link. */
+		m->acked = ccp_tcp(p)->bytes_acked + p->acking;
+	}
+	return leaves;
+}
+
 /* Steers the socket if it belongs to a job, and returns whether it does. */
 CCP_INLINE bool ccp_serve_member(const struct ccp_parts *p, bool leased)
 {
-	const struct ccp_flow *flow;
-	struct ccp_member *m;
-
 	if (!p->socket)
 		return false;
-	flow = &p->socket->flow;
-	m = &p->socket->member;
-	if (!leased || m->job != flow->job || m->transfer != flow->transfer)
-		ccp_leave_job(p);
-	if (!leased || !flow->job) {
+	if (ccp_sync_member(p, leased)) {
+		p->window->waiting = false;
+		ccp_window_apply(p->window, p->sk, 0);
+	}
+	if (!p->socket->member.job) {
 		ccp_unmark(p);
 		return false;
 	}
-	m->job = flow->job;
-	m->transfer = flow->transfer;
-	ccp_steer(p);
+	ccp_steer(p, leased);
 	return true;
 }
 
@@ -182,17 +194,9 @@ CCP_INLINE void ccp_on_transmit(const struct ccp_parts *p)
 /* Follows a socket that runs under another congestion control, and changes nothing of it. */
 CCP_INLINE void ccp_on_watch(const struct ccp_parts *p)
 {
-	struct ccp_member *m = &p->socket->member;
-	const struct ccp_flow *flow = &p->socket->flow;
-	bool leased = ccp_sync(p);
-
-	if (m->job && (!leased || m->job != flow->job || m->transfer != flow->transfer))
-		ccp_leave(p);
-	if (!leased || !flow->job)
-		return;
-	m->job = flow->job;
-	m->transfer = flow->transfer;
-	ccp_follow(p);
+	ccp_sync_member(p, ccp_sync(p));
+	if (p->socket->member.job)
+		ccp_follow(p);
 }
 
 /* The socket's memory is about to be freed. */

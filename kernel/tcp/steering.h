@@ -72,15 +72,16 @@ CCP_INLINE void ccp_wait(const struct ccp_parts *p, u32 mode, u64 rate, u64 ceil
 	ccp_limit_window(p, CCP_MIN_PACED_CWND);
 }
 
-CCP_INLINE void ccp_steer(const struct ccp_parts *p)
+/* Without a lease it has neither plan nor grant, and is only followed. */
+CCP_INLINE void ccp_steer(const struct ccp_parts *p, bool leased)
 {
 	struct ccp_member *m = &p->socket->member;
 	struct ccp_transfer *transfer = ccp_transfer_of(p);
 	struct ccp_job *job = ccp_job_of(p);
 	u64 now_us = ccp_tcp(p)->tcp_mstamp, acked = m->acked, new_bytes = ccp_follow(p);
 	u64 delivered;
-	u64 rate = ccp_min(READ_ONCE(job->plan.rate), CCP_MAX_RATE);
-	u64 ceiling = m->bulk ? READ_ONCE(transfer->grant.rate) : 0;
+	u64 rate = leased ? ccp_min(READ_ONCE(job->plan.rate), CCP_MAX_RATE) : 0;
+	u64 ceiling = leased && m->bulk ? READ_ONCE(transfer->grant.rate) : 0;
 	u32 mode = rate ? READ_ONCE(job->plan.mode) : CCP_MODE_FOLLOW;
 	s64 rank_us = CCP_LAST_RANK - (mode != CCP_MODE_YIELD);
 

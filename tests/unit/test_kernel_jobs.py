@@ -1,6 +1,7 @@
 """How the datapath follows and steers jobs. The link carries 100 MB/s."""
 
 import pytest
+import wire
 from toy_host import CLOSE, LOSE, SET_TOS, TIME_OUT, Burst, Host, Outlasted, Progress
 
 from ccp_agent.shaping.datapaths import KernelJobs
@@ -168,6 +169,39 @@ def test_marks_and_limits_end_with_the_lease(host):
     socket.ack()
     assert (socket.dscp, socket.paced) == (16, 0)
     assert socket.cwnd > 500
+
+
+def burst_across_a_lapse(host, lapse_s):
+    """Its reported bytes and microseconds. The agent is back when half of its 2 MB are sent."""
+    socket = job(host, 0, 2 * MB)
+    host.lease(0)
+    host.advance(lapse_s)
+    socket.write(2 * MB)
+    for step in range(200):
+        host.advance(0.001)
+        if step == 100:
+            host.lease(10)
+        socket.ack(10)
+    host.advance(0.01)
+    socket.write(MB)
+    assert host.adds_up()
+    first, second = host.read(Burst)
+    return second.acked - first.acked, second.at_us - second.silence_us - first.at_us
+
+
+def test_a_late_agent_hears_of_bursts_as_they_were(host):
+    assert burst_across_a_lapse(host, 1) == (2 * MB, 200_000)
+
+
+def test_what_is_sent_while_the_agent_is_gone_counts_for_no_burst(host):
+    assert burst_across_a_lapse(host, 10) == (MB, 99_000)
+
+
+def test_a_new_agent_hears_nothing_under_the_old_ones_numbers(host):
+    socket = job(host, 0, MB)
+    host.deliver(wire.ATTACH)
+    socket.write(MB)
+    assert (host.read(Burst, Progress), host.adds_up()) == ([], True)
 
 
 def test_a_socket_that_closes_in_mid_burst_frees_the_turn(host):
