@@ -27,6 +27,10 @@ MIN_BYTES, MIN_PERIOD_S = 1_000_000, 0.005
 SLACK_BYTES = 131_072
 """What a shaper lets through at once, beyond its rate."""
 
+SLACK_S = 0.005
+"""A busy period may seem shorter by this much: a host's clock is known only by its quickest
+message, and a new socket brings along what it sent before it joined its job."""
+
 KEEP_S, KEEP_BURSTS, MAX_BURSTS = 5.0, 4, 512
 """A sender's bursts are kept for this long, but at least and at most this many."""
 
@@ -85,8 +89,14 @@ class _Period:
     def is_large(self) -> bool:
         return self.size >= MIN_BYTES and self.end - self.start >= MIN_PERIOD_S
 
-    def rate(self, size: float | None = None) -> float:
-        return ((self.size if size is None else size) - SLACK_BYTES) / (self.end - self.start)
+    def rate(self, size: float | None = None, slack_s: float = 0.0) -> float:
+        size = self.size if size is None else size
+        return (size - SLACK_BYTES) / (self.end - self.start + slack_s)
+
+
+def _high_rate(periods: Sequence[_Period], slack_s: float = 0.0) -> float:
+    """The upper quartile, so that no single period decides."""
+    return sorted(p.rate(p.exact_size, slack_s) for p in periods)[(len(periods) - 1) * 3 // 4]
 
 
 class Meter:
@@ -220,11 +230,10 @@ class Meter:
 
     def _raise(self, link: Link, periods: list[_Period]) -> None:
         _, since = self._lowered.get(link, (0.0, -math.inf))
-        rates = [p.rate(p.exact_size) for p in periods if p.is_large and p.start >= since]
-        believed = self._believed(link)
-        if len(rates) < 2:
+        periods = [p for p in periods if p.is_large and p.start >= since]
+        if len(periods) < 2:
             return
-        rate = sorted(rates)[(len(rates) - 1) * 3 // 4]  # no single period decides
+        rate, believed = _high_rate(periods), self._believed(link)
         if link in self.at_least:
             self.at_least[link] = max(self.at_least[link], rate)
             self.changed.add(link)
@@ -232,7 +241,7 @@ class Meter:
             self._set(link, rate)
         elif rate > believed * (1 + AGREES):
             self.forget_link(link)
-            if rate > self._given[link] * (1 + AGREES):
+            if _high_rate(periods, SLACK_S) > self._given[link] * (1 + AGREES):
                 self.at_least[link] = rate
 
     def _set(self, link: Link, rate: float) -> None:

@@ -66,6 +66,16 @@ def test_a_link_that_limits_nothing_is_not_planned_at_what_it_has_carried():
     assert network.meter.planned_rate("a/up") == math.inf
 
 
+@pytest.mark.parametrize(("rack", "is_dropped"), [(G, False), (G / 2, True)])
+def test_a_clock_that_is_a_little_off_does_not_raise_a_link(rack, is_dropped):
+    meter = Network(rack=rack).meter
+    for job, start in {"a": 0, "b": 0.015 - 0.005}.items():  # b truly starts as a ends
+        bursts = [Span(start + i, 0.015, int(1.5 * MB)) for i in range(4)]
+        meter.record((job, job), dict.fromkeys(WAYS[job], Route(1.0, True)), bursts, 4, 0)
+    list(meter.measure(4, {}, WAYS, 1))
+    assert ("rack" in meter.at_least) == is_dropped
+
+
 def test_a_rate_that_falls_is_followed_down_and_then_back_up_under_pacing():
     network = Network()
     network.play(4, G / 2)
