@@ -30,6 +30,10 @@ CONNECT_S = 30.0
 PATTERN_SIZE = 1_048_583
 """A checked stream repeats this many random bytes. It is a prime above CHUNK."""
 
+GREETING = struct.Struct("<12pI")
+"""A connection's host, and its place among that host's. Both ends split sizes by that place, and
+connections on parallel paths can overtake each other."""
+
 TCP_INFO = struct.Struct("68xI28xI32xI")
 """tcpi_rtt, tcpi_total_retrans and tcpi_segs_out."""
 
@@ -78,13 +82,17 @@ class Replayer:
         with socket.create_server(("", rank["port"]), family=family, backlog=65535) as server:
             for peer, addresses in rank["receivers"].items():
                 self._out[peer] = [_dial(own, rank["port"]) for own in addresses * rank["sockets"]]
-                for connection in self._out[peer]:
+                for place, connection in enumerate(self._out[peer]):
                     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    connection.sendall(rank["host"].encode().ljust(16))
+                    connection.sendall(GREETING.pack(rank["host"].encode(), place))
+            greeted = {}
             for _ in range(rank["senders"] * rank["sockets"]):
                 connection, _ = server.accept()
-                peer = connection.recv(16, socket.MSG_WAITALL).decode().strip()
-                self._in.setdefault(peer, []).append(connection)
+                if len(data := connection.recv(GREETING.size, socket.MSG_WAITALL)) < GREETING.size:
+                    raise ConnectionResetError("a peer has closed its connection")
+                greeted[GREETING.unpack(data)] = connection
+        for (host, _), connection in sorted(greeted.items()):
+            self._in.setdefault(host.decode(), []).append(connection)
         if rank.get("verbs"):
             verbs = runpy.run_path(str(Path(__file__).with_name("verbs.py")))
             self._queue_pairs = verbs["QueuePairs"](self._out, self._in)
