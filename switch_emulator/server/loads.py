@@ -9,9 +9,11 @@ from switch_emulator.scheduler import JobState, Load, at_full_speed
 
 
 def load_of(part: JobState, capacity: Mapping[Link, float]) -> Load:
-    """Of an iteration if one is known, and else of all of its transfers at once."""
-    usual = part.usual_rates(capacity)[1]
-    return usual or at_full_speed(part.transfers.values(), capacity, carried=part.carried)[1]
+    """Of an iteration, and for hosts that know none yet, of all of their transfers at once."""
+    hosts = (own.values() for own in part.by_host.values())
+    unknown = [t for own in hosts if not any(each.usual_volume for each in own) for t in own]
+    guessed = at_full_speed(unknown, capacity, carried=part.carried)[1] if unknown else ()
+    return tuple(dict(guessed + part.usual_rates(capacity)[1]).items())
 
 
 def routes_of(job: JobState, host: str) -> dict[Link, Route]:

@@ -34,10 +34,10 @@ def status(testbed, *flags):
 
 
 @contextmanager
-def playing(testbed, jobs):
+def playing(testbed, jobs, **options):
     stop = threading.Event()
     with ThreadPoolExecutor() as pool:
-        player = pool.submit(replay, testbed, jobs, 10**6, stop=stop, checked=True)
+        player = pool.submit(replay, testbed, jobs, 10**6, stop=stop, checked=True, **options)
         try:
             yield
         finally:

@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import time
+from contextlib import ExitStack
 from ipaddress import ip_address
 
 import pytest
@@ -11,7 +12,7 @@ from rig import eventually, inside
 from watching import on, playing, status
 
 from ccp_agent.paths import Probe, trace
-from mlcc_lab.testbed import address6_of, address_of, owned_testbed
+from mlcc_lab.testbed import FIRST_PORT, address6_of, address_of, owned_testbed
 from mlcc_workloads.scenarios import JobSpec, Network, find_scenario, load_scenario
 
 pytestmark = pytest.mark.kernel
@@ -24,10 +25,11 @@ def endless(name, *hosts, sockets=3):
     return JobSpec.model_validate(keys | {"name": name, "hosts": list(hosts)})
 
 
-def paths_of(testbed):
+def paths_of(testbed, rack_size=2):
     """Each job's from the first rack, as the switch knows them."""
+    rack = [f"h{n + 1}" for n in range(rack_size)]
     return {
-        job["name"]: {t["path"] for t in job["transfers"] if t["source"] in ("h1", "h2")}
+        job["name"]: {t["path"] for t in job["transfers"] if t["source"] in rack}
         for job in status(testbed)["jobs"]
     }
 
@@ -81,14 +83,21 @@ def test_jobs_of_one_socket_get_a_path_each_though_their_nics_could_fill_two():
 
 
 def test_a_job_moves_to_the_path_that_another_has_left():
-    with owned_testbed() as testbed:
+    with owned_testbed() as testbed, ExitStack() as stack:
         testbed.build(Network(**FABRIC | {"hosts": 6}, ipv6=True), "mlcc")
-        jobs = [endless("a", "h1", "h4"), endless("b", "h2", "h5"), endless("c", "h3", "h6")]
-        jobs[1] = jobs[1].model_copy(update={"start": 1.0, "iterations": 4, "size": 20_000_000})
-        jobs[2] = jobs[2].model_copy(update={"start": 2.5})
-        with playing(testbed, jobs):
-            eventually(lambda: "moves to path" in testbed.log("switch"), 30)
-            eventually(lambda: carried(testbed) == pytest.approx([0.5, 0.5], abs=0.1))
+        running, paths = {}, {}
+        for n, name in enumerate("abc", start=1):
+            job, running[name] = (
+                endless(name, f"h{n}", f"h{n + 3}"),
+                stack.enter_context(ExitStack()),
+            )
+            running[name].enter_context(playing(testbed, [job], first_port=FIRST_PORT + n))
+            [paths[name]] = eventually(lambda name=name: paths_of(testbed, 3).get(name, {0}) - {0})
+        assert paths["a"] != paths["b"]
+        assert "moves to path" not in testbed.log("switch")
+        running["b" if paths["c"] == paths["a"] else "a"].close()
+        eventually(lambda: "moves to path" in testbed.log("switch"), 30)
+        eventually(lambda: carried(testbed) == pytest.approx([0.5, 0.5], abs=0.1))
 
 
 def test_a_fabric_that_ignores_ports_is_named():
