@@ -62,7 +62,7 @@ test-vm: install-dev
 
 test-slow: install-dev
 	$(PYTEST) -m slow tests/system
-	$(MAKE) test-vm GUEST_TESTS=tests/kernel/test_loop.py
+	$(MAKE) test-vm GUEST_TESTS=tests/kernel
 
 test-frameworks:
 	@scripts/install-framework horovod byteps mxnet

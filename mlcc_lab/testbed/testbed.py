@@ -28,7 +28,7 @@ STANDING = "up"
 """The testbed of `mlcc testbed`. Others are named after the process that owns them."""
 
 SWITCH = f"{SWITCH_ADDRESS}:7411"
-READY_S = 60.0
+READY_S = 120.0
 READY_PER_HOST_S = 2.0
 """Daemons start slowly in an emulated guest, and many share its CPU."""
 

@@ -10,8 +10,8 @@ from guests import SERIES, Guest
 
 pytestmark = [pytest.mark.vm, pytest.mark.timeout(1500)]
 
-LOOP_DATAPATH = {"6.1": "bpf", "6.12": "netlink"}
-"""The whole loop takes minutes in a guest, so the other two pairs are left to `make test-slow`."""
+CHOSEN = {"6.1": "not test_loop", "6.12": "not bpf"}
+"""eBPF and its whole loop also run on this machine's own kernel. `make test-slow` runs the rest."""
 
 
 @pytest.fixture(scope="module")
@@ -24,8 +24,7 @@ def booted():
     try:
         for series in SERIES:
             guest = Guest(series)
-            usual = f"tests/kernel -k 'not test_loop or {LOOP_DATAPATH[series]}'"
-            tests = os.environ.get("GUEST_TESTS", usual)
+            tests = os.environ.get("GUEST_TESTS", f"tests/kernel -k '{CHOSEN[series]}'")
             script = f"{shlex.quote(sys.executable)} -m pytest {options} {tests}\n"
             with guest.log.open("w") as log:
                 machines[series] = guest.start(script, log)
