@@ -36,7 +36,7 @@ MAX_SWITCH_EXTRA_S = 0.25
 
 MAX_RECOVERY_S = 10.0
 """Jobs are timed without steering before they get it back, which takes some iterations."""
-GIVE_UP_S = 20.0
+GIVE_UP_S = 60.0
 
 Fault = Callable[[Testbed, str], AbstractContextManager[object]]
 """It lasts for the block, and is repaired at its end. It is given a host to pick on."""
@@ -261,7 +261,7 @@ def run(layout: str, names: list[str], rng: random.Random, outcomes: dict[str, O
     return not crashed
 
 
-def main(faults: int, seed: int, layouts: list[str]) -> bool:
+def main(faults: int, seed: int, layouts: list[str], max_recovery_s: float) -> bool:
     paths = [str(Path(__file__).with_name("faults")), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     rng, names = random.Random(seed), list[str]()
@@ -278,7 +278,7 @@ def main(faults: int, seed: int, layouts: list[str]) -> bool:
         figures = f"{len(own.extras_s)} | {max(own.extras_s):.2f} | {max(own.recoveries_s):.2f}"
         print(f"| {name.capitalize()} | {figures} |")
     return all(clean) and all(
-        max(own.recoveries_s) <= MAX_RECOVERY_S
+        max(own.recoveries_s) < min(max_recovery_s, GIVE_UP_S)
         and max(own.extras_s) <= (MAX_SWITCH_EXTRA_S if name == "kill the switch" else MAX_EXTRA_S)
         for name, own in outcomes.items()
     )
@@ -289,9 +289,10 @@ if __name__ == "__main__":
     parser.add_argument("--faults", type=int, default=300)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--layouts", nargs="+", choices=list(LAYOUTS), default=list(LAYOUTS))
+    parser.add_argument("--max-recovery", type=float, default=MAX_RECOVERY_S, metavar="SECONDS")
     parser.add_argument("--watch", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.watch:
         watch()
-    elif not main(args.faults, args.seed, args.layouts):
+    elif not main(args.faults, args.seed, args.layouts, args.max_recovery):
         sys.exit("FAILED")
