@@ -10,7 +10,7 @@ from guests import SERIES, Guest
 
 pytestmark = [pytest.mark.vm, pytest.mark.timeout(1500)]
 
-CHOSEN = {"6.1": "not test_loop", "6.12": "not bpf"}
+CHOSEN = {"6.1": "not (test_loop or five_thousand or twenty_cycles)", "6.12": "not bpf"}
 """eBPF and its whole loop also run on this machine's own kernel. `make test-slow` runs the rest."""
 
 
