@@ -129,7 +129,7 @@ def unable_to_write(testbed: Testbed, host: str) -> Iterator[None]:
     unlimited = resource.RLIM_INFINITY
     for daemon in testbed.daemons.values():
         resource.prlimit(daemon.pid, resource.RLIMIT_FSIZE, (0, unlimited))
-    assert b"cannot write" in resume(testbed)
+    assert b"cannot write" in order(testbed, "resume")
     yield
     for daemon in testbed.daemons.values():
         resource.prlimit(daemon.pid, resource.RLIMIT_FSIZE, (unlimited, unlimited))
@@ -145,16 +145,24 @@ def injected(testbed: Testbed, fault: str, text: str = "") -> Iterator[None]:
 
 @contextmanager
 def misplanned(testbed: Testbed, host: str) -> Iterator[None]:
+    """Steady jobs need no planning, so one is given a slightly different weight meanwhile."""
+
+    def failures() -> int:
+        return testbed.log("switch").count("planning failed")
+
+    before, deadline = failures(), time.monotonic() + GIVE_UP_S
     with injected(testbed, "planner"):
-        resume(testbed)  # steady jobs need no planning, but any order has them planned again
+        order(testbed, "weight", "a", "1.001")
+        while failures() == before:  # jobs that are being timed without steering are planned later
+            assert time.monotonic() < deadline, "the broken planner was never called"
+            time.sleep(0.02)
         yield
-        time.sleep(0.5)
-    assert "planning failed" in testbed.log("switch")
+        order(testbed, "weight", "a", "1")
 
 
-def resume(testbed: Testbed) -> bytes:
-    order = [sys.executable, "-m", "mlcc", "resume", "--switch", SWITCH]
-    child = testbed.popen(CORE, order, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+def order(testbed: Testbed, *words: str) -> bytes:
+    command = [sys.executable, "-m", "mlcc", *words, "--switch", SWITCH]
+    child = testbed.popen(CORE, command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     return bytes(child.communicate()[0])
 
 
