@@ -17,6 +17,8 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from asking import start_command
+
 from mlcc.client import fetch
 from mlcc.model import UserError
 from mlcc.rpc import switch_pb2
@@ -161,9 +163,7 @@ def misplanned(testbed: Testbed, host: str) -> Iterator[None]:
 
 
 def order(testbed: Testbed, *words: str) -> bytes:
-    command = [sys.executable, "-m", "mlcc", *words, "--switch", SWITCH]
-    child = testbed.popen(CORE, command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-    return bytes(child.communicate()[0])
+    return start_command(testbed, *words, stderr=subprocess.STDOUT).communicate()[0]
 
 
 FAULTS: dict[str, Fault] = {

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import subprocess
 import sys
 import threading
 import time
@@ -12,9 +11,11 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from asking import start_command
+
 from mlcc.model import format_rate
 from mlcc_lab.results import JobTimes
-from mlcc_lab.testbed import CORE, SWITCH, Testbed, owned_testbed, replay, set_rate
+from mlcc_lab.testbed import CORE, Testbed, owned_testbed, replay, set_rate
 from mlcc_workloads.scenarios import JobSpec, Network, Scenario, find_scenario, load_scenario
 
 SETTLE_S, COUNT_S = 15.0, 10.0
@@ -75,8 +76,7 @@ def other_traffic() -> Iterator[Case]:
 
 
 def ask(testbed: Testbed, command: str) -> Json:
-    words = [sys.executable, "-m", "mlcc", command, "--switch", SWITCH, "--json"]
-    answer: Json = json.loads(testbed.popen(CORE, words, stdout=subprocess.PIPE).communicate()[0])
+    answer: Json = json.loads(start_command(testbed, command, "--json").communicate()[0])
     return answer
 
 

@@ -10,12 +10,12 @@ from statistics import fmean
 from typing import Any
 
 import psutil
+from asking import start_command
 
 from mlcc_lab.results import describe_commit, summarise_run, watch_steal
-from mlcc_lab.testbed import CORE, SWITCH, Testbed, address_of, owned_testbed, replay
+from mlcc_lab.testbed import Testbed, address_of, owned_testbed, replay
 from mlcc_workloads.scenarios import JobSpec, Network, Scenario, find_scenario, load_scenario
 
-STATUS = [sys.executable, "-m", "mlcc", "status", "--switch", SWITCH, "--json"]
 SHAPES = {"fast": 70, "faster": 230, "sharded": 10, "experts": 16, "buckets": 16}
 
 SINK = """
@@ -95,7 +95,7 @@ def status() -> None:
     asked: list[subprocess.Popen[Any]] = []
 
     def ask(testbed: Testbed) -> None:
-        asked.append(testbed.popen(CORE, STATUS, stdout=subprocess.PIPE))
+        asked.append(start_command(testbed, "status", "--json"))
 
     for name, count in SHAPES.items():
         network, jobs = (both := scenario(name)).network, both.jobs

@@ -2,15 +2,15 @@
 
 import json
 import subprocess
-import sys
 from statistics import fmean
 
+from asking import start_command
+
 from mlcc_lab.results import JobTimes, summarise_run, watch_steal
-from mlcc_lab.testbed import CORE, SWITCH, owned_testbed, replay
+from mlcc_lab.testbed import owned_testbed, replay
 from mlcc_workloads.scenarios import Scenario, find_scenario, load_scenario
 
 ITERATIONS = 30
-STATUS = [sys.executable, "-m", "mlcc", "status", "--switch", SWITCH, "--json"]
 
 
 def period_s(scenario: Scenario, algorithm: str, *, switch_dies: bool = False) -> float:
@@ -34,7 +34,7 @@ def observe(scenario: Scenario) -> tuple[float, float]:
 
         def ask_near_the_end(done: float) -> None:
             if done >= 0.8 and not asking:
-                asking.append(testbed.popen(CORE, STATUS, stdout=subprocess.PIPE))
+                asking.append(start_command(testbed, "status", "--json"))
 
         testbed.build(scenario.network, "mlcc", observe=True)
         times, _ = replay(testbed, scenario.jobs, ITERATIONS, ask_near_the_end)
