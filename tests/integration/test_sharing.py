@@ -9,21 +9,19 @@ from contextlib import ExitStack, asynccontextmanager
 import pytest
 import tomli_w
 from commands import complaint, output
-from etcd import free_addresses, running_etcd
+from etcd import free_addresses, running_etcd, switch_of
 from switches import LINK, Host, on_the_loop, running_switch, until
 
 from mlcc.client import call, fetch
 from mlcc.rpc import switch_pb2
 
 RACKS = [f"r{i}" for i in range(16)]
+HOSTS = {rack: [f"{rack}{end}" for end in ("a", "b", "sink")] for rack in RACKS}
 
 
 @pytest.fixture
 def cluster(tmp_path):
-    racks = [
-        {"name": rack, "uplink": "1Gbit", "hosts": [f"{rack}{end}" for end in ("a", "b", "sink")]}
-        for rack in RACKS
-    ]
+    racks = [{"name": rack, "uplink": "1Gbit", "hosts": hosts} for rack, hosts in HOSTS.items()]
     (tmp_path / "topology.toml").write_text(tomli_w.dumps({"rack": racks}))
     with running_etcd(tmp_path) as etcd, ExitStack() as stack:
         flags = ["--etcd", etcd.address, "--topology", tmp_path / "topology.toml"]
@@ -62,15 +60,16 @@ async def own_hosts(switch):
 
 
 async def until_divided(switches):
-    """Returns each one's hosts."""
+    """Returns each one's hosts, once none has to move: a switch listens before it has joined."""
+    due = {switch.address: set() for switch in switches}
+    for rack, hosts in HOSTS.items():
+        due[switch_of(rack, due)].update(hosts)
+    shares = list(due.values())
+    assert sum(map(bool, shares)) >= 2
     async with asyncio.timeout(20):
-        while True:
-            shares = [await own_hosts(switch) for switch in switches]
-            if sorted(h for share in shares for h in share) == sorted(set().union(*shares)):
-                is_even = sum(map(bool, shares)) >= min(2, len(shares))
-                if is_even and sum(map(len, shares)) == 3 * len(RACKS):
-                    return shares
+        while [await own_hosts(switch) for switch in switches] != shares:
             await asyncio.sleep(0.1)
+    return shares
 
 
 @on_the_loop

@@ -7,6 +7,9 @@ from pathlib import Path
 
 from rig import eventually
 
+from mlcc.model import Topology
+from switch_emulator.cluster.member import _choose, share_of
+
 ETCD = Path(__file__).parents[2] / "build" / "bin" / "etcd"
 
 
@@ -40,3 +43,9 @@ def running_etcd(folder):
             yield process
         finally:
             process.kill()
+
+
+def switch_of(rack, addresses):
+    """The switch that has the rack once all of these have joined."""
+    (topology := Topology()).add_host("host", None, rack)
+    return _choose(share_of(topology, "host"), addresses)

@@ -10,13 +10,12 @@ from contextlib import contextmanager
 import pairs
 import tomli_w
 from commands import MLCC
-from etcd import etcd_command
+from etcd import etcd_command, switch_of
 from rig import eventually, is_steered
 from watching import on
 
-from mlcc.model import Topology
 from mlcc_lab.testbed import SWITCH
-from switch_emulator.cluster.member import SHARES, _choose, share_of
+from switch_emulator.cluster.member import SHARES
 
 CORE_ADDRESS = SWITCH.partition(":")[0]
 SWITCHES = [f"{CORE_ADDRESS}:{port}" for port in (7411, 7412, 7413)]
@@ -27,12 +26,8 @@ ETCD = {address: f"127.0.0.1:{int(address[-4:]) + 1000}" for address in SWITCHES
 @contextmanager
 def three_switches(is_split):
     """The two hosts have racks that fall to two switches, or else to one."""
-
-    def switch_of(rack):
-        (topology := Topology()).add_host("host", None, rack)
-        return _choose(share_of(topology, "host"), SWITCHES)
-
-    other = next(f"r{i}" for i in range(2, SHARES) if switch_of(f"r{i}") != switch_of("r1"))
+    first = switch_of("r1", SWITCHES)
+    other = next(f"r{i}" for i in range(2, SHARES) if switch_of(f"r{i}", SWITCHES) != first)
     racks = {"r1": ["h1"], other: ["h2"]} if is_split else {"r1": pairs.HOSTS}
     tables = [{"name": name, "uplink": "1Gbit", "hosts": hosts} for name, hosts in racks.items()]
     with pairs.two_hosts() as testbed:
