@@ -139,8 +139,9 @@ def _longest_silences(history: History, piece: Piece, count: int) -> list[int]:
 def _exact_phases(history: History, candidate: Candidate) -> Phases:
     """A phase begins where nearly every iteration has a silence after the same bytes."""
     positions, pieces = history.positions, candidate.pieces
-    # The latest iteration of the usual length proposes the places, and the others vote.
-    model = min(reversed(pieces), key=lambda piece: abs(piece.end - piece.start - candidate.bursts))
+    if len(pieces) >= PROOF and history.silences_s[pieces[0].start] == math.inf:
+        pieces = pieces[1:]  # a job's first lacks what left before its sockets were found
+    model = _most_usual(pieces, candidate.bursts)  # it proposes the places, and the others vote
     offsets, silences_s = [0], [median_low(history.silences_s[p.end] for p in pieces[-PROOF:])]
     for i in range(model.start + 1, model.end):
         offset = positions[i] - positions[model.start]
@@ -155,6 +156,14 @@ def _exact_phases(history: History, candidate: Candidate) -> Phases:
             offsets.append(offset)
             silences_s.append(median_low(found_s[-STRONG:]))
     return Phases(tuple(silences_s), tuple(b - a for a, b in pairwise([*offsets, model.volume])))
+
+
+def _most_usual(pieces: list[Piece], bursts: int) -> Piece:
+    """The latest of the usual volume and length. Equal pieces can still be a burst apart."""
+    volume = median_high(piece.volume for piece in pieces)
+    slack = median_low(abs(piece.volume - volume) for piece in pieces)
+    usual = (piece for piece in reversed(pieces) if abs(piece.volume - volume) <= slack)
+    return min(usual, key=lambda piece: abs(piece.end - piece.start - bursts))
 
 
 def _landmarks(history: History) -> Iterator[tuple[list[int], bool]]:

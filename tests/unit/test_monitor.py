@@ -113,6 +113,25 @@ def test_stalls_are_not_phases(job, seed):
     assert len(job.monitor.phases.sizes) == 24
 
 
+ODD_ITERATIONS = {
+    "a burst short": SHARDED[1:],
+    "half a burst short": [(0.75, 0.012), *SHARDED[1:]],
+    "a message more": [*SHARDED[:6], (1, 0.012), *SHARDED[6:]],
+}
+
+
+@pytest.mark.parametrize("odd", ODD_ITERATIONS)
+@pytest.mark.parametrize("before", [0, 5])
+def test_an_iteration_that_is_nearly_as_usual_does_not_set_the_phases(job, odd, before):
+    job.play(before, SHARDED)
+    job.play(1, ODD_ITERATIONS[odd])
+    job.play(2, SHARDED)
+    rng = random.Random(1)
+    for _ in range(8):
+        job.play(1, SHARDED, rng, stalls=0.1)
+        assert job.monitor.phases.sizes == tuple(round(size * MB) for size, _ in SHARDED)
+
+
 @pytest.mark.parametrize("gap_s", [0.0142, 0.035, 0.05, 0.054])
 @pytest.mark.parametrize("stalls", [0, 0.25])
 def test_jitter_and_stalls_do_not_make_several_iterations_pass_for_one(job, gap_s, stalls):
