@@ -91,21 +91,31 @@ def jobs_when(testbed, condition):
     return eventually(both, within_s=40)
 
 
+def queued_bytes(testbed):
+    """What has passed each queue of the port to h1."""
+    queues = json.loads(on(testbed, "r1", "tc", "-s", "-j", "qdisc", "show", "dev", "to-h1"))
+    return [queue["bytes"] for queue in queues if queue["kind"] == "bfifo"]
+
+
 @pytest.mark.parametrize(
     ("name", "steering"), [("sharded", "TURNS"), ("sharded-uplink", "CLASSES")]
 )
 def test_sharded_jobs_are_learned_and_steered_by_the_datapath(name, steering):
+    def is_steered(job):
+        return job["volume"] and job["steering"] == steering
+
     scenario = load_scenario(find_scenario(name), queues=4)
     with owned_testbed() as testbed:
         testbed.build(scenario.network, "mlcc")
         with playing(testbed, scenario.jobs):
-            jobs = jobs_when(testbed, lambda job: job["volume"] and job["steering"] == steering)
-            queues = json.loads(
-                on(testbed, "r1", "tc", "-s", "-j", "qdisc", "show", "dev", "to-h1")
-            )
+            first = jobs_when(testbed, is_steered)
+            # A plan shows in the status before its first packet has left.
+            goal = sum(queued_bytes(testbed)) + 2 * 4 * 54e6  # four iterations of each job
+            eventually(lambda: sum(queued_bytes(testbed)) > goal)
+            jobs = jobs_when(testbed, is_steered)
+            used = [size > 10**6 for size in queued_bytes(testbed)]
+    assert [job["grant"] for job in first] == pytest.approx([125e6] * 2, rel=0.1)
     assert [job["volume"] for job in jobs] == pytest.approx([54e6] * 2, rel=0.02)
-    assert [job["grant"] for job in jobs] == pytest.approx([125e6] * 2, rel=0.1)
-    used = [queue["bytes"] > 10**6 for queue in queues if queue["kind"] == "bfifo"]
     assert sum(used) == (4 if steering == "CLASSES" else 1)
 
 
