@@ -224,6 +224,8 @@ class Discovery:
             if is_served and not is_local(local, remote):
                 known.peer = known.peer or peer_on_the_wire(local, remote)
                 way = self.ways.find(namespace, local[0], known.peer, scope)
+        if way:
+            self._nics.note_use(way.nic)
         known.way = None if not way or self._nics.exemption(local, remote, way.nic) else way
 
     def _claim(self, known: _Socket) -> None:

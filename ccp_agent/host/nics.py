@@ -50,6 +50,7 @@ class Nics:
     """The NIC of each address that a job has, on this host or in a container on it."""
     is_physical: bool = False
     _ports: dict[str, str] = field(default_factory=dict)
+    _running: set[str] = field(default_factory=set)
 
     def check(self) -> None:
         present = sorted(psutil.net_if_stats())
@@ -59,7 +60,7 @@ class Nics:
     def refresh(self) -> None:
         stats, addresses = psutil.net_if_stats(), _addresses()
         self.is_physical = any(map(_is_hardware, stats))
-        self._ports = {}
+        self._ports, self._running = {}, {name for name in stats if stats[name].isup}
         on_port: dict[str, list[str]] = {}
         default = self.port(_default_device())
         for name in sorted(self.chosen or addresses):
@@ -67,7 +68,7 @@ class Nics:
             # Bridges and veth pairs claim 10 Gbit/s whatever they carry.
             is_real = _reaches_hardware(port) if self.is_physical else not _is_overlay(port)
             is_real = is_real or bool(self.chosen) or (port == default and not self.is_physical)
-            if port in stats and stats[port].isup and port != "lo" and is_real:
+            if port in self._running and port != "lo" and is_real:
                 on_port.setdefault(port, []).extend(addresses.get(name, []))
         rates = {port: stats[port].speed * 1e6 / 8 for port in on_port}
         names = sorted(rates, key=lambda name: (-rates[name], name != default))[:MAX_NICS]
@@ -76,6 +77,12 @@ class Nics:
         self.managed = [Nic(n, rates[n], weights[n] / whole, on_port[n]) for n in names]
         reachable = [*self.chosen, "lo"] if self.chosen else addresses  # routed hosts use lo
         self.addresses = sorted({a for name in reachable for a in addresses.get(name, [])})
+
+    def note_use(self, nic: str) -> None:
+        """It may have come up since the last refresh. Unlisted, it would count as the main NIC."""
+        if nic not in self._running:
+            self.refresh()
+            self._running.add(nic)  # so that one which stays down costs no more
 
     @property
     def main(self) -> str:

@@ -163,3 +163,16 @@ def test_each_nic_is_a_link_and_a_change_of_route_is_followed(testbed):
     eventually(lambda: "host/h1/ctl0/up" in links())
     on(testbed, "h1", "ip", "route", "delete", SWITCH_ADDRESS)
     eventually(lambda: "host/h1/up" in links() and "host/h1/ctl0/up" not in links())
+
+
+def test_a_nic_that_has_just_come_up_is_not_taken_for_the_main_one():
+    with owned_testbed() as testbed:
+        testbed.build(Network(hosts=2, link="200Mbit", nics=2), None)
+        on(testbed, "r1", "ip", "link", "set", "to-h1e1", "down")
+        testbed.start_switch()
+        testbed.start_agents(["h1"])
+        testbed.await_switch(["h1"])
+        on(testbed, "r1", "ip", "link", "set", "to-h1e1", "up")
+        start_sending(testbed, "train", "h2", address_of("h2", 1), 9000)
+        links = eventually(lambda: [link["name"] for link in status(testbed)["links"]])
+    assert [link for link in links if link.startswith("host/h1/")] == ["host/h1/eth1/up"]
