@@ -7,7 +7,7 @@ from pathlib import Path
 import tomli_w
 
 from mlcc.config import argument
-from mlcc.model import UserError, format_hostlist, parse_duration, parse_rate, parse_size, printable
+from mlcc.model import UserError, parse_duration, parse_rate, parse_size, printable
 from mlcc_lab.traces import read_collectives, read_layout, read_profile
 
 
@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     kinds = parser.add_subparsers(required=True, metavar="KIND")
     topology = kinds.add_parser(
         "topology",
-        help="from Slurm's topology.conf or topology.yaml, kubectl get nodes -o json, or a table",
+        help="from Slurm's topology files, scontrol show topology, kubectl get nodes, or a table",
     )
     topology.add_argument("file", type=Path, metavar="FILE")
     rate = argument(parse_rate)
@@ -63,12 +63,12 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _topology(args: argparse.Namespace) -> str:
-    racks, left_out = read_layout(args.file, args.rack_label, args.pod_label)
+    racks, notes = read_layout(args.file, args.rack_label, args.pod_label)
     pods = sorted({pod for pod, _ in racks} - {""})
     if pods and not args.pod_uplink:
         raise UserError(f"{args.file}: has racks in pods; give their rate with --pod-uplink")
-    if left_out:
-        print(printable(f"in no rack, and left out: {format_hostlist(left_out)}"), file=sys.stderr)
+    for note in notes:
+        print(printable(note), file=sys.stderr)
     parts = [tomli_w.dumps({"version": 1} | ({"link": _rate(args.link)} if args.link else {}))]
     for pod in pods:
         parts.append(f"[[pod]]\n{tomli_w.dumps({'name': pod, 'uplink': _rate(args.pod_uplink)})}")
@@ -81,6 +81,8 @@ def _topology(args: argparse.Namespace) -> str:
 def _profile(args: argparse.Namespace) -> str:
     """Its lists hold only numbers with units, and are easier to read on few lines."""
     if job := read_collectives(args.file, args.compute, args.tensor_parallel):
+        if job.note:
+            print(printable(job.note), file=sys.stderr)
         steps = [f'    ["{wait_s * 1e3:g}ms", "{size}B", {n}],\n' for wait_s, size, n in job.steps]
         return f'pattern = "{job.pattern}"\nsteps = [\n{"".join(steps)}]\n'
     profile = read_profile(args.file, args.bucket)

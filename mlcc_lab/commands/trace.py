@@ -13,7 +13,7 @@ from statistics import fmean
 import numpy as np
 
 from mlcc.config import argument
-from mlcc.model import Topology, UserError, parse_count
+from mlcc.model import Topology, UserError, parse_count, printable
 from mlcc.schema import load_topology
 from mlcc_lab.commands.progress import stage
 from mlcc_lab.results import FORMAT_VERSION, Json, parse_algorithms, print_table
@@ -39,7 +39,10 @@ from switch_emulator.policies import NAMES, add_policy_arguments, make_policy
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "trace", type=Path, metavar="TRACE", help="in Gavel's or ElasticFlow's form, or from sacct"
+        "trace",
+        type=Path,
+        metavar="TRACE",
+        help="from sacct, or in the form of Gavel, ElasticFlow, Helios or Acme",
     )
     parser.add_argument(
         "--topology", type=Path, required=True, metavar="FILE", help="see mlcc import topology"
@@ -101,22 +104,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     names = parse_algorithms(args.algorithms, NAMES)
-    trace, topology = read_trace(args.trace, dict(args.model)), _load_topology(args.topology)
-    if assumed := sum(job.is_assumed for job in trace):
-        print(f"{assumed} jobs name no model, and count as {UNNAMED}; see --model", file=sys.stderr)
+    trace, notes = read_trace(args.trace, dict(args.model))
+    topology = _load_topology(args.topology)
+    gpus = Gpus(topology, args.gpus_per_host, args.placement)
     trace = [replace(job, gpus=job.gpus * args.scale_gpus) for job in trace]
+    if too_large := [job for job in trace if job.gpus > gpus.largest_job]:
+        largest = max(too_large, key=lambda job: job.gpus)
+        problem = (
+            f"job {largest.name} needs {largest.gpus} GPUs, and a {args.placement} job can have "
+            f"{gpus.largest_job}; use a larger topology, or raise --gpus-per-host"
+        )
+        if 2 * len(too_large) > len(trace):
+            raise UserError(printable(f"{args.trace}: {problem}"))
+        notes.append(f"left out: jobs that are too large ({len(too_large):,}): {problem}")
+        trace = [job for job in trace if job.gpus <= gpus.largest_job]
+    if assumed := sum(job.is_assumed for job in trace):
+        notes.append(f"{assumed} jobs name no model, and count as {UNNAMED}; see --model")
+    for note in notes:
+        print(printable(note), file=sys.stderr)
     trace = with_shapes(trace, args.shapes, args.seed)
     total = args.gpus_per_host * sum(map(len, topology.hosts_by_rack().values()))
     try:
         trace = with_load(trace, total, args.load) if args.load else trace
     except ValueError as error:
         raise UserError(f"{args.trace}: {error}") from None
-    gpus = Gpus(topology, args.gpus_per_host, args.placement)
-    if (largest := max(trace, key=lambda job: job.gpus)).gpus > gpus.largest_job:
-        raise UserError(
-            f"{args.trace}: job {largest.name} needs {largest.gpus} GPUs, and a {args.placement} "
-            f"job can have {gpus.largest_job}; use a larger topology, or raise --gpus-per-host"
-        )
     runs = []
     for name in names:
         sampler = Sampler(topology, partial(make_policy, name, args), args.seed)
@@ -134,7 +145,7 @@ def run(args: argparse.Namespace) -> int:
 
     if args.json:
         about = {"trace": args.trace.stem, "placement": args.placement, "simulated": True}
-        print(json.dumps({"version": FORMAT_VERSION, **about, "runs": runs}))
+        print(json.dumps({"version": FORMAT_VERSION, **about, "notes": notes, "runs": runs}))
     else:
         title = f"{args.trace.stem}, {args.placement}, simulated: slowdown of jobs that span hosts"
         columns = [

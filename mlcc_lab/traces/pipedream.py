@@ -32,9 +32,13 @@ def read_profile(path: Path, bucket_size: int) -> Profile:
     layers = _layers_in_order(path)
     total_ms = sum(layer.forward_ms + layer.backward_ms for layer in layers)
     size = sum(layer.size for layer in layers)
+    if not layers:
+        raise UserError(
+            f"{path}: no layers found; a profile is a PipeDream graph.txt; or AICB's CSV, with the "
+            "header comm_type,comm_group,msg_size,stage; or ASTRA-sim's text, of 12 fields a layer"
+        )
     if not (total_ms and size):
-        kinds = "a PipeDream graph.txt, or a list of AICB's or ASTRA-sim's"
-        raise UserError(f"{path}: no layer has a time and parameters; is it {kinds}?")
+        raise UserError(f"{path}: no layer has a time and parameters")
     buckets = []
     elapsed_ms, filled = sum(layer.forward_ms for layer in layers), 0.0
     for layer in reversed(layers):
@@ -52,6 +56,7 @@ def _layers_in_order(path: Path) -> list[_Layer]:
     layers: dict[str, _Layer] = {}
     inputs: dict[str, list[str]] = {}
     for number, line in enumerate(map(str.strip, read_text(path).lower().split("\n")), start=1):
+        line = line.partition(" -- stage_id=")[0]  # which PipeDream's optimizer adds
         if edge := _EDGE.fullmatch(line):
             inputs.setdefault(edge[2], []).append(edge[1])
         elif layer := _LAYER.fullmatch(line):
@@ -59,9 +64,11 @@ def _layers_in_order(path: Path) -> list[_Layer]:
             if None in values:
                 problem = f"{_FIELDS[values.index(None)]} must be a number like 1.5"
                 raise UserError(f"{path}: line {number}: {problem}")
+            if layer[1] in layers:
+                raise UserError(f"{path}: line {number}: {layer[1]} has a line above; remove one")
             loads_data = layer[2].startswith("input")  # which a real job does in the background
             layers[layer[1]] = _Layer(*(0.0 if loads_data else float(v[1]) for v in values if v))
-        elif line.startswith("node"):
+        elif re.match(r"node\d", line) or (layers and line[:1] not in "#"):
             raise UserError(f"{path}: line {number} is neither a layer nor an edge")
     try:
         graph = {name: inputs.get(name, []) for name in sorted(layers, key=lambda n: int(n[4:]))}

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from mlcc.model import PAYLOAD, Topology
+from mlcc.model import PAYLOAD, JobName, Topology
 from mlcc_lab.traces.placement import Advisers, Gpus, Placement
 from mlcc_lab.traces.routing import Router
 from mlcc_lab.traces.sampling import Sampler, Spanning
@@ -100,4 +100,4 @@ def replay_trace(
 
 def _forecast(job: Spanning) -> Forecast:
     gap_s, burst_s, load = job.spec.compute, job.burst_s, tuple(job.load.items())
-    return Forecast(job.spec.name, 1.0, load, (gap_s,), (burst_s,), burst_s, gap_s, 0.0)
+    return Forecast(JobName(0, job.spec.name), 1.0, load, (gap_s,), (burst_s,), burst_s, gap_s, 0.0)

@@ -1,119 +1,175 @@
-"""Reads delimited text as spreadsheets save it: any delimiter, titles above, empty rows between."""
+"""Splits a table into rows, as spreadsheets and Slurm write it: with any delimiter or in columns,
+with titles above and empty rows between.
+
+Each line is split by itself, since some tools quote nothing, and one stray quote would else swallow
+the lines after it.
+"""
 
 import csv
-import io
-import math
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import dropwhile
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from mlcc.config import read_text
-from mlcc.model import UserError
+from mlcc_lab.traces.rows import Row
 
 DELIMITERS = "\t;,|"
 
+MAX_SIZE = 256_000_000
+"""The public job logs of large clusters are far above the limit for other files."""
 
-@dataclass(frozen=True)
-class Row:
-    path: Path
-    line: int
-    cells: dict[str, str]
+SAMPLE = 200
+"""So many lines tell a file's delimiter, and hold its header."""
 
-    def error(self, column: str, problem: str) -> UserError:
-        return UserError(f"{self.path}: line {self.line}: {column}: {problem}")
+MAX_CELL_LINES = 50
+"""That a quoted cell may run over."""
 
-    def text(self, column: str) -> str:
-        if not self.cells.get(column):
-            raise self.error(column, "is empty; fill it in, or remove the line")
-        return self.cells[column]
-
-    def number(self, column: str) -> float:
-        """Zero or more, with a decimal point or a decimal comma."""
-        text = self.text(column)
-        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
-            raise self.error(column, f"{text!r} is ambiguous; write it without a comma")
-        if grouped := re.fullmatch(r"\d{1,3}([,.](?=\d{3}[,.])|\s)\d{3}(\1\d{3})*", text):
-            text = text.replace(grouped[1], "")
-        try:
-            value = float(text.replace(",", "."))
-        except ValueError:
-            value = math.nan
-        if not 0 <= value < math.inf:
-            raise self.error(column, f"{text!r} must be a plain number, zero or more")
-        return value
-
-    def count(self, column: str) -> int:
-        text = self.text(column)
-        if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
-            raise self.error(column, f"{text!r} is ambiguous; write it without a point")
-        if (value := self.number(column)) < 1 or not value.is_integer():
-            raise self.error(column, f"{text!r} must be a whole number above zero")
-        return int(value)
+Mend = Callable[[list[str], list[str], str], list[str]]
+"""From the cells of a line that has too many, the header and the delimiter, the right cells."""
 
 
 class Table:
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self.text = text = read_text(path)
-        try:
-            splits = [_split(text, delimiter) for delimiter in DELIMITERS]
-        except csv.Error as error:
-            raise UserError(f"{path}: not a table: {error}") from None
-        self._splits = sorted(splits, key=_usual_width, reverse=True)
+        self.path = path
+        self.lines = read_text(path, MAX_SIZE, errors="surrogateescape").split("\n")
+        self._sample = [(at, line) for at, line in enumerate(self.lines[:SAMPLE]) if line.strip()]
+        widths = {own: self._usual_width(own) for own in DELIMITERS}
+        self.delimiter = max(DELIMITERS, key=widths.__getitem__)
+        self.width = widths[self.delimiter][1]
+        """The number of cells that most lines have."""
 
     def under_header(
-        self, columns: Sequence[str], optional: Sequence[str] = ()
-    ) -> list[Row] | None:
-        """The rows below the line that names all of `columns`, or None if no line does."""
-        for lines in self._splits:
-            for at, (_, cells) in enumerate(lines):
-                header = [_fold(cell) for cell in cells] if len(cells) >= len(columns) else []
-                if all(_fold(column) in header for column in columns):
-                    present = [name for name in (*columns, *optional) if _fold(name) in header]
-                    places = {name: header.index(_fold(name)) for name in present}
-                    below = [
-                        (n, row) for n, row in lines[at + 1 :] if list(map(_fold, row)) != header
-                    ]
-                    return [self._row(line, row, places, len(header)) for line, row in below]
+        self, columns: Sequence[str], optional: Sequence[str] = (), mend: Mend | None = None
+    ) -> Iterator[Row] | None:
+        """None unless a line names all of `columns`. "A|B" stands for either, or both."""
+        needed = [set(map(_fold, column.split("|"))) for column in columns]
+        names = {_fold(name): name for own in (*columns, *optional) for name in own.split("|")}
+
+        def as_header(cells: list[str]) -> list[str] | None:
+            folded = [_fold(cell) for cell in cells]
+            is_header = all(choices.intersection(folded) for choices in needed)
+            return [names.get(name, name) for name in folded] if is_header else None
+
+        for at, line in self._sample:
+            if spans := _spans(self.lines[at + 1 : at + 2]):
+                if header := as_header(_cut(line, spans)):
+                    return self._columns(header, spans, at)
+                continue
+            for delimiter in (self.delimiter, *DELIMITERS):
+                if header := as_header(split(line, delimiter)):
+                    return self._delimited(header, delimiter, at, mend, as_header)
         return None
 
-    def without_header(self, columns: Sequence[str]) -> list[Row] | None:
-        """None unless some line has exactly `columns`. Only titles above the rows are skipped."""
-        lines, places = self._splits[0], {column: i for i, column in enumerate(columns)}
-        if not any(len(cells) == len(columns) for _, cells in lines):
-            return None
-        rows = dropwhile(lambda line: 2 * len(line[1]) < len(columns), lines)
-        return [self._row(line, row, places, len(columns)) for line, row in rows]
+    def without_header(self, columns: Sequence[str], mend: Mend | None = None) -> Iterator[Row]:
+        """Lines of one or two cells above the first row are titles."""
+        rows = (at for at, line in self._sample if _filled(split(line, self.delimiter)) > 2)
+        return self._delimited(list(columns), self.delimiter, next(rows, 0), mend, lambda _: None)
 
-    def _row(self, line: int, cells: list[str], places: dict[str, int], width: int) -> Row:
-        if len(cells) > width:
-            problem = f"has {len(cells)} cells, not {width}; quote a cell that holds the delimiter"
-            raise UserError(f"{self._path}: line {line}: {problem}")
-        return Row(
-            self._path, line, {name: cells[i] for name, i in places.items() if i < len(cells)}
-        )
+    def _delimited(
+        self,
+        header: list[str],
+        delimiter: str,
+        first: int,
+        mend: Mend | None,
+        as_header: Callable[[list[str]], list[str] | None],
+    ) -> Iterator[Row]:
+        """Files that were sorted or joined have rows above the header, or further headers."""
+        at, words = 0, set(map(_fold, header))
+        while at < len(self.lines):
+            number = at + 1
+            cells, length = self._record(at, delimiter, len(header))
+            is_title = at < first and 2 * _filled(cells) <= len(header)
+            at += length
+            if cells[0].startswith("[") and at < len(self.lines):  # AICB's lists a stage's ranks
+                is_title |= bool(as_header(split(self.lines[at], delimiter)))
+            if is_title or not any(cells):
+                continue
+            if _fold(next(filter(None, cells))) in words and (again := as_header(cells)):
+                header = again
+            elif not cells[0].startswith("#") or header[0] == "JobName":
+                if mend and len(cells) > len(header):
+                    cells = mend(cells, header, delimiter)
+                yield self._row(number, header, cells, delimiter)
+            elif len(cells) >= len(header):
+                yield Row(self.path, number, {}, is_comment=True)
+
+    def _columns(self, header: list[str], spans: list[slice], header_at: int) -> Iterator[Row]:
+        heading = self.lines[header_at : header_at + 2]
+        for at, line in enumerate(self.lines[header_at:], start=header_at):
+            if line.strip() and line not in heading:
+                yield self._row(at + 1, header, _cut(line, spans))
+
+    def _row(self, number: int, header: list[str], cells: list[str], delimiter: str = "") -> Row:
+        if any(cells[len(header) :]):
+            fix = "quote a cell that holds the delimiter"
+            return Row(self.path, number, {}, f"has {len(cells)} cells, not {len(header)}; {fix}")
+        # Of two columns with one name, the first counts.
+        named = dict(reversed(list(zip(header, cells, strict=False))))
+        return Row(self.path, number, named, delimiter=delimiter)
+
+    def _record(self, at: int, delimiter: str, width: int) -> tuple[list[str], int]:
+        """The cells that begin on that line, and how many lines they take.
+
+        A quoted cell may go on below, but not into a line that could be a row of its own.
+        """
+        line = self.lines[at]
+        plain = [cell.strip() for cell in line.split(delimiter)]
+        if '"' not in line:
+            return plain, 1
+        if cells := _unquote(line, delimiter):
+            return plain if len(cells) < width == len(plain) else cells, 1
+        for length, below in enumerate(self.lines[at + 1 : at + MAX_CELL_LINES], start=2):
+            may_close = '"' in below and len(plain) < width
+            if below.count(delimiter) + 1 >= width and not may_close:
+                break
+            line += f"\n{below}"
+            if '"' in below and len(cells := _unquote(line, delimiter)) == width:
+                return cells, length
+        return plain, 1
+
+    def _usual_width(self, delimiter: str) -> tuple[int, int]:
+        """How many delimiters the lines of the commonest width have in all, and that width."""
+        lines = (split(line, delimiter) for _, line in self._sample)
+        widths = Counter(_width(cells) for cells in lines if not cells[0].startswith("#"))
+        return max((((width - 1) * n, width) for width, n in widths.items()), default=(0, 0))
 
 
-def _split(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
-    """Each line's number and cells, without comments, empty lines and empty cells at the end."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    lines = []
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells and not cells[0].startswith("#"):
-            lines.append((reader.line_num, cells))
-    return lines
+def split(line: str, delimiter: str) -> list[str]:
+    """Quotes that do not pair up are text."""
+    return _unquote(line, delimiter) or [cell.strip() for cell in line.split(delimiter)]
 
 
-def _usual_width(lines: list[tuple[int, list[str]]]) -> int:
-    widths = Counter(len(cells) for _, cells in lines)
-    return max((width * count for width, count in widths.items()), default=0)
+def _unquote(text: str, delimiter: str) -> list[str]:
+    """Empty if its quotes are not those of CSV."""
+    text = re.sub(rf'" +(?=[{delimiter}]|$)', '"', text)
+    try:
+        cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return []
+    return [cell.strip() for cell in cells]
+
+
+def _spans(lines: list[str]) -> list[slice]:
+    """Of the columns that a line of dashes marks."""
+    rules = (line for line in lines if re.fullmatch(r"-+( +-+)+ *", line))
+    return [slice(*match.span()) for rule in rules for match in re.finditer("-+", rule)]
+
+
+def _cut(line: str, spans: list[slice]) -> list[str]:
+    """Slurm pads its columns by bytes."""
+    data = line.encode(errors="surrogateescape")
+    return [data[span].decode(errors="surrogateescape").strip() for span in spans]
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _width(cells: list[str]) -> int:
+    """Without the empty cells at the end."""
+    return max((i for i, cell in enumerate(cells, start=1) if cell), default=1)
 
 
 def _fold(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name.lower())
+    return re.sub(r"[\s_#-]", "", name.lower())

@@ -1,14 +1,17 @@
-"""Reads job traces, of Gavel, ElasticFlow or Slurm's sacct, as jobs of the catalogue's models."""
+"""Reads job traces and clusters' job logs as jobs of the catalogue's models."""
 
 import math
-import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from datetime import datetime
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from mlcc.model import UserError, parse_duration
-from mlcc_lab.traces.tables import Row, Table
+from mlcc_lab.traces.rows import Row, Unwanted, read_rows
+from mlcc_lab.traces.sacct import COMMAND, Record, read_sacct
+from mlcc_lab.traces.tables import Table
 from mlcc_workloads.launch import fold_name
 from mlcc_workloads.scenarios import catalogue, find_model
 
@@ -20,7 +23,15 @@ ELASTICFLOW = [
     ["submission_time", "model_name", "num_gpu", "num_iteration"],
 ]
 ELASTICFLOW_RAW = ["submission_time", "duration", "num_gpu"]
-SACCT = ["JobID", "Submit", "Elapsed", "AllocTRES"]
+HELIOS = ["submit_time", "duration", "gpu_num"]
+"""Acme's too."""
+
+FORMS = [
+    "ElasticFlow's, with the header " + " or ".join(map(",".join, (*ELASTICFLOW, ELASTICFLOW_RAW))),
+    f"Helios's or Acme's, with the header {','.join(HELIOS)}",
+    f"the output of sacct --json, or of {COMMAND}",
+    f"Gavel's, with no header and the columns {', '.join(GAVEL)}, or else {', '.join(GAVEL_WIDE)}",
+]
 
 STAND_INS = {
     "transformer": "bert",
@@ -57,17 +68,19 @@ class TraceJob:
     shape: str = "ring"
 
 
-def read_trace(path: Path, models: Mapping[str, str] | None = None) -> list[TraceJob]:
-    """In order of arrival. `models` has the user's own stand-ins, by job type."""
-    jobs = list(_read(Table(path), {fold_name(k): v for k, v in (models or {}).items()}))
+class Trace(NamedTuple):
+    jobs: list[TraceJob]
+    """In order of arrival."""
+    notes: list[str]
+    """They account for every row that is no job."""
+
+
+def read_trace(path: Path, models: Mapping[str, str] | None = None) -> Trace:
+    """`models` has the user's own stand-ins, by job type."""
+    jobs, notes = _read(Table(path), {fold_name(k): v for k, v in (models or {}).items()})
     if not jobs:
-        headers = " or ".join(",".join(form) for form in (*ELASTICFLOW, ELASTICFLOW_RAW))
-        raise UserError(
-            f"{path}: no jobs found; a trace has a header with {headers}; or is the output of "
-            f"sacct --parsable2 --format={','.join(SACCT)} for jobs with GPUs; or has no header "
-            f"and the columns {', '.join(GAVEL)}, or else {', '.join(GAVEL_WIDE)}"
-        )
-    return sorted(jobs, key=lambda job: job.arrival_s)
+        raise UserError("; ".join([f"{path}: no jobs found", *notes]))
+    return Trace(sorted(jobs, key=lambda job: job.arrival_s), notes)
 
 
 def parse_stand_in(text: str) -> tuple[str, str]:
@@ -75,68 +88,71 @@ def parse_stand_in(text: str) -> tuple[str, str]:
     return kind.strip(), find_model(model)
 
 
-def _read(table: Table, models: dict[str, str]) -> Iterator[TraceJob]:
+def _read(table: Table, models: dict[str, str]) -> tuple[list[TraceJob], list[str]]:
     """A job is named after its place in the file, or by Slurm's id."""
     for columns in ELASTICFLOW:
         if rows := table.under_header(columns):
-            arrival, model, gpus, iterations = columns
-            for i, row in enumerate(rows, start=1):
-                figures = row.count(gpus), row.number(arrival), row.count(iterations)
-                yield TraceJob(str(i), _model(row, model, models), *figures)
-            return
+            return read_rows(rows, partial(_elasticflow_job, columns, models))
     if rows := table.under_header(ELASTICFLOW_RAW):
-        for i, row in enumerate(rows, start=1):
-            times_s = row.number("submission_time"), row.number("duration")
-            yield _timed_job(str(i), ANY, row.count("num_gpu"), *times_s, models)
-    elif (rows := table.under_header(SACCT, optional=["JobName"])) is not None:
-        yield from _sacct(rows, models)
-    elif rows := table.without_header(GAVEL_WIDE) or table.without_header(GAVEL):
-        for i, row in enumerate(rows, start=1):
-            # A step is taken for one GPU's batch, so an iteration makes one for each GPU.
-            count = math.ceil(row.count("steps") / row.count("GPUs"))
-            model = _model(row, "job type", models)
-            yield TraceJob(str(i), model, row.count("GPUs"), row.number("arrival"), count)
+        records, notes = read_rows(rows, partial(_record, ELASTICFLOW_RAW, Row.number))
+        return _timed_jobs(records, models, 0.0), notes
+    rows = table.under_header(HELIOS, optional=["type"])
+    if log := read_rows(rows, partial(_record, HELIOS, Row.date)) if rows else read_sacct(table):
+        records, notes = log
+        first_s = min((record.arrival_s for record in records), default=0.0)
+        return _timed_jobs(records, models, first_s), notes
+    for columns in (GAVEL, GAVEL_WIDE):
+        if table.width == len(columns) and _has_numbers(table.without_header(columns)):
+            return read_rows(table.without_header(columns), partial(_gavel_job, models))
+    raise UserError(f"{table.path}: no jobs found; a trace is {'; or '.join(FORMS)}")
 
 
-def _sacct(rows: list[Row], models: dict[str, str]) -> Iterator[TraceJob]:
-    """It leaves out steps, and jobs that had no GPU or never ran."""
+def _has_numbers(rows: Iterable[Row]) -> bool:
+    """Where Gavel has them, which another table of as many columns is unlikely to."""
+    return any(
+        all(row.cells.get(column, "")[:1].isdecimal() for column in ("steps", "GPUs", "arrival"))
+        and not row.cells["job type"][:1].isdecimal()
+        for row in islice(rows, 100)
+    )
+
+
+def _elasticflow_job(columns: list[str], models: dict[str, str], number: int, row: Row) -> TraceJob:
+    arrival, model, gpus, iterations = columns
+    figures = _gpus(row, gpus), row.number(arrival), row.count(iterations)
+    return TraceJob(str(number), _model(row, model, models), *figures)
+
+
+def _gavel_job(models: dict[str, str], number: int, row: Row) -> TraceJob:
+    # A step is taken for one GPU's batch, so an iteration makes one for each GPU.
+    count = math.ceil(row.count("steps") / (gpus := _gpus(row, "GPUs")))
+    return TraceJob(
+        str(number), _model(row, "job type", models), gpus, row.number("arrival"), count
+    )
+
+
+def _record(columns: list[str], time: Callable[[Row, str], float], number: int, row: Row) -> Record:
+    arrival, duration, column = columns
+    gpus = _gpus(row, column)
+    if not (seconds := row.number(duration)):
+        raise Unwanted("jobs that never ran")
+    return Record(str(number), row.cells.get("type", ANY), gpus, time(row, arrival), seconds)
+
+
+def _gpus(row: Row, column: str) -> int:
+    if not row.number(column):
+        raise Unwanted("jobs without GPUs")
+    return row.count(column)
+
+
+def _timed_jobs(records: list[Record], models: dict[str, str], first_s: float) -> list[TraceJob]:
+    """A job's recorded time is taken for the time that it computed."""
+    compute_s = {name: parse_duration(model["compute"]) for name, model in catalogue().items()}
     jobs = []
-    for row in rows:
-        if "." not in row.text("JobID") and (gpus := _gpus(row)) and (seconds := _elapsed_s(row)):
-            try:
-                at = datetime.fromisoformat(row.text("Submit")).timestamp()
-            except ValueError:
-                problem = "must be like 2026-03-01T08:00:00; unset SLURM_TIME_FORMAT"
-                raise row.error("Submit", f"{row.text('Submit')!r} {problem}") from None
-            name = f"{row.text('JobID')}.{row.line}"  # a requeued job is listed once for each run
-            jobs.append(_timed_job(name, row.cells.get("JobName", ANY), gpus, at, seconds, models))
-    first = min((job.arrival_s for job in jobs), default=0.0)
-    return (replace(job, arrival_s=job.arrival_s - first) for job in jobs)
-
-
-def _gpus(row: Row) -> int:
-    """Slurm gives the total, or the count of each type, or both."""
-    counts = re.findall(r"gres/gpu(:[^=,]*)?=([0-9]{1,9})\b", row.cells.get("AllocTRES", ""))
-    totals = [int(count) for kind, count in counts if not kind]
-    return totals[0] if totals else sum(int(count) for _, count in counts)
-
-
-def _elapsed_s(row: Row) -> int:
-    text = row.text("Elapsed")
-    if not (match := re.fullmatch(r"(?:(\d{1,5})-)?(?:(\d{1,9}):)?(\d\d?):(\d\d)", text)):
-        raise row.error("Elapsed", f"{text!r} must be like 1-02:30:00 or 02:30:00")
-    days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
-    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
-
-
-def _timed_job(
-    name: str, kind: str, gpus: int, arrival_s: float, seconds: float, models: dict[str, str]
-) -> TraceJob:
-    """Its recorded time is taken for the time that it computed."""
-    known = _find(kind, models)
-    compute_s = parse_duration(catalogue()[known or UNNAMED]["compute"])
-    iterations = max(1, round(seconds / compute_s))
-    return TraceJob(name, known or UNNAMED, gpus, arrival_s, iterations, is_assumed=not known)
+    for name, kind, gpus, arrival_s, seconds in records:
+        model = (known := _find(kind, models)) or UNNAMED
+        iterations = max(1, round(seconds / compute_s[model]))
+        jobs.append(TraceJob(name, model, gpus, arrival_s - first_s, iterations, not known))
+    return jobs
 
 
 def _model(row: Row, column: str, models: dict[str, str]) -> str:
