@@ -11,24 +11,30 @@ agent:
     requests: {cpu: 200m, memory: 128Mi}
 
 switch:
-  flags: [--max-weight=4] # add --observe to change no socket
+  flags: [] # like [--observe], to change no socket
+  advice: false # serve placement advice on port 7412 of the service mlcc-switch
   topology: "" # the text of a topology file, as with --set-file
   etcd: "" # like etcd-0:2379,etcd-1:2379. Several switches then divide the cluster by its topology
-  etcdSecret: "" # with etcd's ca.pem, cert.pem and key.pem, if it needs them
+  etcdSecret: "" # with etcd's ca.pem, cert.pem and key.pem, if it needs them; it is mounted at /etcd
   replicas: 3 # with etcd. Leave the claim empty then, since each would need its own
-  claim: "" # a PersistentVolumeClaim, to keep pauses and savings when the pod moves
+  claim: "" # a PersistentVolumeClaim, to keep pauses and savings there and not in ConfigMaps
   nodeSelector: {}
   resources:
     requests: {cpu: 500m, memory: 256Mi}
+  sidecarResources:
+    requests: {cpu: 10m, memory: 64Mi}
 
 # Loads the verbs library into pods that have the label mlcc/rdma=true, or that ask for one of these
 # resources and lack mlcc/rdma=false. docs/rdma.md says what that needs.
 rdma:
   enabled: false
   resources: [] # like [rdma/hca_shared_devices_a]
+  # Resources whose device plugins mount no /etc/ld.so.preload. A container that asks for any but
+  # these and those above, as for a vGPU, gets the library by LD_PRELOAD.
+  plainResources: [nvidia.com/gpu, amd.com/gpu]
   folder: /var/lib/mlcc-rdma # on each node, where programs may be run from
 
-# The chart makes its own certificates, of which all agents share one. To give each node its own,
-# make them with `mlcc certs`, put the switch's and the operator's in the secrets mlcc-switch and
-# mlcc-operator, and name the folder where each node has its own.
+# The switch's pod makes an authority, and signs a certificate for each node. To keep the authority
+# off the cluster, use `mlcc certs`: put the switch's and the operator's folders in the secrets
+# mlcc-switch and mlcc-operator, and name the folder where each node has its own.
 hostCertificates: ""

@@ -13,7 +13,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Host {{ $labels.host }} is not scheduled; mlcc status says why."
+          summary: "Host {{ $labels.host }} is not scheduled, or only in part; mlcc status says why."
       - alert: MlccAgentWithoutSwitch
         expr: mlcc_agent_connected == 0
         for: 5m

@@ -23,6 +23,7 @@ ip netns exec peer busybox nc -l -p 9000 -e sh -c 'cat >/dev/null' &
 eventually "ss -N peer -Hlt | grep -q 9000"
 systemd-run --unit train-llm --uid nobody bash -c 'exec cat /dev/zero >/dev/tcp/10.0.0.2/9000'
 control_is reno
+controls=$(cat /proc/sys/net/ipv4/tcp_available_congestion_control)
 
 sh -e install
 mlcc certs /etc/mlcc guest
@@ -36,18 +37,19 @@ tls = "/etc/mlcc/operator"
 END
 systemctl enable --now mlcc-switch
 sh -e enable
-control_is mlcc
 eventually "mlcc status | grep -q train-llm"
+grep -qw mlcc /proc/sys/net/ipv4/tcp_available_congestion_control
+control_is reno # a lone job is not steered
 mlcc weight train-llm 2
 
 before=$(systemctl show --value -p MainPID mlcc-agent)
 dpkg --install mlcc_*.deb
 [ "$(systemctl show --value -p MainPID mlcc-agent)" != "$before" ]
-control_is mlcc
 eventually "mlcc status --json | grep -q '\"weight\": 2'"
+control_is reno
 
 dpkg --purge mlcc
 control_is reno
 systemctl is-active train-llm
 [ -z "$(find /opt /run /usr/bin /lib/systemd /etc/systemd /var/lib -iname '*mlcc*' ! -path '*/journal/*')" ]
-[ "$(cat /proc/sys/net/ipv4/tcp_available_congestion_control)" = "reno cubic bbr" ]
+[ "$(cat /proc/sys/net/ipv4/tcp_available_congestion_control)" = "$controls" ]

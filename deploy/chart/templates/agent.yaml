@@ -11,19 +11,15 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list]}
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: mlcc-agent
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: mlcc-agent}
-subjects:
-  - {kind: ServiceAccount, name: mlcc-agent, namespace: {{ .Release.Namespace | quote }}}
+{{ include "mlcc.binding" (list . "ClusterRole" "mlcc-agent" "mlcc-agent") }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: mlcc-agent
 spec:
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 10%} # jobs run on without their agent
   selector:
     matchLabels: {app: mlcc-agent}
   template:
@@ -38,8 +34,8 @@ spec:
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.agent.nodeSelector }}
       tolerations: {{ toJson .Values.agent.tolerations }}
-      {{- if .Values.rdma.enabled }}
       initContainers:
+        {{- if .Values.rdma.enabled }}
         - name: verbs-library
           image: {{ quote .Values.image }}
           command:
@@ -53,7 +49,15 @@ spec:
             readOnlyRootFilesystem: true
           volumeMounts:
             - {name: library, mountPath: /library}
-      {{- end }}
+        {{- end }}
+        {{- if not .Values.hostCertificates }}
+        - name: enroll
+          args: [enroll, /tls]
+          {{- include "mlcc.sidecar" . | nindent 10 }}
+          resources: {{ toJson .Values.agent.resources }}
+          volumeMounts:
+            - {name: tls, mountPath: /tls}
+        {{- end }}
       containers:
         - name: agent
           image: {{ quote .Values.image }}
@@ -92,5 +96,5 @@ spec:
           {{- with .Values.hostCertificates }}
           hostPath: {path: {{ quote . }}, type: Directory}
           {{- else }}
-          secret: {secretName: mlcc-agent, defaultMode: 256} # 0400
+          emptyDir: {medium: Memory}
           {{- end }}

@@ -1,21 +1,45 @@
 {{- if not .Values.hostCertificates }}
-{{- $authority := genCA "MLCC authority" 3650 }}
-{{- $names := dict "switch" "mlcc-switch" "agent" "any-host.mlcc.invalid" "operator" "operator.mlcc.invalid" }}
-{{- range $role, $name := $names }}
-{{- $kept := lookup "v1" "Secret" $.Release.Namespace (print "mlcc-" $role) }}
----
+# The switch's pod fills this when it first starts, so the chart renders the same each time.
 apiVersion: v1
 kind: Secret
 metadata:
-  name: mlcc-{{ $role }}
-data:
-  {{- if $kept }}
-  {{- toYaml $kept.data | nindent 2 }}
-  {{- else }}
-  {{- $own := genSignedCert "MLCC member" nil (list $name) 3650 $authority }}
-  ca.pem: {{ b64enc $authority.Cert }}
-  cert.pem: {{ b64enc $own.Cert }}
-  key.pem: {{ b64enc $own.Key }}
-  {{- end }}
-{{- end }}
+  name: mlcc-authority
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: mlcc-authority
+rules:
+  - {apiGroups: [""], resources: [secrets], resourceNames: [mlcc-authority], verbs: [get, update]}
+---
+{{ include "mlcc.binding" (list . "Role" "mlcc-authority" "mlcc-switch") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: mlcc-signer
+rules:
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests]
+    verbs: [watch]
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests/approval, certificatesigningrequests/status]
+    verbs: [update]
+  - apiGroups: [certificates.k8s.io]
+    resources: [signers]
+    resourceNames: [mlcc.invalid/host]
+    verbs: [approve, sign]
+---
+{{ include "mlcc.binding" (list . "ClusterRole" "mlcc-signer" "mlcc-switch") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: mlcc-enroll
+rules:
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests]
+    verbs: [create, watch]
+---
+{{ include "mlcc.binding" (list . "ClusterRole" "mlcc-enroll" "mlcc-agent") }}
 {{- end }}

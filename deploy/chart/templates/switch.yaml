@@ -1,4 +1,9 @@
 apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: mlcc-switch
+---
+apiVersion: v1
 kind: Service
 metadata:
   name: mlcc-switch
@@ -6,6 +11,9 @@ spec:
   selector: {app: mlcc-switch}
   ports:
     - {name: grpc, port: 7411}
+    {{- if .Values.switch.advice }}
+    - {name: advice, port: 7412}
+    {{- end }}
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -24,6 +32,9 @@ spec:
   {{- fail "several switches cannot share switch.claim; leave it empty" }}
   {{- end }}
   replicas: {{ .Values.switch.replicas }}
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1} # a new pod takes over an old one's state
   {{- else }}
   # Two behind one service would each see half of the cluster. Jobs run on while there is none.
   replicas: 1
@@ -34,8 +45,10 @@ spec:
   template:
     metadata:
       labels: {app: mlcc-switch}
+      annotations: {kubectl.kubernetes.io/default-container: switch}
     spec:
-      automountServiceAccountToken: false
+      serviceAccountName: mlcc-switch
+      automountServiceAccountToken: false # only the sidecars get it
       enableServiceLinks: false
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.switch.nodeSelector }}
@@ -44,14 +57,36 @@ spec:
         runAsUser: 65534
         fsGroup: 65534
         seccompProfile: {type: RuntimeDefault}
+      initContainers:
+        {{- if not .Values.hostCertificates }}
+        - name: signer
+          args: [sign, /tls]
+          {{- include "mlcc.switchSidecar" (list . "tls") | nindent 10 }}
+        {{- end }}
+        {{- if not .Values.switch.claim }}
+        - name: state
+          args:
+            - keep-state
+            - /state
+            - --pod=$(POD)
+            - --switches={{ if .Values.switch.etcd }}{{ .Values.switch.replicas }}{{ else }}1{{ end }}
+          env:
+            - name: POD
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+          {{- include "mlcc.switchSidecar" (list . "state") | nindent 10 }}
+        {{- end }}
       containers:
         - name: switch
           image: {{ quote .Values.image }}
           args:
             - switch
             - --listen=[::]:7411
-            - --tls=/tls
+            - --tls=/tls/switch
             - --state=/state
+            {{- if .Values.switch.advice }}
+            - --advice=[::]:7412
+            {{- end }}
             {{- if .Values.switch.topology }}
             - --topology=/topology/topology.toml
             {{- end }}
@@ -66,7 +101,7 @@ spec:
             - {{ quote . }}
             {{- end }}
           env:
-            - {name: MLCC_STATUS_TLS, value: /operator} # for the operator, through kubectl exec
+            - {name: MLCC_STATUS_TLS, value: /tls/operator} # for the operator, through kubectl exec
             - name: ADDRESS
               valueFrom:
                 fieldRef: {fieldPath: status.podIP}
@@ -81,8 +116,12 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
+            {{- if .Values.hostCertificates }}
+            - {name: tls, mountPath: /tls/switch, readOnly: true}
+            - {name: operator, mountPath: /tls/operator, readOnly: true}
+            {{- else }}
             - {name: tls, mountPath: /tls, readOnly: true}
-            - {name: operator, mountPath: /operator, readOnly: true}
+            {{- end }}
             - {name: topology, mountPath: /topology, readOnly: true}
             - {name: state, mountPath: /state}
             {{- if .Values.switch.etcdSecret }}
@@ -93,15 +132,29 @@ spec:
         - name: etcd
           secret: {secretName: {{ quote . }}, defaultMode: 288}
         {{- end }}
+        {{- if .Values.hostCertificates }}
         - name: tls
           secret: {secretName: mlcc-switch, defaultMode: 288} # 0440
         - name: operator
           secret: {secretName: mlcc-operator, defaultMode: 288}
+        {{- else }}
+        - name: tls
+          emptyDir: {medium: Memory}
+        {{- end }}
+        - name: account
+          projected:
+            sources:
+              - serviceAccountToken: {path: token}
+              - configMap: {name: kube-root-ca.crt}
+              - downwardAPI:
+                  items:
+                    - path: namespace
+                      fieldRef: {fieldPath: metadata.namespace}
         - name: topology
           configMap: {name: mlcc-topology}
         - name: state
           {{- with .Values.switch.claim }}
           persistentVolumeClaim: {claimName: {{ quote . }}}
           {{- else }}
-          emptyDir: {}
+          emptyDir: {} # the sidecar "state" restores and copies it
           {{- end }}
