@@ -2,7 +2,7 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/build/bin:$(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI PYTHONDONTWRITEBYTECODE=1)
 PYTEST := $(SUDO) $(BIN)/pytest -p no:cacheprovider
-C_FILES = $(filter-out %.mod.c,$(wildcard kernel/*/*.[ch] mlcc/shim/*.c mlcc/shim/verbs/* tests/support/verbs/* scripts/no-cuda/*.h))
+C_FILES = $(filter-out %.mod.c,$(wildcard kernel/*/*.[ch] mlcc/shim/*.c mlcc/shim/verbs/* tests/support/verbs/* scripts/no-cuda/*.h deploy/schedulers/*.c))
 FUZZERS := build/fuzz/machine build/fuzz/tcp
 BENCH_FLAGS ?= shapes scenarios rivals
 FUZZ_SECONDS ?= 300
@@ -19,7 +19,7 @@ install-dev:
 demo: install
 	@mkdir -p results
 	$(if $(SUDO),@echo "The demo needs root for network namespaces and an eBPF program.")
-	$(SUDO) $(BIN)/mlcc bench sharded --algorithms cubic,mlcc --iterations 14
+	$(SUDO) $(BIN)/mlcc bench sharded-uplink --algorithms cubic,mlcc --warm-up 10s
 	$(SUDO) $(BIN)/mlcc bench pair --algorithms cubic,bbr,mlcc --iterations 18 \
 		--picture results/demo.png --save results/demo.json
 	@$(BIN)/mlcc report results/demo.json -o results/demo.html

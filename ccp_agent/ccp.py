@@ -1,4 +1,4 @@
-"""Run this host's agent: it follows each job's progress, and paces its sockets as told."""
+"""Run this host's agent: it follows each job's progress, and steers its sockets as planned."""
 
 import argparse
 import asyncio
@@ -6,13 +6,14 @@ import logging
 import re
 import socket
 import sys
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Coroutine
+from contextlib import closing
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ccp_agent.control import Failover, Health, SwitchClient
-from ccp_agent.discovery import Custody, Discovery, Flows, open_source
+from ccp_agent.discovery import Custody, Discovery, Flows, guarded, open_source
 from ccp_agent.host import (
     DEFAULT_CONTROL,
     IGNORED_PORTS,
@@ -20,6 +21,7 @@ from ccp_agent.host import (
     Nics,
     default_control,
     load_bpf,
+    load_watcher,
     module_is_loaded,
     parse_names,
     parse_ports,
@@ -28,14 +30,15 @@ from ccp_agent.host import (
     sole_agent,
 )
 from ccp_agent.identity import Processes
-from ccp_agent.native import DatapathError, Transport, Watcher
+from ccp_agent.native import DatapathError, Transport
 from ccp_agent.runtime import Algorithm, Runtime, installed_names, make_installed, run_file
-from ccp_agent.shaping import TakeTurns
+from ccp_agent.shaping import RELAY_PORT, KernelJobs, TakeTurns, Voices, relaying
 from ccp_agent.survey import Survey
 from mlcc.cli import run_command
 from mlcc.config import add_client_arguments, argument
 from mlcc.model import UserError, parse_rate, suggest
 from mlcc.rpc import (
+    PROTOCOL,
     Credentials,
     Metric,
     add_metrics_argument,
@@ -45,6 +48,11 @@ from mlcc.rpc import (
 )
 
 __all__: list[str] = []
+
+_REFERENCE_MODULE = (
+    "this is the reference ccp-kernel module, on which steering could not fail open; "
+    "load MLCC's own module, use --datapath bpf, or give an --algorithm"
+)
 
 log = logging.getLogger(__name__)
 
@@ -96,6 +104,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATTERN,PATTERN",
         help="containers and systemd units whose names fit these, like 'train-*', are jobs",
     )
+    parser.add_argument(
+        "--relay-port",
+        type=argument(_parse_port),
+        default=RELAY_PORT,
+        metavar="PORT",
+        help="the UDP port at which other hosts' claims arrive (default: %(default)s)",
+    )
     add_metrics_argument(parser)
     parser.add_argument(
         "--name",
@@ -137,16 +152,22 @@ def _serve(args: argparse.Namespace, algorithm: Algorithm | None) -> None:
     if problem := privilege_problem():
         raise UserError(problem)
 
-    async def main() -> None:
-        with sole_agent(args.name), _datapath(args) as (transport, control):
-            client = SwitchClient(partial(_hello, args, nics, transport.extended))
-            if algorithm:
-                await _run_everywhere(args, algorithm, transport, control, client)
-            else:
-                failover = Failover(client, args.switch, tls)
-                await _take_turns(args, nics, (transport, control), client, failover)
+    is_module = args.datapath == "netlink" or (args.datapath == "auto" and module_is_loaded())
+    control = MODULE_CONTROL if is_module else args.name
 
-    asyncio.run(main())
+    def connect() -> "closing[Transport]":
+        return closing(Transport.netlink() if is_module else load_bpf(control))
+
+    with sole_agent(args.name):
+        if algorithm:
+            with connect() as transport:
+                asyncio.run(_run_everywhere(args, algorithm, transport, control, nics))
+        else:
+            with guarded(args.name, control) as beat, connect() as transport:
+                if not transport.extended:
+                    raise UserError(_REFERENCE_MODULE)
+                with relaying(args.host, transport, args.relay_port) as voices:
+                    asyncio.run(_take_turns(args, nics, (transport, control, voices), tls, beat))
 
 
 async def _run_everywhere(
@@ -154,7 +175,7 @@ async def _run_everywhere(
     algorithm: Algorithm,
     transport: Transport,
     control: str,
-    client: SwitchClient,
+    nics: Nics,
 ) -> None:
     def problem() -> str:
         default = DEFAULT_CONTROL.read_text().strip()
@@ -165,7 +186,7 @@ async def _run_everywhere(
         )
 
     runtime = Runtime(transport, algorithm)
-    health = Health(transport, runtime, client, problem)
+    health = Health(transport, runtime, SwitchClient(partial(_hello, args, nics)), problem)
 
     async def measure() -> list[Metric]:
         return health.measure()
@@ -178,27 +199,26 @@ async def _run_everywhere(
 async def _take_turns(
     args: argparse.Namespace,
     nics: Nics,
-    datapath: tuple[Transport, str],
-    client: SwitchClient,
-    failover: Failover,
+    datapath: tuple[Transport, str, Voices],
+    tls: Credentials | None,
+    beat: Callable[[], Coroutine[Any, Any, None]],
 ) -> None:
-    transport, control = datapath
-    is_bpf, source = control != MODULE_CONTROL, open_source()
-
-    def watcher() -> Watcher:
-        if not is_bpf:
-            raise DatapathError("the kernel module would have to take it over; use --datapath bpf")
-        return Watcher(control)
-
+    transport, control, voices = datapath
+    is_bpf, source, jobs = control != MODULE_CONTROL, open_source(), KernelJobs(transport, voices)
+    _watcher = load_watcher(control) if is_bpf else None  # the module has its own
+    client = SwitchClient(partial(_hello, args, nics, voices.port))
+    failover = Failover(client, args.switch, tls)
     processes = Processes(args.host, args.jobs, source.environment)
-    custody, flows = Custody(args.name, control), Flows(watcher, all_namespaces=is_bpf)
-    discovery = Discovery(source, processes, custody, client, nics, flows)
-    turns = TakeTurns(transport, client, nics, discovery)
+    discovery = Discovery(source, processes, client, nics, Flows(jobs.watch, all_namespaces=is_bpf))
+    turns = TakeTurns(jobs, client, nics, discovery, Custody(args.name, control, source))
     runtime = Runtime(transport, turns, turns.on_job_event)
-    health = Health(transport, runtime, client, lambda: discovery.problem or turns.paths.problem)
+    health = Health(
+        transport, runtime, client, lambda: discovery.problem or turns.paths.problem, voices.unheard
+    )
     survey = Survey(
         nics,
         discovery.ways,
+        source,
         discovery.job_of,
         lambda s: turns.is_joined((s.local, s.remote)),
         discovery.senders.copy,
@@ -206,45 +226,45 @@ async def _take_turns(
     )
 
     async def measure() -> list[Metric]:
-        return health.measure() + turns.measure()
+        return [*health.measure(), *turns.measure(), voices.measure()]
 
     restore_default(control, args.name)
     with serve_metrics(args.metrics, measure):
         default = DEFAULT_CONTROL.read_text().strip()
-        log.info("new TCP connections use %s, and only those of jobs move to %s", default, control)
+        log.info(
+            "new TCP connections use %s, and only those of steered jobs move to %s",
+            default,
+            control,
+        )
         await until_stopped(
             runtime.serve(),
             health.serve(),
             turns.serve(args.name, runtime.drain),
             failover.serve(),
+            beat(),
             survey.serve(client.send_survey),
             ready=failover.tried,
         )
 
 
-@contextmanager
-def _datapath(args: argparse.Namespace) -> Iterator[tuple[Transport, str]]:
-    """The way to the datapath, and the name of its congestion control."""
-    if args.datapath == "netlink" or (args.datapath == "auto" and module_is_loaded()):
-        transport, control = Transport.netlink(), MODULE_CONTROL
-    else:
-        transport, control = load_bpf(args.name), args.name
-    with closing(transport):
-        yield transport, control
-
-
-def _hello(args: argparse.Namespace, nics: Nics, measures: bool) -> switch_pb2.Hello:
+def _hello(args: argparse.Namespace, nics: Nics, relay_port: int = 0) -> switch_pb2.Hello:
     hello = switch_pb2.Hello(
         host=args.host,
         addresses=sorted({*nics.addresses, *nics.in_use}),
-        link_rate=args.link_rate or nics.link_rate(),
-        measures=measures,
+        protocol=PROTOCOL,
+        relay_port=relay_port,
     )
     for nic in nics.managed:
         rate = args.link_rate * nic.share if args.link_rate else nic.rate
         addresses = {*nic.addresses, *(a for a, name in nics.in_use.items() if name == nic.name)}
         hello.nics.add(name=nic.name, rate=rate, share=nic.share, addresses=sorted(addresses))
     return hello
+
+
+def _parse_port(text: str) -> int:
+    if len(ports := parse_ports(text)) != 1:
+        raise ValueError(f"{text!r} is not one port")
+    return min(ports)
 
 
 def _parse_name(text: str) -> str:

@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import wraps
 from typing import Any, TypeVar
 
-from mlcc.model import ADDRESS, MAGIC, MESSAGE
+from mlcc.model import GROUP, MAGIC, MESSAGE
 
 __all__ = ["byteps", "ddp", "horovod"]
 
@@ -67,9 +67,12 @@ def _after_synchronize(optimizer: Any, volume: int) -> None:
 
 def _report(volume: int) -> None:
     """The next bytes that this rank sends begin an iteration."""
-    with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as agent:
+    with (
+        suppress(OSError),  # a send to a group ends in ECONNREFUSED, even if it was delivered
+        socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, socket.NETLINK_USERSOCK) as agent,
+    ):
         message = MESSAGE.pack(MAGIC, volume, time.monotonic_ns())
-        agent.sendto(message, socket.MSG_DONTWAIT, ADDRESS)
+        agent.sendto(message, socket.MSG_DONTWAIT, (0, 1 << GROUP - 1))
 
 
 def _expect(given: object, attribute: str, what: str) -> Any:

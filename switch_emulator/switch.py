@@ -7,10 +7,8 @@ import resource
 import socket
 import sys
 import tempfile
-from contextlib import ExitStack
-from functools import partial
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
-from typing import Any
 
 import grpc
 import uvloop
@@ -19,22 +17,21 @@ from grpc_reflection.v1alpha import reflection
 
 from mlcc.cli import run_command
 from mlcc.config import DEFAULT_ADDRESS, add_tls_argument, argument, parse_address
-from mlcc.model import MAX_WEIGHT, UserError, parse_weight
+from mlcc.model import Topology, UserError, parse_weight
 from mlcc.rpc import (
     Credentials,
     add_metrics_argument,
     is_loopback,
-    serve_metrics,
     split_address,
     switch_pb2,
     switch_pb2_grpc,
     until_stopped,
 )
-from switch_emulator.cluster import Etcd, Member, parse_endpoints
+from switch_emulator.cluster import Cluster
+from switch_emulator.etcd import Etcd, Login, Member, parse_endpoints
 from switch_emulator.history import Store, default_folder
-from switch_emulator.page import serve_page
 from switch_emulator.policies import NAMES, add_policy_arguments, make_policy
-from switch_emulator.server import MAX_MESSAGE_SIZE, Links, Rules, SwitchService, serve_advice
+from switch_emulator.server import MAX_MESSAGE_SIZE, Access, Rules, SwitchService, TopologyFile
 
 __all__: list[str] = []
 
@@ -47,11 +44,14 @@ _SERVER_OPTIONS = [
     ("grpc.keepalive_time_ms", 30_000),
     ("grpc.keepalive_timeout_ms", 5_000),
     ("grpc.http2.max_pings_without_data", 0),
-    ("grpc.http2.bdp_probe", 0),  # its pings would double the packets of a calm agent
+    ("grpc.http2.bdp_probe", 0),  # its pings would double the packets of an idle agent
     # Agents that all come back at once wait their turn, and are not turned away.
     ("grpc.server.max_pending_requests", 100_000),
     ("grpc.server.max_pending_requests_hard_limit", 100_000),
 ]
+
+DEFAULT_MAX_WEIGHT = 4.0
+"""Any user can set a job's weight, and one without a bound would starve all other jobs."""
 
 FULL_COLLECTIONS = 1000
 """Garbage is sought among all objects only after this many smaller searches, and not Python's 10.
@@ -70,7 +70,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_tls_argument(parser)
     parser.add_argument(
-        "--insecure", action="store_true", help="let anyone who can reach the port steer jobs"
+        "--insecure",
+        action="store_true",
+        help="let anyone who can reach the port steer jobs, and not only root and this user",
     )
     parser.add_argument(
         "--topology",
@@ -89,7 +91,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-weight",
         type=argument(parse_weight),
-        default=MAX_WEIGHT,
+        default=DEFAULT_MAX_WEIGHT,
         metavar="W",
         help="a job that asks for more gets this (default: %(default)g)",
     )
@@ -109,7 +111,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--advice",
         type=argument(parse_address),
         metavar="HOST:PORT",
-        help="tell Slurm and Kubernetes there where to place jobs, and anyone who can reach it",
+        help="tell Slurm and Kubernetes there where to place jobs, under the same access rules",
     )
     parser.add_argument(
         "--etcd",
@@ -118,8 +120,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="divide the cluster with the other switches on this etcd, and keep orders there",
     )
     parser.add_argument(
-        "--etcd-tls", type=Path, metavar="FOLDER", help="with etcd's ca.pem, cert.pem and key.pem"
+        "--etcd-tls",
+        type=Path,
+        metavar="FOLDER",
+        help="with etcd's ca.pem, and cert.pem and key.pem if it asks for a certificate",
     )
+    parser.add_argument("--etcd-user", metavar="NAME", help="if etcd asks for a password")
+    parser.add_argument("--etcd-password-file", type=Path, metavar="FILE", help="of that user")
     parser.add_argument(
         "--advertise",
         type=argument(_parse_advertised),
@@ -132,21 +139,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     sys.setswitchinterval(0.0005)  # so that no other thread keeps a grant waiting for long
-    for address, could in ((args.listen, "steer"), (args.page, "see all")):
+    doors = {"steer jobs": args.listen, "see all jobs": args.page, "hold hosts": args.advice}
+    for could, address in doors.items():
         if address and not (args.tls or args.insecure or is_loopback(address)):
             raise UserError(
-                f"anyone who can reach {address} could {could} jobs; "
+                f"anyone who can reach {address} could {could}; "
                 "add --tls with a folder from mlcc certs, or --insecure"
             )
     tls = Credentials.read(args.tls) if args.tls else None
     policy = make_policy("fair" if args.observe else args.policy, args)
-    rules = Rules(args.policy, args.observe, bool(tls), args.max_weight)
+    access = Access(bool(tls), args.insecure)
+    rules = Rules(args.policy, access, args.max_weight)
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # each agent takes one
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with ExitStack() as stack:
-        links = Links(args.topology)
-        service = SwitchService(links, policy, _store(args, stack), rules, _member(args, links))
-        uvloop.run(_serve(args, tls, service))
+        file, checks = TopologyFile(args.topology), args.observe or policy.uses_claims
+        cluster = Cluster(file.topology, policy, checks=checks, observing=args.observe)
+        store, member = _store(args, stack), _member(args, cluster.links.topology)
+        service = SwitchService(cluster, file, store, rules, member)
+        uvloop.run(_serve(args, tls, access, service))
     return 0
 
 
@@ -156,20 +167,22 @@ def _parse_advertised(text: str) -> str:
     return parse_address(f"[{host}]:{port}" if ":" in host and host[0] != "[" else text)
 
 
-def _member(args: argparse.Namespace, links: Links) -> Member | None:
+def _member(args: argparse.Namespace, topology: Topology) -> Member | None:
     if not args.etcd:
-        if args.etcd_tls or args.advertise:
-            raise UserError("--etcd-tls and --advertise are for several switches; add --etcd")
+        if args.etcd_tls or args.etcd_user or args.etcd_password_file or args.advertise:
+            raise UserError(
+                "--advertise and the --etcd- flags are for several switches; add --etcd"
+            )
         return None
     host, port = split_address(args.advertise or args.listen)
     if not port:
         raise UserError("the other switches must know this one's port; give --listen one")
-    if args.etcd_tls:
-        Credentials.read(args.etcd_tls)
+    if bool(args.etcd_user) != bool(args.etcd_password_file):
+        raise UserError("--etcd-user and --etcd-password-file go together; give both")
+    login = Login(args.etcd_user, args.etcd_password_file) if args.etcd_user else None
+    etcd = Etcd(args.etcd, args.etcd_tls, login)
     address = f"{socket.getfqdn()}:{port}" if host in ("0.0.0.0", "::") else None
-    return Member(
-        Etcd(args.etcd, args.etcd_tls), address or args.advertise or args.listen, links.topology
-    )
+    return Member(etcd, address or args.advertise or args.listen, topology)
 
 
 def _store(args: argparse.Namespace, stack: ExitStack) -> Store:
@@ -181,10 +194,12 @@ def _store(args: argparse.Namespace, stack: ExitStack) -> Store:
     return Store(Path(stack.enter_context(tempfile.TemporaryDirectory()), "switch.sqlite"))
 
 
-async def _serve(args: argparse.Namespace, tls: Credentials | None, service: SwitchService) -> None:
+async def _serve(
+    args: argparse.Namespace, tls: Credentials | None, access: Access, service: SwitchService
+) -> None:
     server = grpc.aio.server(options=_SERVER_OPTIONS)
     switch_pb2_grpc.add_SwitchServicer_to_server(service, server)  # type: ignore[no-untyped-call]
-    await _add_standard_services(server, is_shared=bool(args.etcd))
+    await _add_standard_services(server)
     try:
         if tls:
             port = server.add_secure_port(args.listen, tls.for_server())
@@ -194,36 +209,32 @@ async def _serve(args: argparse.Namespace, tls: Credentials | None, service: Swi
         raise UserError(
             f"cannot listen on {args.listen}; the port is taken, or the address is not this host's"
         ) from None
+    access.listening = split_address(args.listen)[0], port
     await server.start()
     gc.freeze()  # so that a full collection, which stalls every grant, has little to walk
     gc.set_threshold(*gc.get_threshold()[:2], FULL_COLLECTIONS)
     manner = "observing only" if args.observe else f"with policy {args.policy}"
     log.info("listening on %s:%d %s", args.listen.rpartition(":")[0], port, manner)
     try:
-        savings = partial(service.GetSavings, switch_pb2.SavingsRequest())
-        with (
-            serve_metrics(args.metrics, service.measure),
-            serve_advice(args.advice, service.adviser),
-            serve_page(args.page, args.tls, service.picture, savings),
-        ):
+        with _serve_web(args, service, access):
             await until_stopped(*service.tasks())
     finally:
         await server.stop(None)
 
 
-class _SharedHealth(health.aio.HealthServicer):  # type: ignore[misc]
-    """Answers only by the service's name. Agents that know nothing of shares ask without one, and
-    would leave their own switch for any earlier one of their list that answered."""
+def _serve_web(
+    args: argparse.Namespace, service: SwitchService, access: Access
+) -> AbstractContextManager[None]:
+    if not (args.page or args.advice or args.metrics):
+        return nullcontext()
+    from switch_emulator.web import serve_web  # slow to import
 
-    async def Check(self, request: health_pb2.HealthCheckRequest, context: Any) -> Any:
-        if not request.service:
-            await context.abort(grpc.StatusCode.NOT_FOUND, "name the service mlcc.v1.Switch")
-        return await super().Check(request, context)
+    return serve_web(args, service, access)
 
 
-async def _add_standard_services(server: grpc.aio.Server, *, is_shared: bool) -> None:
+async def _add_standard_services(server: grpc.aio.Server) -> None:
     name = switch_pb2.DESCRIPTOR.services_by_name["Switch"].full_name
-    healthy = _SharedHealth() if is_shared else health.aio.HealthServicer()
+    healthy = health.aio.HealthServicer()
     await healthy.set(name, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(healthy, server)
     reflection.enable_server_reflection(

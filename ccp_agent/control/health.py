@@ -10,9 +10,9 @@ from ccp_agent.native import Transport
 from ccp_agent.runtime import Runtime
 from mlcc.rpc import Metric
 
-CHECK_S = 1.0
+CHECK_S = 0.5
 RECENT_S = 10.0
-"""Counters are read every second, and a rise is shown for long enough for an operator to see it."""
+"""A counter's rise is shown for long enough for an operator to see it."""
 
 COUNTERS = {
     "lost_messages": "the datapath's report buffer was full",
@@ -33,10 +33,11 @@ class Health:
         runtime: Runtime,
         client: SwitchClient,
         problem: Callable[[], str],
+        unheard: Callable[[], list[str]] = list,
     ) -> None:
-        """`problem` gives one that lasts, if there is one."""
+        """`problem` gives one that lasts, if any, and `unheard` the hosts whose claims are lost."""
         self._transport = transport
-        self._problem = problem
+        self._problem, self._unheard = problem, unheard
         self._runtime = runtime
         self._client = client
 
@@ -52,7 +53,7 @@ class Health:
             trouble = lately if time.monotonic() < until else self._problem()
             if trouble and trouble != previous:
                 log.warning("%s", trouble)
-            self._client.set_trouble(trouble)
+            self._client.set_health(trouble, self._unheard())
 
     def measure(self) -> list[Metric]:
         return [

@@ -1,4 +1,4 @@
-"""What the switch has yet to hear of transfers and jobs, and whether any of it is news."""
+"""What the switch has yet to hear of transfers and jobs, and whether any of it is an event."""
 
 import math
 
@@ -8,24 +8,25 @@ from mlcc.rpc import phases_to_wire, switch_pb2
 JobKey = tuple[int, str]
 """A user and a name."""
 
-NEWS = 0.15
+CHANGE = 0.15
 """A volume or a silence that has moved by less would not change the job's plan."""
 
 AWAKE_PERIODS, AWAKE_S = 2, 0.75
 """The switch takes a job for stopped after a silence of this many periods, and this long too."""
 
-CALM_PROGRESS_S = 0.2
-"""Between a granted transfer's start and its stop, a calm agent speaks this often."""
+PROGRESS_S = 0.2
+"""Between a granted transfer's start and its stop, an agent that holds back speaks this often."""
 
-CALM_SPANS = 8
-"""Of each kind, in a report to a switch that has asked for calm."""
+HELD_SPANS = 8
+"""Of each kind, in a report to a switch that has set a report interval."""
 
 
 class Outbox:
     """A demand that has not left yet gives way to the next, and a report is joined to it."""
 
     def __init__(self) -> None:
-        self.is_calm = False
+        self.holds_back = False
+        """All but events wait for the report interval."""
         self._emptied_at = 0.0
         self._demands: dict[int, tuple[switch_pb2.Demand, float]] = {}  # the latest, and when
         self._reports: dict[JobKey, tuple[switch_pb2.JobReport, Phases | None]] = {}
@@ -43,18 +44,18 @@ class Outbox:
         _, before = self._demands.get(demand.id, (None, now))
         self._demands[demand.id] = demand, now
         self._pending_demands.add(demand.id)
-        if self.is_calm and demand.summary and demand.active:
+        if self.holds_back and demand.summary and demand.active:
             self._have_sent.add(demand.id)
         known = self._known_demands.get(demand.id)
-        if self.is_calm and known and not (known.summary or demand.summary):
+        if self.holds_back and known and not (known.summary or demand.summary):
             is_progress = known.active and demand.active and known.volume == demand.volume
-            return not is_progress or now - self._emptied_at >= CALM_PROGRESS_S
+            return not is_progress or now - self._emptied_at >= PROGRESS_S
         return not (
-            self.is_calm
+            self.holds_back
             and known
             and known.summary
             and demand.summary
-            and math.isclose(known.volume, demand.volume, rel_tol=2 * NEWS)
+            and math.isclose(known.volume, demand.volume, rel_tol=2 * CHANGE)
             and now - before < AWAKE_PERIODS * demand.period + AWAKE_S
         )
 
@@ -62,14 +63,15 @@ class Outbox:
         key = report.user, report.job
         before, _ = self._reports.get(key, (None, None))
         unsent = before if key in self._pending_reports else None
-        _join(report, unsent or switch_pb2.JobReport(), CALM_SPANS if self.is_calm else MAX_SPANS)
+        _join(
+            report, unsent or switch_pb2.JobReport(), HELD_SPANS if self.holds_back else MAX_SPANS
+        )
         self._reports[key] = report, phases
         self._pending_reports.add(key)
         return not (
-            self.is_calm
+            self.holds_back
             and before
             and bool(before.period) == bool(report.period)
-            and before.classes_ignored == report.classes_ignored
             and _are_alike(self._known_phases.get(key), phases)
         )
 
@@ -87,7 +89,7 @@ class Outbox:
 
     def restart(self) -> None:
         """For a new stream, whose switch knows nothing."""
-        self.is_calm = False
+        self.holds_back = False
         self._pending_demands, self._pending_reports = set(self._demands), set(self._reports)
         self._known_demands.clear()
         self._known_phases.clear()
@@ -119,18 +121,18 @@ class Outbox:
 def _are_alike(a: Phases | None, b: Phases | None) -> bool:
     if not (a and b):
         return a is b
-    return math.isclose(a.volume, b.volume, rel_tol=NEWS) and math.isclose(
-        sum(a.silences_s), sum(b.silences_s), rel_tol=NEWS
+    return math.isclose(a.volume, b.volume, rel_tol=CHANGE) and math.isclose(
+        sum(a.silences_s), sum(b.silences_s), rel_tol=CHANGE
     )
 
 
 def _join(report: switch_pb2.JobReport, unsent: switch_pb2.JobReport, most: int) -> None:
     """Bursts that are left out get a span of no bytes. Otherwise the switch would take their time
     on the link for other jobs' slowness."""
-    bursts, laps = [*unsent.bursts, *report.bursts], [*unsent.laps, *report.laps]
+    bursts, samples = [*unsent.bursts, *report.bursts], [*unsent.samples, *report.samples]
     if len(bursts) > most:
         start, kept = bursts[0].start, bursts[1 - most :]
         bursts = [switch_pb2.Span(start=start, seconds=kept[0].start - start), *kept]
-    spans = switch_pb2.JobReport(bursts=bursts, laps=laps[-most:])
-    del report.bursts[:], report.laps[:]
+    spans = switch_pb2.JobReport(bursts=bursts, samples=samples[-most:])
+    del report.bursts[:], report.samples[:]
     report.MergeFrom(spans)

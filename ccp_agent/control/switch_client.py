@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias
 
@@ -17,7 +17,8 @@ from mlcc.rpc import (
     GRANT_LEASE_S,
     HEARTBEAT_S,
     IDLE_S,
-    MAX_GREETINGS,
+    MAX_ANNOUNCEMENTS,
+    PROTOCOL,
     grant_from_wire,
     plan_from_wire,
     referrals,
@@ -61,19 +62,17 @@ class SwitchClient:
         self.referrals: list[str] = []
         """Where the latest refusal sends this host."""
         self.on_plan: Callable[[int, str, Plan], None] = lambda user, name, plan: None
-        self.on_mode: Callable[[bool], None] = lambda observing: None
-        self.on_greeting: Callable[[switch_pb2.Greeting], None] = lambda greeting: None
-        self._greetings: deque[switch_pb2.Greeting] = deque(maxlen=MAX_GREETINGS)
+        self.on_announcement: Callable[[switch_pb2.Announcement], None] = lambda announcement: None
+        self._announcements: deque[switch_pb2.Announcement] = deque(maxlen=MAX_ANNOUNCEMENTS)
         self._describe_host, self._hello = hello, hello()
         self._survey = switch_pb2.Survey()
         self._on_grant: dict[int, Callable[[Grant], None]] = {}
         self._grants: dict[int, Grant] = {}
-        self._short_leases_s: dict[int, float] = {}  # of the grants that have one
         self._plans: dict[JobKey, Plan] = {}
         self._outbox = Outbox()
         self._stub: Any = None
-        self._calm_s = self._lease_s = self._epoch_at = self._plain_since = 0.0
-        self._trouble = ""
+        self._interval_s = self._lease_s = self._epoch_at = self._plain_since = 0.0
+        self._health = switch_pb2.Health()
         self._has_pending = asyncio.Event()
         self._heard_at = 0.0
         self._lease_end: asyncio.TimerHandle | None = None
@@ -84,7 +83,7 @@ class SwitchClient:
         self._on_grant[number] = on_grant
 
     def send_demand(self, demand: switch_pb2.Demand) -> None:
-        if self._outbox.add_demand(time.monotonic(), demand) or self._short_leases_s:
+        if self._outbox.add_demand(time.monotonic(), demand):
             self._request_answer()
 
     def send_report(self, report: switch_pb2.JobReport, phases: Phases | None) -> None:
@@ -93,12 +92,12 @@ class SwitchClient:
 
     def send_survey(self, survey: switch_pb2.Survey) -> None:
         if survey != self._survey:
-            if not self._calm_s or len(survey.senders) != len(self._survey.senders):
+            if not self._interval_s or len(survey.senders) != len(self._survey.senders):
                 self._has_pending.set()
             self._survey = survey
 
-    def send_greeting(self, greeting: switch_pb2.Greeting) -> None:
-        self._greetings.append(greeting)
+    def send_announcement(self, announcement: switch_pb2.Announcement) -> None:
+        self._announcements.append(announcement)
         self._has_pending.set()
 
     def update_hello(self) -> None:
@@ -106,15 +105,14 @@ class SwitchClient:
             self._hello = hello
             self._has_pending.set()
 
-    def set_trouble(self, trouble: str) -> None:
-        if trouble != self._trouble:
-            self._trouble = trouble
+    def set_health(self, trouble: str, unheard: Sequence[str]) -> None:
+        if (health := switch_pb2.Health(fallback=trouble, unheard=unheard)) != self._health:
+            self._health = health
             self._has_pending.set()
 
     def close_transfer(self, number: int) -> None:
         del self._on_grant[number]
-        for table in (self._grants, self._short_leases_s):
-            table.pop(number, None)
+        self._grants.pop(number, None)
         if self._outbox.close_transfer(number):
             self._has_pending.set()
 
@@ -141,12 +139,13 @@ class SwitchClient:
         try:
             async with asyncio.timeout(ANSWER_S + self.spread_s / 2) as self._timeout:
                 async for message in call:
+                    if message.protocol != PROTOCOL:
+                        return "it is of another release; upgrade it and its agents together"
                     if message.epoch < self.epoch and time.monotonic() < self._epoch_at + EPOCH_S:
                         return "another has taken its place"
                     if not self.connected:
                         answered.set()
                         on_answer()
-                        self.on_mode(message.observing)
                     self._handle(message)
             return "it closed the stream"
         except TimeoutError:
@@ -160,16 +159,15 @@ class SwitchClient:
             if self.connected and not self._silent:
                 self._plain_since = time.monotonic()
             self.connected, self._silent, self._timeout = False, False, None
-            self._short_leases_s.clear()
             self._renew_lease()
-            self._calm_s = 0.0
+            self._interval_s = 0.0
             self._void()
             self._grants.clear()
             self._plans.clear()
 
     async def _write(self, call: _Call, answered: asyncio.Event) -> None:
         self._outbox.restart()
-        hello, survey, trouble, free_at = None, switch_pb2.Survey(), "", 0.0
+        hello, survey, health, free_at = None, switch_pb2.Survey(), switch_pb2.Health(), 0.0
         while True:
             message = switch_pb2.AgentMessage(clock=time.monotonic())
             self._add_pending(message)
@@ -178,8 +176,8 @@ class SwitchClient:
                 message.hello.CopyFrom(hello := self._hello)
             if survey is not self._survey:
                 message.survey.CopyFrom(survey := self._survey)
-            if trouble != self._trouble:
-                message.health.fallback = trouble = self._trouble
+            if health != self._health:
+                message.health.CopyFrom(health := self._health)
             try:
                 await call.write(message)
             except (grpc.aio.AioRpcError, asyncio.InvalidStateError):
@@ -190,15 +188,15 @@ class SwitchClient:
             if free_at > now:
                 await asyncio.sleep(free_at - now)
             with suppress(TimeoutError):
-                async with asyncio.timeout(self._calm_s or IDLE_S):
+                async with asyncio.timeout(self._interval_s or IDLE_S):
                     await self._has_pending.wait()
             if not self._has_pending.is_set():
                 self._request_answer()
 
     def _add_pending(self, message: switch_pb2.AgentMessage) -> None:
         self._outbox.empty_into(message)
-        message.greetings.extend(self._greetings)
-        self._greetings.clear()
+        message.announcements.extend(self._announcements)
+        self._announcements.clear()
         self._has_pending.clear()
 
     def _request_answer(self) -> None:
@@ -207,21 +205,17 @@ class SwitchClient:
         if due and self.connected and self._lease_end is None:
             wait_s = GRANT_LEASE_S - HEARTBEAT_S
             if all(grant.rate == math.inf for grant in self._grants.values()):
-                wait_s = max(wait_s, self._lease_s - self._calm_s)
+                wait_s = max(wait_s, self._lease_s - self._interval_s)
             self._lease_end = asyncio.get_running_loop().call_later(wait_s, self._end_lease)
 
     def _handle(self, message: switch_pb2.SwitchMessage) -> None:
         if self._timeout and (self._silent or not self.connected):
             self._timeout.reschedule(None)
-        if message.calm < self._calm_s / 2:
+        if message.report_interval < self._interval_s / 2:
             self._has_pending.set()  # the switch is waiting for something
-        self._calm_s, self._lease_s = message.calm, message.lease
+        self._interval_s, self._lease_s = message.report_interval, message.lease
         self.spread_s, self.epoch = message.spread, message.epoch
-        self._outbox.is_calm, self._epoch_at = bool(message.calm), time.monotonic()
-        for grant in message.grants:
-            self._short_leases_s.pop(grant.id, None)
-            if grant.lease > 0 and grant.id in self._on_grant:
-                self._short_leases_s[grant.id] = grant.lease
+        self._outbox.holds_back, self._epoch_at = bool(message.report_interval), time.monotonic()
         self._renew_lease()
         grants = {g.id: grant_from_wire(g) for g in message.grants if g.id in self._on_grant}
         plans = {(plan.user, plan.job): plan_from_wire(plan) for plan in message.plans}
@@ -233,17 +227,14 @@ class SwitchClient:
         self.lossless = tuple(dscp for dscp in message.lossless if dscp <= MAX_DSCP)
         for move in message.moves:
             self.on_move(move.id, move.path)
-        for greeting in message.greetings:
-            self.on_greeting(greeting)
+        for announcement in message.announcements:
+            self.on_announcement(announcement)
 
     def _renew_lease(self) -> None:
         self._heard_at = time.monotonic()
         if self._lease_end is not None:
             self._lease_end.cancel()
             self._lease_end = None
-        if self._short_leases_s:
-            lease_s = min(self._short_leases_s.values())
-            self._lease_end = asyncio.get_running_loop().call_later(lease_s, self._end_lease)
 
     def _end_lease(self) -> None:
         log.warning("the switch is silent; its grants and plans are void until it speaks")

@@ -1,7 +1,6 @@
 """From a process that moves bulk data to its job, and from there to all of its connections.
 
-A socket of a process with no job is never so much as opened. Until a switch has said whether it
-steers or observes, no socket is changed.
+It has the datapath watch those connections, and changes none of them.
 """
 
 import asyncio
@@ -14,25 +13,24 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ccp_agent.control import SwitchClient
-from ccp_agent.discovery.custody import Custody
 from ccp_agent.discovery.introductions import Introductions
 from ccp_agent.discovery.sources import REST_PER_SCAN, Source
 from ccp_agent.host import (
     Address,
+    Change,
     Connection,
+    Facts,
     Handle,
     Nics,
     Way,
     Ways,
-    connection_of,
     is_local,
     namespace_of,
     peer_on_the_wire,
     sockets_of,
 )
 from ccp_agent.identity import Identity, Processes, Ranks
-from ccp_agent.native import DatapathError, Watcher
-from mlcc.model import Job
+from mlcc.model import Cause, Job
 
 REFRESH_S = 2.0
 """How often speeds, addresses and routes are read. They change seldom, and reading costs CPU."""
@@ -46,7 +44,6 @@ SEEN_S = 15.0
 
 GREETINGS = 4
 """On each connection. The first is lost if no switch is there, or it does not know the peer yet."""
-SOCKETS_PER_SLICE = 16
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +54,7 @@ class Owner(NamedTuple):
     job: Job
     identity: Identity
     handle: Handle
+    cookie: int
     way: Way
     peer: Address
 
@@ -65,14 +63,12 @@ class Owner(NamedTuple):
 class _Socket:
     handle: Handle
     identity: Identity
-    connection: Connection | None = None
-    """None unless it is TCP."""
-    peer: Address | None = None
-    way: Way | None = None
+    cookie: int
+    connection: Connection
+    peer: Address
+    way: Way | None
     """None unless the agent may steer it."""
-    route: tuple[int, int] = (0, 0)
-    """Its namespace's inode, and its scope."""
-    claimed: bool = False
+    may_greet: bool
     greetings: int = GREETINGS
 
 
@@ -80,7 +76,8 @@ class _Socket:
 class Flows:
     """What discovery needs of the datapath."""
 
-    watcher: Callable[[], Watcher]
+    watch: Callable[[int], None]
+    """It gets a socket's inode."""
     all_namespaces: bool
     on_change: Callable[[Connection], None] = field(default=lambda connection: None)
     is_open: Callable[[Connection], bool] = field(default=lambda connection: False)
@@ -91,12 +88,11 @@ class Discovery:
         self,
         source: Source,
         processes: Processes,
-        custody: Custody,
         client: SwitchClient,
         nics: Nics,
         flows: Flows,
     ) -> None:
-        self.processes, self.custody, self.flows = processes, custody, flows
+        self.processes, self.flows = processes, flows
         self.ways = Ways(nics)
         self.senders: dict[int, tuple[int, float]] = {}
         """By inode, the process that has lately moved bulk data through each socket, and when."""
@@ -109,11 +105,8 @@ class Discovery:
         self._has_due = asyncio.Event()
         self._awaiting_pods: dict[int, str] = {}
         self._has_awaiting = asyncio.Event()
-        self._observing: bool | None = None
-        self._watcher: Watcher | None = None
         self._other_addresses: dict[Address, str] = {}
         self._problem = ""
-        client.on_mode = self._set_mode
 
     @property
     def problem(self) -> str:
@@ -121,8 +114,8 @@ class Discovery:
 
     def owner(self, connection: Connection) -> Owner | None:
         known = self._by_connection.get(connection)
-        if known and known.way and known.peer and (job := self._ranks.job(known.identity)):
-            return Owner(job, known.identity, known.handle, known.way, known.peer)
+        if known and known.way and (job := self._ranks.job(known.identity)):
+            return Owner(job, known.identity, known.handle, known.cookie, known.way, known.peer)
         return None
 
     def job_of(self, pid: int) -> Job | None:
@@ -143,21 +136,16 @@ class Discovery:
         self._announce()
 
     async def serve(self) -> None:
-        try:
-            for handle in self.custody.inherit():
-                self._on_bulk(handle.pid, handle.inode)
-            async with asyncio.TaskGroup() as tasks:
-                for work in (self._keep_examining, self._keep_asking_for_pods, self._keep_fresh):
-                    tasks.create_task(work())
-                tasks.create_task(self._source.serve(self._on_bulk))
-        finally:
-            self.custody.hand_back_all()
-            self._watcher = None
+        async with asyncio.TaskGroup() as tasks:
+            for work in (self._keep_examining, self._keep_asking_for_pods, self._keep_fresh):
+                tasks.create_task(work())
+            tasks.create_task(self._source.serve(self._on_bulk))
 
     def _on_bulk(self, pid: int, inode: int) -> None:
         self.senders[inode] = pid, time.monotonic()
         if known := self._sockets.get(inode):
             self._greet(known)
+            self._claim(known)
         else:
             self._due.add(pid)
             self._has_due.set()
@@ -191,77 +179,66 @@ class Discovery:
             return False
         try:
             handles = [h for inode, h in sockets_of(pid).items() if inode not in self._sockets]
-            for i, handle in enumerate(handles, start=1):
-                self._add(_Socket(handle, identity))
-                if i % SOCKETS_PER_SLICE == 0:
-                    await asyncio.sleep(0)
+            for new in await self._trace(dict.fromkeys(handles, identity)):
+                self._add(new)
         except PermissionError:
             self._problem = "a job's sockets are out of reach; see mlcc doctor"
         self._announce()
         return True
 
     def _add(self, new: _Socket) -> None:
-        try:
-            if new.handle.is_tcp:
-                self._trace(new)
-        except PermissionError:
-            raise
-        except OSError:
-            return  # it is closed, or not connected yet
-        if self._sockets.setdefault(new.handle.inode, new) is new and new.connection:
+        if self._sockets.setdefault(new.handle.inode, new) is new:
             if new.way or new.connection not in self._by_connection:
                 self._by_connection[new.connection] = new
+            self._greet(new)  # first, since a peer that hears only its own name learns nothing
             self._on_greeting(new.connection)
-            self._greet(new)
             self._claim(new)
 
-    def _trace(self, known: _Socket) -> None:
-        with known.handle.copy() as copy, namespace_of(copy) as namespace:
-            (local, remote), scope = connection_of(copy)
-            known.connection, known.route = (local, remote), (os.fstat(namespace).st_ino, scope)
-            is_served = self.flows.all_namespaces or known.route[0] == self.ways.home_inode
-            way = None
-            if is_served and not is_local(local, remote):
-                known.peer = known.peer or peer_on_the_wire(local, remote)
-                way = self.ways.find(namespace, local[0], known.peer, scope)
-        if way:
-            self._nics.note_use(way.nic)
-        known.way = None if not way or self._nics.exemption(local, remote, way.nic) else way
+    async def _trace(self, identities: dict[Handle, Identity]) -> list[_Socket]:
+        """Those that are connected TCP sockets, as they are now."""
+
+        def find() -> list[tuple[Handle, Facts, Address, Way | None]]:
+            found, traced = self._source.visit(dict.fromkeys(identities, Change())), []
+            for handle in identities:
+                if facts := found.get(handle.inode):
+                    with suppress(FileNotFoundError, ProcessLookupError):
+                        traced.append((handle, facts, *self._way_of(handle, facts)))
+            return traced
+
+        sockets = []
+        for handle, facts, peer, way in await asyncio.to_thread(find) if identities else ():
+            if way:
+                self._nics.note_use(way.nic)
+            ends = facts.connection
+            exemption = way and self._nics.exemption(*ends, way.nic)
+            may_greet = is_local(*ends) or bool(way and exemption is not Cause.PORT)
+            way = None if exemption else way
+            sockets.append(
+                _Socket(handle, identities[handle], facts.cookie, ends, peer, way, may_greet)
+            )
+        return sockets
+
+    def _way_of(self, handle: Handle, facts: Facts) -> tuple[Address, Way | None]:
+        """And its peer on the wire."""
+        local, remote = facts.connection
+        with namespace_of(handle.pid) as namespace:
+            is_home = os.fstat(namespace).st_ino == self.ways.home_inode
+            if is_local(local, remote) or not (is_home or self.flows.all_namespaces):
+                return remote[0], None
+            known = self._sockets.get(handle.inode)
+            peer = known.peer if known else peer_on_the_wire(local, remote)
+            ports = local[1], remote[1]
+            return peer, self.ways.find(namespace, local[0], peer, facts.devices, ports)
 
     def _claim(self, known: _Socket) -> None:
-        if not known.connection or self._observing is None or not self.owner(known.connection):
-            return
-        if not known.claimed:
-            known.claimed = True
-            with suppress(OSError):  # the survey tells of a socket that keeps its control
-                if not self._observing:
-                    self.custody.take(known.handle)
-                elif self._watcher:
-                    with known.handle.copy() as copy:
-                        self._watcher.watch(copy.fileno())
+        if self.owner(known.connection):
+            self.flows.watch(known.handle.inode)
         self.flows.on_change(known.connection)
 
-    def _set_mode(self, observing: bool) -> None:
-        if observing == self._observing:
-            return
-        self._observing, self._problem = observing, ""
-        if observing:
-            self.custody.hand_back_all()
-            try:
-                self._watcher = self.flows.watcher()
-            except DatapathError as error:
-                self._problem = f"no job is observed, since {str(error).splitlines()[0]}"
-        for known in self._sockets.values():
-            known.claimed = False
-            self._claim(known)
-        if not observing:
-            self._watcher = None  # only now, so that no socket's end goes unseen
-
     def _greet(self, known: _Socket) -> None:
-        if known.connection and known.identity.doubt and known.greetings:
+        if known.may_greet and known.identity.doubt and known.greetings:
             known.greetings -= 1
-            if known.way or is_local(*known.connection):
-                self._introductions.send(known.connection, self._ranks.greeting(known.identity))
+            self._introductions.send(known.connection, self._ranks.greeting(known.identity))
 
     def _on_greeting(self, connection: Connection) -> None:
         known = self._by_connection.get(connection)
@@ -301,40 +278,25 @@ class Discovery:
                 held |= sockets_of(pid)
         for inode, known in list(self._sockets.items()):
             known.handle = held.get(inode, known.handle)
-            if inode in held or (known.connection and self.flows.is_open(known.connection)):
+            if inode in held or self.flows.is_open(known.connection):
                 continue
             del self._sockets[inode]
-            self.custody.forget(inode)
-            if known.connection and self._by_connection.get(known.connection) is known:
+            if self._by_connection.get(known.connection) is known:
                 del self._by_connection[known.connection]
         self._ranks.keep({known.identity.job for known in self._sockets.values()})
 
     async def _follow_routes(self) -> None:
-        """One socket speaks for those that have the same addresses."""
-        alike: dict[object, list[_Socket]] = {}
-        for known in self._by_connection.values():
-            if known.connection and known.peer:
-                key = known.route, known.connection[0][0], known.peer, known.way
-                alike.setdefault(key, []).append(known)
-        for first, *others in alike.values():
-            before = first.way
-            with suppress(OSError):
-                self._trace(first)
-            for known in [first, *others] if first.way != before else ():
-                with suppress(OSError):
-                    self._trace(known)
-                if known.way:
+        leaving = [s for s in self._sockets.values() if not is_local(*s.connection)]
+        with suppress(PermissionError):
+            for now in await self._trace({known.handle: known.identity for known in leaving}):
+                if (known := self._sockets.get(now.handle.inode)) and known.way != now.way:
+                    known.way, known.may_greet = now.way, now.may_greet
                     self._claim(known)
-                elif known.connection:
-                    known.claimed = False
-                    self.custody.hand_back(known.handle)
-                    self.flows.on_change(known.connection)
-            await asyncio.sleep(0)
 
     def _announce(self) -> None:
         """Other hosts name this one by the addresses that its jobs use, those of pods too."""
         used = self._other_addresses | {
-            s.connection[0][0]: s.way.nic for s in self._sockets.values() if s.connection and s.way
+            s.connection[0][0]: s.way.nic for s in self._sockets.values() if s.way
         }
         self._nics.in_use = {str(address): nic for address, nic in used.items()}
         self._client.update_hello()

@@ -22,15 +22,15 @@ class Introductions:
         self._client = client
         self._on_greeting = on_greeting
         self._waiting: OrderedDict[Connection, tuple[float, Greeting]] = OrderedDict()
-        client.on_greeting = self._receive
+        client.on_announcement = self._receive
 
     def send(self, connection: Connection, greeting: Greeting) -> None:
         local, remote = connection
         if is_local(local, remote):
             self._deliver((remote, local), greeting)
             return
-        self._client.send_greeting(
-            switch_pb2.Greeting(
+        self._client.send_announcement(
+            switch_pb2.Announcement(
                 local_address=str(local[0]),
                 local_port=local[1],
                 remote_address=str(remote[0]),
@@ -47,7 +47,7 @@ class Introductions:
         at, greeting = self._waiting.pop(connection, (0.0, None))
         return greeting if time.monotonic() - at < EARLY_S else None
 
-    def _receive(self, message: switch_pb2.Greeting) -> None:
+    def _receive(self, message: switch_pb2.Announcement) -> None:
         with suppress(ValueError):
             ours = ip_address(message.remote_address), message.remote_port
             theirs = ip_address(message.local_address), message.local_port

@@ -1,12 +1,24 @@
-"""The two ways to learn which process moves bulk data through which socket."""
+"""The two ways to learn which process moves bulk data through which socket, and to reach it."""
 
 import asyncio
 import logging
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Protocol
 
-from ccp_agent.host import find_holders, tcp_sockets
+from ccp_agent.host import (
+    Change,
+    Devices,
+    Facts,
+    Handle,
+    find_holders,
+    namespace_of,
+    tcp_sockets,
+    visit_by_copy,
+)
 from ccp_agent.identity import VARIABLES
 from ccp_agent.native import DatapathError, Sensor
 
@@ -34,6 +46,15 @@ class Source(Protocol):
     def environment(self, pidfd: int) -> bytes:
         """What it has kept of the one that the process started with."""
 
+    def visit(self, changes: Mapping[Handle, Change]) -> dict[int, Facts]:
+        """Makes them, and describes by inode the sockets that are still connected and in reach.
+
+        It waits for each socket's lock, so it is not for the event loop.
+        """
+
+    def devices(self, namespace: int | None, inodes: Collection[int]) -> dict[int, Devices]:
+        """Of any program's sockets, as far as that leaves them untouched."""
+
 
 def open_source() -> Source:
     try:
@@ -49,6 +70,7 @@ class _Sensed:
     def __init__(self, sensor: Sensor) -> None:
         self.problem = ""
         self._sensor = sensor
+        self._home = Path("/proc/self/ns/net").stat()
 
     async def serve(self, on_bulk: OnBulk) -> None:
         def drain() -> None:
@@ -66,6 +88,28 @@ class _Sensed:
 
     def environment(self, pidfd: int) -> bytes:
         return self._sensor.environment(pidfd)
+
+    def visit(self, changes: Mapping[Handle, Change]) -> dict[int, Facts]:
+        by_process: dict[int, list[tuple[int, Change]]] = {}
+        for handle, change in changes.items():
+            by_process.setdefault(handle.pid, []).append((handle.inode, change))
+        found: dict[int, Facts] = {}
+        for pid, own in by_process.items():
+            with suppress(FileNotFoundError, ProcessLookupError), namespace_of(pid) as namespace:
+                found |= self._visit(namespace, own)
+        return found
+
+    def devices(self, namespace: int | None, inodes: Collection[int]) -> dict[int, Devices]:
+        found = self._visit(namespace, [(inode, Change()) for inode in inodes])
+        return {inode: facts.devices for inode, facts in found.items()}
+
+    def _visit(self, namespace: int | None, changes: list[tuple[int, Change]]) -> dict[int, Facts]:
+        is_home = namespace is None or os.path.samestat(os.fstat(namespace), self._home)
+        visited = self._sensor.visit(None if is_home else namespace, changes)
+        return {
+            inode: Facts(cookie, connection, Devices(*devices), control, mark, acked)
+            for inode, cookie, connection, devices, control, mark, acked in visited
+        }
 
 
 class _Polled:
@@ -95,6 +139,20 @@ class _Polled:
 
     def environment(self, pidfd: int) -> bytes:
         return b""
+
+    def visit(self, changes: Mapping[Handle, Change]) -> dict[int, Facts]:
+        found = {}
+        for handle, change in changes.items():
+            try:
+                found[handle.inode] = visit_by_copy(handle, change)
+            except PermissionError:
+                raise
+            except OSError:
+                continue
+        return found
+
+    def devices(self, namespace: int | None, inodes: Collection[int]) -> dict[int, Devices]:
+        return {}
 
     def _scan(self) -> float:
         start, inodes = time.thread_time(), {s.inode for s in tcp_sockets(BULK_BYTES)} - {0}

@@ -66,19 +66,19 @@ def load_bpf(name: str) -> Transport:
 
 def bpf_problem() -> str | None:
     try:
-        load_bpf(f"mlcc_p{os.getpid()}").close()
+        with closing(load_bpf(name := f"mlcc_p{os.getpid()}")):
+            load_watcher(name)
     except DatapathError as error:
         return str(error)
     return None
 
 
-def watcher_problem() -> str:
+def load_watcher(name: str) -> Watcher:
     try:
-        with closing(load_bpf(name := f"mlcc_p{os.getpid()}")):
-            Watcher(name)
+        return Watcher(name)
     except DatapathError as error:
-        return str(error).splitlines()[0]
-    return ""
+        needs = f"It needs CONFIG_BPF_EVENTS; use such a kernel, {_USE_MODULE}"
+        raise DatapathError(f"{str(error).rstrip()}\n{needs}") from None
 
 
 def reach_problem() -> str:

@@ -45,7 +45,7 @@ class Nics:
     managed: list[Nic] = field(default_factory=list)
     """The first is the main one: the fastest, or of equals the default route's."""
     addresses: list[str] = field(default_factory=list)
-    """Those by which another host could reach this one."""
+    """Of all interfaces, since ranks may meet on one that is not managed."""
     in_use: dict[str, str] = field(default_factory=dict)
     """The NIC of each address that a job has, on this host or in a container on it."""
     is_physical: bool = False
@@ -75,8 +75,7 @@ class Nics:
         weights = {name: rates[name] if all(rates.values()) else 1.0 for name in names}
         whole = sum(weights.values()) if self.chosen else max(weights.values(), default=1.0)
         self.managed = [Nic(n, rates[n], weights[n] / whole, on_port[n]) for n in names]
-        reachable = [*self.chosen, "lo"] if self.chosen else addresses  # routed hosts use lo
-        self.addresses = sorted({a for name in reachable for a in addresses.get(name, [])})
+        self.addresses = sorted({address for own in addresses.values() for address in own})
 
     def note_use(self, nic: str) -> None:
         """It may have come up since the last refresh. Unlisted, it would count as the main NIC."""

@@ -17,6 +17,7 @@ from ccp_agent.host.netlink import (
 
 _GET_ROUTE, _ROUTE = 26, struct.Struct("=BBB4xB4x")
 _DESTINATION, _SOURCE, _FROM_DEVICE, _TO_DEVICE, _GATEWAY, _VIA = 1, 2, 3, 4, 5, 18
+_PROTOCOL, _SOURCE_PORT, _DESTINATION_PORT = 27, 28, 29
 _UNICAST = 1
 
 _GET_DEVICE, _DEVICE = 18, struct.Struct("=4xi8x")
@@ -60,15 +61,25 @@ class Routing:
         self._link.close()
 
     def hop(
-        self, local: Address | None, remote: Address, *, entering: int = 0, scope: int = 0
+        self,
+        local: Address | None,
+        remote: Address,
+        *,
+        entering: int = 0,
+        leaving: int = 0,
+        ports: tuple[int, int] | None = None,
     ) -> Hop | None:
-        """None if the packet stays on this host. `scope` is a link-local address's device."""
+        """None if the packet stays on this host. Its devices and TCP ports may be given."""
         lengths = remote.max_prefixlen, local.max_prefixlen if local else 0
         request = _ROUTE.pack(family_of(remote), *lengths, 0)
         request += attribute(_DESTINATION, remote.packed)
         request += attribute(_SOURCE, local.packed) if local else b""
         request += attribute(_FROM_DEVICE, entering) if entering else b""
-        request += attribute(_TO_DEVICE, scope) if scope else b""
+        request += attribute(_TO_DEVICE, leaving) if leaving else b""
+        if ports:
+            request += attribute(_PROTOCOL, bytes([socket.IPPROTO_TCP]))
+            request += attribute(_SOURCE_PORT, ports[0].to_bytes(2))
+            request += attribute(_DESTINATION_PORT, ports[1].to_bytes(2))
         answer = next(ask(self._link, _GET_ROUTE, request))
         if _ROUTE.unpack_from(answer)[-1] != _UNICAST:
             return None

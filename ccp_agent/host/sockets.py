@@ -1,14 +1,11 @@
-"""Reaches other processes' sockets through copies of their descriptors.
-
-A copy keeps its socket open, so each is closed at once.
-"""
+"""Finds other processes' sockets, and reaches them through copies of their descriptors."""
 
 import ctypes
 import errno
-import fcntl
 import os
 import socket
 import struct
+import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -22,11 +19,41 @@ from ccp_agent.runtime import Endpoint
 Connection = tuple[Endpoint, Endpoint]
 
 _PIDFD_GETFD = 438
-_SIOCGSKNS = 0x894C
+_SO_COOKIE, _SO_BINDTOIFINDEX = 57, 62
+_BYTES_ACKED = struct.Struct("120xQ")
+"""In struct tcp_info."""
 _ECN_BITS = 3
 _CREDENTIALS = struct.Struct("iII")
 
 _libc = ctypes.CDLL(None, use_errno=True)
+
+
+class Devices(NamedTuple):
+    """Of a socket's namespace, by index. 0 is unknown."""
+
+    routed: int = 0
+    last: int = 0
+    """The lowest that its latest packet passed."""
+
+
+class Facts(NamedTuple):
+    cookie: int
+    """The kernel never gives it to another socket."""
+    connection: Connection
+    devices: Devices
+    control: str
+    mark: int
+    """Its DSCP."""
+    bytes_acked: int
+
+
+class Change(NamedTuple):
+    """Each part applies only to a socket that has the old value, so its owner's choice stands."""
+
+    old_control: str = ""
+    new_control: str = ""
+    old_marks: tuple[int, ...] = ()
+    new_mark: int = 0
 
 
 class Handle(NamedTuple):
@@ -36,13 +63,8 @@ class Handle(NamedTuple):
     fd: int
     inode: int
 
-    @property
-    def is_tcp(self) -> bool:
-        name = os.getxattr(f"/proc/{self.pid}/fd/{self.fd}", "system.sockprotoname")
-        return name.startswith(b"TCP")
-
     def copy(self) -> socket.socket:
-        """Raises an OSError if the socket is no longer there."""
+        """It keeps the socket open. Raises an OSError if the socket is no longer there."""
         process = os.pidfd_open(self.pid)
         try:
             if (fd := _libc.syscall(_PIDFD_GETFD, process, self.fd, 0)) < 0:
@@ -93,39 +115,47 @@ def find_holders(inodes: Collection[int]) -> dict[int, Handle]:
     return found
 
 
-def connection_of(copy: socket.socket) -> tuple[Connection, int]:
-    """And the device that a link-local address is on, or 0."""
-    local, remote = copy.getsockname(), copy.getpeername()
-    ends = [(unmapped(end[0].partition("%")[0]), end[1]) for end in (local, remote)]
-    return (ends[0], ends[1]), remote[3] if copy.family == socket.AF_INET6 else 0
-
-
 @contextmanager
-def namespace_of(source: socket.socket | int) -> Iterator[int]:
-    """A descriptor of the network namespace of a socket, or of the process with that id."""
-    if isinstance(source, int):
-        namespace = os.open(Path(f"/proc/{source}/ns/net"), os.O_RDONLY)
-    else:
-        namespace = fcntl.ioctl(source, _SIOCGSKNS)
+def namespace_of(pid: int) -> Iterator[int]:
+    """A descriptor of the process's network namespace."""
+    namespace = os.open(Path(f"/proc/{pid}/ns/net"), os.O_RDONLY)
     try:
         yield namespace
     finally:
         os.close(namespace)
 
 
-def get_control(copy: socket.socket) -> str:
-    return copy.getsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, 16).rstrip(b"\0").decode()
+def visit_by_copy(handle: Handle, change: Change) -> Facts:
+    """Raises an OSError unless it is a connected TCP socket."""
+    name = os.getxattr(f"/proc/{handle.pid}/fd/{handle.fd}", "system.sockprotoname")
+    if not name.startswith((b"TCP", b"MPTCP")):
+        raise OSError(errno.EPROTOTYPE, "it is not TCP")
+    with handle.copy() as copy:
+        local, remote = (
+            (unmapped(end[0].partition("%")[0]), end[1])
+            for end in (copy.getsockname(), copy.getpeername())
+        )
+        with suppress(OSError):  # the facts show whether it has worked
+            if _control(copy) == change.old_control:
+                copy.setsockopt(socket.SOL_TCP, socket.TCP_CONGESTION, change.new_control.encode())
+        if copy.getsockopt(*_mark_option(copy)) >> 2 in change.old_marks:
+            _set_mark(copy, change.new_mark)
+        info = copy.getsockopt(socket.SOL_TCP, socket.TCP_INFO, _BYTES_ACKED.size)
+        return Facts(
+            int.from_bytes(copy.getsockopt(socket.SOL_SOCKET, _SO_COOKIE, 8), sys.byteorder),
+            (local, remote),
+            Devices(copy.getsockopt(socket.SOL_SOCKET, _SO_BINDTOIFINDEX)),
+            _control(copy),
+            copy.getsockopt(*_mark_option(copy)) >> 2,
+            *_BYTES_ACKED.unpack(info),
+        )
 
 
-def set_control(copy: socket.socket, name: str) -> None:
-    copy.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, name.encode())
+def _control(copy: socket.socket) -> str:
+    return copy.getsockopt(socket.SOL_TCP, socket.TCP_CONGESTION, 16).rstrip(b"\0").decode()
 
 
-def get_dscp(copy: socket.socket) -> int:
-    return copy.getsockopt(*_mark_option(copy)) >> 2
-
-
-def set_dscp(copy: socket.socket, dscp: int) -> None:
+def _set_mark(copy: socket.socket, dscp: int) -> None:
     option, priority = _mark_option(copy), copy.getsockopt(socket.SOL_SOCKET, socket.SO_PRIORITY)
     copy.setsockopt(*option, dscp << 2 | copy.getsockopt(*option) & _ECN_BITS)
     copy.setsockopt(socket.SOL_SOCKET, socket.SO_PRIORITY, priority)  # which that has reset

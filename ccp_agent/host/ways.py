@@ -2,34 +2,39 @@
 
     socket -> its own route -> veth or macvlan -> bridge -> this host's route -> tunnel -> NIC
 
+Within its own namespace, the socket tells where its packets have gone. Beyond, the routes do.
 A connection is this agent's if it gets that far, so several hosts can share one kernel.
 """
 
 import os
+from collections.abc import Callable
 from contextlib import closing, suppress
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ccp_agent.host.netlink import Address, unmapped
 from ccp_agent.host.nics import IPV6_EXTRA, Nics
-from ccp_agent.host.routing import Device, Routing, number
+from ccp_agent.host.routing import Device, Hop, Routing, number
+from ccp_agent.host.sockets import Devices
 from ccp_agent.host.state import running_agent
 
 MAX_WAYS = 65_536
 """That are remembered between two refreshes."""
 
-PAIRS = ("veth", "netkit")
+PAIRS, BONDS = ("veth", "netkit"), ("bond", "team")
 TUNNEL_BYTES = {"vxlan": 50, "geneve": 50, "ipip": 20, "gre": 24, "wireguard": 60}
 """What each adds to a packet, over IPv4."""
 
-_VXLAN_REMOTES, _VXLAN_LINK, _VXLAN_TOS, _VXLAN_IPV6 = (2, 16), 3, 6, {16, 17}
-_INHERIT = b"\x01"
+_VXLAN_REMOTES, _VXLAN_LINK, _VXLAN_IPV6 = (2, 16), 3, {16, 17}
+_LOOPBACK, _UNKNOWN = 1, Devices()
+
+Ports = tuple[int, int] | None
+_K = TypeVar("_K")
+_V = TypeVar("_V")
 
 
 class Way(NamedTuple):
     nic: str
     tunnel_bytes: int = 0
-    hides_marks: str = ""
-    """A tunnel on it that does not copy a packet's DSCP to the outer header."""
 
 
 class Ways:
@@ -37,33 +42,57 @@ class Ways:
         self._nics = nics
         self._home = os.open("/proc/self/ns/net", os.O_RDONLY)
         self.home_inode = os.fstat(self._home).st_ino
-        self._known: dict[tuple[int, Address, Address, int], Way | None] = {}
+        self._known: dict[tuple[int, Address, Address, Devices], Way | int | None] = {}
+        self._forwarded: dict[tuple[int, Address, Address, Ports], Way | None] = {}
 
     def refresh(self) -> None:
-        self._known = {}
+        self._known, self._forwarded = {}, {}
 
     def find(
-        self, namespace: int | None, local: Address, remote: Address, scope: int = 0
+        self,
+        namespace: int | None,
+        local: Address,
+        remote: Address,
+        devices: Devices = _UNKNOWN,
+        ports: Ports = None,
     ) -> Way | None:
         """None if it leaves by no NIC of this host. `namespace` is a descriptor of the socket's."""
         inode = self.home_inode if namespace is None else os.fstat(namespace).st_ino
-        if (key := (inode, local, remote, scope)) in (known := self._known):
-            return known[key]
-        way = None
-        with suppress(OSError), closing(Routing()) as home:
+
+        def from_socket(home: Routing) -> Way | int | None:
             if inode == self.home_inode:
-                way = self._routed(home, local, remote, scope=scope)
-            elif not running_agent(namespace=inode):
-                with closing(Routing(namespace)) as inner:
-                    way = self._from_container(home, inner, local, remote, scope)
-        if len(known) < MAX_WAYS:
-            known[key] = way
-        return way
+                return self._from_host(home, local, remote, devices)
+            if running_agent(namespace=inode):
+                return None
+            with closing(Routing(namespace)) as inner:
+                return self._from_container(home, inner, local, remote, devices)
+
+        found = _recall(self._known, (inode, local, remote, devices), from_socket)
+        if not isinstance(found, int):
+            return found
+        return _recall(
+            self._forwarded,
+            (found, local, remote, ports),
+            lambda home: self._by(home, home.hop(local, remote, entering=found, ports=ports)),
+        )
+
+    def _from_host(
+        self, home: Routing, local: Address, remote: Address, devices: Devices
+    ) -> Way | None:
+        way = self._by(home, _first_hop(home, local, remote, devices.routed))
+        if not (way and devices.last):
+            return way
+        device = home.device(devices.last)
+        if device.master and (master := home.device(device.master)).kind in BONDS:
+            device = master
+        last = self._through(home, device)
+        return last and (last if last.tunnel_bytes else way._replace(nic=last.nic))
 
     def _from_container(
-        self, home: Routing, inner: Routing, local: Address, remote: Address, scope: int
-    ) -> Way | None:
-        if (hop := inner.hop(local, remote, scope=scope)) is None:
+        self, home: Routing, inner: Routing, local: Address, remote: Address, devices: Devices
+    ) -> Way | int | None:
+        """A number is the device by which it enters this host's routes."""
+        if (hop := _first_hop(inner, local, remote, devices.last or devices.routed)) is None:
             return None
         if (own := inner.device(hop.device)).link_namespace != inner.id_of(self._home):
             return None
@@ -74,17 +103,10 @@ class Ways:
             if port := home.port(bridge.id, inner.mac(hop)):
                 return self._through(home, home.device(port))
             device = bridge
-        return self._routed(home, local, remote, entering=device.id)
+        return device.id
 
-    def _routed(
-        self,
-        home: Routing,
-        local: Address | None,
-        remote: Address,
-        entering: int = 0,
-        scope: int = 0,
-    ) -> Way | None:
-        if (hop := home.hop(local, remote, entering=entering, scope=scope)) is None:
+    def _by(self, home: Routing, hop: Hop | None) -> Way | None:
+        if hop is None:
             return None
         if (device := home.device(hop.device)).kind == "bridge":
             with suppress(OSError):  # it has not learned the address
@@ -106,5 +128,27 @@ class Ways:
         return Way(
             self._nics.port(outer) if outer else self._nics.main,
             TUNNEL_BYTES[device.kind] + (IPV6_EXTRA if _VXLAN_IPV6 & settings.keys() else 0),
-            "" if settings.get(_VXLAN_TOS) == _INHERIT else device.name,
         )
+
+
+def _first_hop(routing: Routing, local: Address, remote: Address, device: int) -> Hop | None:
+    """The socket's own `device` stands, since no lookup here knows all that the kernel's did."""
+    if not device:
+        return routing.hop(local, remote)
+    if device == _LOOPBACK:
+        return None
+    with suppress(OSError):
+        if hop := routing.hop(local, remote, leaving=device):
+            return hop._replace(device=device)
+    return Hop(device, remote)
+
+
+def _recall(known: dict[_K, _V | None], key: _K, find: Callable[[Routing], _V | None]) -> _V | None:
+    if key in known:
+        return known[key]
+    found = None
+    with suppress(OSError), closing(Routing()) as home:
+        found = find(home)
+    if len(known) < MAX_WAYS:
+        known[key] = found
+    return found

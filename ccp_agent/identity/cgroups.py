@@ -4,14 +4,19 @@ import re
 from typing import NamedTuple
 
 _SLURM = re.compile(
-    r"/(?:slurm[^/]*/uid_\d+|[^/]*slurmstepd\.scope)/job_(\d+)(?:/step_(\w+))?(?:/|$)", re.M
+    r"/(?:slurm[^/]*/uid_\d+|[^/]*slurmstepd\.scope)"
+    r"/(?:job_(?=\d))?(\d+|s[0-9A-Z]{13})(?:/step_(\w+))?(?:/|$)",
+    re.M,
 )
 _POD = re.compile(
     r"[/-]pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){4}[0-9a-f]{8})(?:\.slice)?(?:/|$)", re.M
 )
 _CONTAINER = re.compile(r"/(docker|libpod)[-/]([0-9a-f]{64})(?:\.scope)?(?:/|$)", re.M)
 _UNIT = re.compile(r"^\d+:(?:name=systemd)?:.*/([^/]+)\.(?:service|scope)(?:/[^.]*?)?$", re.M)
-_LAUNCHER = re.compile(r"(?:init|session-.*|user@.*|sshd?(?:@.*)?|slurmd|crond?|tmux-spawn-.*)")
+_LAUNCHER = re.compile(
+    r"init|session-.*|user@.*|sshd?(?:@.*)?|crond?|atd|tmux-spawn-.*"
+    r"|slurmd|.*slurmstepd|pbs(?:_mom)?|lsfd|condor"
+)
 """These units hold programs that have nothing to do with each other."""
 
 
@@ -19,6 +24,7 @@ class Cgroups(NamedTuple):
     """Each is empty if the process is in none."""
 
     slurm_job: str = ""
+    """Its number, or from Slurm 26.05 on its SLUID, like s7M2QX4B9TZC00."""
     slurm_step: str = ""
     pod: str = ""
     """Its uid."""

@@ -1,4 +1,8 @@
-"""The pods of this node, as the API server lists them to an agent that runs in one."""
+"""The pods of this node, as the API server lists them to an agent that runs in one.
+
+It is one request, made with the standard library. A client library would add 11 MB (lightkube) to
+44 MB (the official one) to every agent, and both refuse the certificates of older EKS clusters.
+"""
 
 import asyncio
 import json
@@ -12,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
-from mlcc.model import JOB_LABELS
+from mlcc.model import job_of_pod
 
 ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 POD_LOGS = Path("/var/log/pods")
@@ -42,7 +46,7 @@ def read_pod(item: dict[str, Any]) -> Pod:
     return Pod(
         metadata["namespace"],
         metadata["name"],
-        next(filter(None, map(labels.get, JOB_LABELS)), ""),
+        job_of_pod(metadata),
         labels.get(WEIGHT_LABEL, ""),
         sum(int(count) for count in counts if count.isdecimal()),
         spec.get("priorityClassName", ""),
@@ -90,11 +94,16 @@ class Pods:
     def _list(self) -> Any:
         query = urlencode({"fieldSelector": f"spec.nodeName={self._node}", "resourceVersion": 0})
         token = (ACCOUNT / "token").read_text()  # it is rotated
+        # Not Python's default context, which from 3.13 on refuses a certificate that has no key
+        # identifiers, as those of older EKS clusters. The chain and the name are still verified.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # ca.crt may be an intermediate
+        context.load_verify_locations(ACCOUNT / "ca.crt")
         server = HTTPSConnection(
             os.environ["KUBERNETES_SERVICE_HOST"],
             int(os.environ.get("KUBERNETES_SERVICE_PORT", 443)),
             timeout=TIMEOUT_S,
-            context=ssl.create_default_context(cafile=ACCOUNT / "ca.crt"),
+            context=context,
         )
         with closing(server):
             server.request(

@@ -12,6 +12,7 @@ from mlcc.model import (
     MAX_NAME_LENGTH,
     NAME_VARIABLE,
     POD_USER,
+    STORE_MARK,
     WEIGHT_VARIABLE,
     Job,
     parse_weight,
@@ -25,14 +26,16 @@ VARIABLES = (
     *RANKS,
     *GPU_COUNTS,
     WEIGHT_VARIABLE,
-    *("SLURM_STEP_ID", "SLURM_JOB_QOS", "CUDA_VISIBLE_DEVICES", "SSH_CONNECTION", "SSH_TTY"),
+    *("SLURM_STEP_ID", "SLURM_JOB_SLUID", "SLURM_HET_SIZE", "SLURM_JOB_QOS"),
+    *("MASTER_ADDR", "MASTER_PORT", "CUDA_VISIBLE_DEVICES", "SSH_CONNECTION", "SSH_TTY"),
 )
 """All that are read."""
 
 MAX_STEP = 0xFFFF_FFF0
 """Slurm numbers its special steps from here on."""
-HOUSED, STRANGER = MAX_STEP, MAX_STEP + 1
-"""The doubt in the name of a rank's pod, container or unit, and in one made up for it."""
+RUN, HOUSED, STRANGER = range(MAX_STEP, MAX_STEP + 3)
+"""The doubt in the name of a torchrun with its store, which each host may spell in its own way; in
+that of a rank's pod, container or unit; and in one made up for it."""
 
 
 class Identity(NamedTuple):
@@ -40,7 +43,8 @@ class Identity(NamedTuple):
     doubt: int = 0
     """0 for a sure name. Any other gives way to a peer's with less. A step's is its number."""
     allocation: str = ""
-    """A Slurm job or a Kubernetes namespace. If there is one, only a peer in it can do that."""
+    """A Kubernetes namespace, or a Slurm job's ids with spaces between them. If there is one, only
+    a peer in it can do that."""
     gpus: int = 0
     """That the job has on this host, or in this pod; 0 if nothing says."""
     pod: str = ""
@@ -66,20 +70,23 @@ def identify(facts: Facts, patterns: Collection[str] = ()) -> Identity | None:
         return None
     run_id = environment.get("TORCHELASTIC_RUN_ID", "")
     run_id = "" if run_id == "none" else run_id  # torchrun's default, shared by unrelated jobs
-    allocation = cgroups.slurm_job or environment.get("SLURM_JOB_ID", "")
+    slurm_job, store = _slurm_job(cgroups.slurm_job, environment), _store(environment)
+    allocation = " ".join(sorted({slurm_job, cgroups.slurm_job} - {""}))
     is_rank = facts.has_gpu or any(name in environment for name in RANKS)
     step, doubt = _step(cgroups.slurm_step or environment.get("SLURM_STEP_ID", "")), 0
 
     if given := environment.get(NAME_VARIABLE) or (pod and pod.job):
         name = given
-    elif allocation:
-        name, doubt = f"{allocation}.{step}" if step else allocation, step
+    elif slurm_job:
+        name = f"{slurm_job}.{step}" if step else slurm_job
+        # A peer may know the number of a job that has only a SLUID here. Digits sort first.
+        doubt = step or int(slurm_job == cgroups.slurm_job and not slurm_job.isdecimal())
     elif run_id:
-        name = run_id
+        name, doubt = run_id + store, RUN if store else 0
     elif facts.house and any(fnmatchcase(facts.house, pattern) for pattern in patterns):
         name = facts.house
     elif is_rank and (pod or facts.house):
-        name, doubt = pod.name if pod else facts.house, HOUSED
+        name, doubt = pod.name if pod else facts.house + store, HOUSED
     elif is_rank or ("SSH_CONNECTION" in environment and "SSH_TTY" not in environment):
         name, doubt = facts.own_name, STRANGER
     else:
@@ -100,6 +107,24 @@ def gpus_of(environment: Mapping[str, str]) -> int:
             return int(count)
     devices = environment.get("CUDA_VISIBLE_DEVICES", "").split(",")
     return sum(device.strip() not in ("", "-1") for device in devices[:999])
+
+
+def _slurm_job(in_cgroup: str, environment: Mapping[str, str]) -> str:
+    """The cgroup comes first, since variables may be left over from another job.
+
+    Each component of a heterogeneous job has its own cgroup, and the leader's SLURM_JOB_ID.
+    """
+    if in_cgroup.isdecimal():
+        is_better = "SLURM_HET_SIZE" in environment
+    else:
+        is_better = not in_cgroup or environment.get("SLURM_JOB_SLUID", in_cgroup) == in_cgroup
+    return (is_better and environment.get("SLURM_JOB_ID")) or in_cgroup
+
+
+def _store(environment: Mapping[str, str]) -> str:
+    """Tells apart runs that have one name. The switch leaves it out while there is only one."""
+    address, port = environment.get("MASTER_ADDR"), environment.get("MASTER_PORT")
+    return f"{STORE_MARK}{address}:{port}" if address and port else ""
 
 
 def _step(text: str) -> int:

@@ -7,8 +7,8 @@ ranks end on one name: a sure one if any has one. A stranger is no job until a p
 
 from typing import NamedTuple
 
-from ccp_agent.identity.names import STRANGER, Identity
-from mlcc.model import Job
+from ccp_agent.identity.names import RUN, STRANGER, Identity
+from mlcc.model import Job, without_store
 
 
 class Greeting(NamedTuple):
@@ -46,9 +46,11 @@ class Ranks:
 
 
 def _gives_way(one: Greeting, other: Greeting) -> bool:
+    ids = set(one.allocation.split())
     return (
         one.doubt > 0
         and one.job.user == other.job.user
-        and one.allocation in ("", other.allocation)
+        and not (ids and ids.isdisjoint(other.allocation.split()))
+        and (one.doubt != RUN or without_store(one.job.name) == without_store(other.job.name))
         and (other.doubt, other.job.name) < (one.doubt, one.job.name)
     )

@@ -2,11 +2,8 @@
 
 from ccp_agent.native._binding import (
     FORECAST_BURSTS,
+    MAX_CLAIMS,
     MAX_JOBS,
-    MODE_CLASSES,
-    MODE_FOLLOW,
-    MODE_TURNS,
-    MODE_YIELD,
     BurstStarted,
     Closed,
     Created,
@@ -17,6 +14,7 @@ from ccp_agent.native._binding import (
     Program,
     ProgramError,
     Progressed,
+    Relay,
     Sensor,
     Transport,
     Watcher,
@@ -25,15 +23,13 @@ from ccp_agent.native._binding import (
     join_message,
     plan_message,
     unload_bpf,
+    watch_message,
 )
 
 __all__ = [
     "FORECAST_BURSTS",
+    "MAX_CLAIMS",
     "MAX_JOBS",
-    "MODE_CLASSES",
-    "MODE_FOLLOW",
-    "MODE_TURNS",
-    "MODE_YIELD",
     "BurstStarted",
     "Closed",
     "Created",
@@ -44,6 +40,7 @@ __all__ = [
     "Program",
     "ProgramError",
     "Progressed",
+    "Relay",
     "Sensor",
     "Transport",
     "Watcher",
@@ -52,4 +49,5 @@ __all__ = [
     "join_message",
     "plan_message",
     "unload_bpf",
+    "watch_message",
 ]

@@ -1,7 +1,6 @@
 """Answers mlcc/shim/connect.c, which asks for a source port before each of a job's connects."""
 
 import asyncio
-import logging
 import random
 import socket
 import struct
@@ -10,14 +9,16 @@ from contextlib import suppress
 from ipaddress import IPv4Address
 from pathlib import Path
 
-from ccp_agent.host import Ways, peer_process
+from ccp_agent.host import Datagram, Ways, group_listener, readable, take_datagram
 from ccp_agent.paths.paths import Paths
 from ccp_agent.paths.probes import Probe
 from mlcc.model import Job
 
-ADDRESS = "\0mlcc-paths"
-QUESTION, ANSWER = struct.Struct("!4sH"), struct.Struct("!H")
-"""The address and port to connect to; and the port to bind, or 0."""
+GROUP = 30
+"""Of NETLINK_USERSOCK. The shim asks the socket that has joined it."""
+
+QUESTION, ANSWER = struct.Struct("!4sH"), struct.Struct("!6sH")
+"""The address and port to connect to; and the question again, with the port to bind or 0."""
 
 WAIT_S, ANSWER_S = 0.06, 0.1
 """For probes, and in all. The shim waits no longer than the second."""
@@ -28,34 +29,28 @@ PAUSE_S = 0.002
 
 PORT_RANGE = Path("/proc/sys/net/ipv4/ip_local_port_range")
 
-log = logging.getLogger(__name__)
-
 
 async def serve_connects(paths: Paths, ways: Ways, job_of: Callable[[int], Job | None]) -> None:
-    loop, room = asyncio.get_running_loop(), asyncio.Semaphore(MAX_ASKING)
+    room = asyncio.Semaphore(MAX_ASKING)
 
-    async def answer(asker: socket.socket) -> None:
-        with asker, suppress(OSError, struct.error):
+    async def answer(question: Datagram) -> None:
+        chosen = 0
+        with suppress(OSError, struct.error):
             async with asyncio.timeout(ANSWER_S):
-                pid, _ = peer_process(asker)
-                address, port = QUESTION.unpack(await loop.sock_recv(asker, QUESTION.size))
-                if paths.exist and pid and (job := job_of(pid)):
-                    asker.send(
-                        ANSWER.pack(await _choose(paths, ways, job, (IPv4Address(address), port)))
-                    )
+                address, port = QUESTION.unpack(question.data)
+                if paths.exist and question.pid and (job := job_of(question.pid)):
+                    chosen = await _choose(paths, ways, job, (IPv4Address(address), port))
+        with suppress(OSError):
+            listener.sendto(ANSWER.pack(question.data, chosen), (question.reply_to[0], 0))
         room.release()
 
-    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK) as listener:
-        try:
-            listener.bind(ADDRESS)
-        except OSError as error:
-            log.warning("paths are not chosen at connect: @%s: %s", ADDRESS[1:], error.strerror)
-            return
-        listener.listen(MAX_ASKING)
+    with group_listener(GROUP) as listener:
         async with asyncio.TaskGroup() as tasks:
-            while await room.acquire():
-                asker, _ = await loop.sock_accept(listener)
-                tasks.create_task(answer(asker))
+            while True:
+                await readable(listener)
+                if question := await take_datagram(listener, QUESTION.size):
+                    await room.acquire()
+                    tasks.create_task(answer(question))
                 await asyncio.sleep(PAUSE_S)
 
 

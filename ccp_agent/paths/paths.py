@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ccp_agent.control import SwitchClient
-from ccp_agent.host import Address, Connection, Handle
+from ccp_agent.host import Address, Connection
 from ccp_agent.native import DatapathError, Labels
 from ccp_agent.paths.probes import Probe, trace
 from mlcc.model import Job
@@ -46,7 +46,7 @@ class Path(NamedTuple):
 @dataclass(eq=False)
 class _Followed:
     job: Job
-    handle: Handle
+    cookie: int
     nic: str
     path: Path = Path()  # noqa: RUF009
     label: int = 0
@@ -74,9 +74,9 @@ class Paths:
         known = self._followed.get(connection)
         return known.path if known else Path(self._chosen.get(connection, ""))
 
-    def follow(self, connection: Connection, job: Job, handle: Handle, nic: str) -> None:
+    def follow(self, connection: Connection, job: Job, cookie: int, nic: str) -> None:
         if connection not in self._followed:
-            self._followed[connection] = _Followed(job, handle, nic, self.of(connection))
+            self._followed[connection] = _Followed(job, cookie, nic, self.of(connection))
             self._due.put_nowait(connection)
 
     def forget(self, connection: Connection) -> None:
@@ -164,8 +164,7 @@ class Paths:
         probes = [Probe(*connection, random.randint(1, MAX_LABEL)) for _ in range(count)]
         choice = await self.choose(known.job, known.nic, probes, WAIT_S, wanted)
         if choice and (labels := self._labels_on(known.nic)):
-            with known.handle.copy() as copy:
-                labels.set(copy.fileno(), known.label, choice[0].label, PATIENCE_S)
+            labels.set(known.cookie, known.label, choice[0].label, PATIENCE_S)
             known.label, known.path = choice[0].label, Path(choice[1], is_movable=True)
 
     def _labels_on(self, nic: str) -> Labels | None:

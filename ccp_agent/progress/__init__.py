@@ -1,8 +1,7 @@
 """Turns a job's bursts into its phases and its place in the iteration."""
 
-from ccp_agent.progress.classes import ClassCheck
 from ccp_agent.progress.hooks import Hooks
 from ccp_agent.progress.monitor import JobMonitor
 from ccp_agent.progress.transfer import CALM_UPDATE_S, UPDATE_S, TransferMonitor
 
-__all__ = ["CALM_UPDATE_S", "UPDATE_S", "ClassCheck", "Hooks", "JobMonitor", "TransferMonitor"]
+__all__ = ["CALM_UPDATE_S", "UPDATE_S", "Hooks", "JobMonitor", "TransferMonitor"]

@@ -7,15 +7,14 @@ for. So nobody can speak for another user's job.
 import asyncio
 import logging
 import socket
-import struct
 import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from mlcc.model import ADDRESS, MAGIC, MESSAGE, POD_USER, Job
+from ccp_agent.host import Datagram, group_listener, readable, take_datagram, unix_listener
+from mlcc.model import ADDRESS, GROUP, MAGIC, MESSAGE, POD_USER, Job
 
-CREDENTIALS = struct.Struct("iII")
 BATCH, REST = 64, 19
 """Messages read at a time. A rest of so many times as long caps a flood at 5% of the CPU."""
 
@@ -49,34 +48,32 @@ class Hooks:
         self._on_iteration = on_iteration
         self._job_of = job_of
 
-    async def serve(self, address: str = ADDRESS) -> None:
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as listener:
-            listener.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+    async def serve(self) -> None:
+        with group_listener(GROUP) as group, unix_listener(socket.SOCK_DGRAM) as named:
             try:
-                listener.bind(address)
+                named.bind(ADDRESS)
             except OSError as error:
-                log.warning("hooks are not heard: @%s: %s", address[1:], error.strerror)
-                return
-            while True:
-                await _readable(listener)
-                start = time.thread_time()
-                self._read(listener)
-                await asyncio.sleep((time.thread_time() - start) * REST)
+                log.warning("@%s: %s; hooks are heard only by netlink", ADDRESS[1:], error.strerror)
+            async with asyncio.TaskGroup() as tasks:
+                for listener in (group, named):
+                    tasks.create_task(self._listen(listener))
 
-    def _read(self, listener: socket.socket) -> None:
-        for _ in range(BATCH):
-            try:  # with room for the credentials alone, so the kernel drops any descriptors
-                data, extras, _, _ = listener.recvmsg(
-                    MESSAGE.size + 1, socket.CMSG_LEN(CREDENTIALS.size)
-                )
-            except BlockingIOError:
-                return
-            if len(data) == MESSAGE.size and extras:
-                magic, volume, at_ns = MESSAGE.unpack(data)
-                pid, user, _ = CREDENTIALS.unpack(extras[0][2])
-                job = self._job_of(pid) if magic == MAGIC and pid else None
-                if job and job.user in (user, POD_USER):
-                    self._record(job, pid, volume, at_ns)
+    async def _listen(self, listener: socket.socket) -> None:
+        while True:
+            await readable(listener)
+            start = time.thread_time()
+            for _ in range(BATCH):
+                if not (message := await take_datagram(listener, MESSAGE.size + 1)):
+                    break
+                self._read(message)
+            await asyncio.sleep((time.thread_time() - start) * REST)
+
+    def _read(self, message: Datagram) -> None:
+        if len(message.data) == MESSAGE.size and message.pid:
+            magic, volume, at_ns = MESSAGE.unpack(message.data)
+            job = self._job_of(message.pid) if magic == MAGIC else None
+            if job and job.user in (message.user, POD_USER):
+                self._record(job, message.pid, volume, at_ns)
 
     def _record(self, job: Job, pid: int, volume: int, at_ns: int) -> None:
         now, known = time.monotonic(), self.reporters.get(job)
@@ -89,12 +86,3 @@ class Hooks:
         reporter = self.reporters[job] = known if known and known.pid == pid else Reporter(pid, now)
         reporter.heard_at, reporter.volume = now, volume
         reporter.marks_ns.append(at_ns)
-
-
-async def _readable(listener: socket.socket) -> None:
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(listener, ready.set)
-    try:
-        await ready.wait()
-    finally:
-        loop.remove_reader(listener)

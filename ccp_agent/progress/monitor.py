@@ -172,7 +172,7 @@ class JobMonitor:
     def _advance(self, position: int, silence_s: float) -> bool:
         """Moves on to the phase that starts at `position`. Returns whether that was as expected.
 
-        kernel/tcp/turns.h steps through a forecast in the same way.
+        kernel/tcp/forecast.h steps through a forecast in the same way.
         """
         if self.phases is None:
             self._iteration_start = position

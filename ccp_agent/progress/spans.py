@@ -21,6 +21,7 @@ class Spans:
         self._run: Span | None = None
         self._timed_until = -math.inf
         self._taken = 0
+        self._has_timed = False  # since the last interruption
 
     @property
     def are_awaited(self) -> bool:
@@ -41,6 +42,15 @@ class Spans:
             self._run, self._timed_until = run if run.seconds < MIN_LAP_S else None, end
             if self._run is None:
                 self._laps.append(run)
+                self._has_timed = True
+
+    def interrupt(self, now: float) -> None:
+        """A new process sends, so the iteration under way may span a restart, and is not timed.
+
+        A job that starts processes all the time is still timed between them.
+        """
+        if self._has_timed:
+            self._timed_until, self._has_timed = now, False
 
     def restart_laps(self) -> None:
         """The iteration has turned out to be another, so the same stretch may be timed again."""

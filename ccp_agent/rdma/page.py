@@ -7,7 +7,6 @@ is used. The worst that a process can do is to describe traffic of its own that 
 import fcntl
 import math
 import mmap
-import os
 from collections.abc import Collection
 from dataclasses import dataclass
 from ipaddress import IPv6Address
@@ -16,6 +15,7 @@ from typing import NamedTuple
 from ccp_agent.host import Address
 
 VERSION = 1
+OTHER_RELEASE = "its library is of another release; restart the job"
 MAX_LANES, MAX_BURSTS = 2048, 256
 BULK_BYTES = 16_384
 MIN_SILENCE_S = 0.0008
@@ -71,10 +71,7 @@ class Page:
     def __init__(self, fd: int, now: float) -> None:
         """A ValueError says why it is none. Memory that shrinks would kill its reader."""
         try:
-            is_sealed = fcntl.fcntl(fd, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK
-            with os.fdopen(os.memfd_create("ordinary")) as own:
-                is_ordinary = os.fstat(own.fileno()).st_dev == os.fstat(fd).st_dev
-            if not (is_sealed and is_ordinary):
+            if not fcntl.fcntl(fd, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK:
                 raise ValueError("its memory is not sealed")
             self._memory = mmap.mmap(fd, SIZE)
         except OSError as error:
@@ -82,7 +79,7 @@ class Page:
         self._words = words = memoryview(self._memory).cast("Q")
         if words[_VERSION] != VERSION:
             self.close()
-            raise ValueError("its library is of another release; restart the job")
+            raise ValueError(OTHER_RELEASE)
         self.lanes: list[Lane] = []
         self._raw = b""
         self._rows: list[tuple[int, ...]] = []

@@ -3,13 +3,10 @@
 from ccp_agent.runtime.algorithm import Algorithm, Datapath, Endpoint, FlowInfo, Report
 from ccp_agent.runtime.installed import installed_names, make_installed
 from ccp_agent.runtime.pyportus import run_file
-from ccp_agent.runtime.reference import RENO_DEFS, RENO_EVENTS
 from ccp_agent.runtime.runtime import LEASE_S, JobEvent, Runtime
 
 __all__ = [
     "LEASE_S",
-    "RENO_DEFS",
-    "RENO_EVENTS",
     "Algorithm",
     "Datapath",
     "Endpoint",

@@ -2,22 +2,35 @@
 
 import math
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from ccp_agent.native import (
-    MODE_CLASSES,
-    MODE_FOLLOW,
-    MODE_TURNS,
-    MODE_YIELD,
     Transport,
     forecast_message,
     grant_message,
     join_message,
     plan_message,
+    watch_message,
 )
-from mlcc.model import Grant, Plan, Steering
+from ccp_agent.shaping.voices import Voices
+from mlcc.model import Grant, Part, Plan, Rule
 
-_MODES = {Steering.TURNS: MODE_TURNS, Steering.CLASSES: MODE_CLASSES}
+QUEUE_S, QUEUE_RATE = 0.001, 120e6
+"""How long the job in front may keep the queue at this rate, which is 1 Gbit/s. Less lets the link
+idle whenever an ACK is late. At four times the rate, it is half as long."""
+
+MIN_QUEUE_BYTES = 65_536
+"""One whole segment."""
+
+
+class Seat(NamedTuple):
+    """A job's place on the board of claims, by their numbers."""
+
+    queue_s: float
+    own_claim: int
+    leader_claim: int
+    is_background: bool
+    links: list[tuple[float, list[tuple[int, float, float, bool]]]]
 
 
 class Pacer(Protocol):
@@ -27,34 +40,45 @@ class Pacer(Protocol):
         """It reports the transfer's progress at this interval, and if `urgent` at each change."""
 
 
-class JobDatapath(Pacer, Protocol):
-    """Jobs and transfers are small numbers that the agent gives out. Rates are of payload."""
-
-    follows_plans: bool
-
-    def join(self, sid: int, job: int, transfer: int) -> None: ...
-
-    def set_plan(self, job: int, plan: Plan, *, yields: bool = False) -> None: ...
-
-    def set_forecast(
-        self, job: int, start: int, bursts: Sequence[tuple[int, int, int]]
-    ) -> None: ...
-
-
 class KernelJobs:
-    """The eBPF datapath or our kernel module, which keep each job's sums themselves."""
+    """The eBPF datapath or our kernel module, which keep each job's sums themselves.
 
-    follows_plans = True
+    Jobs and transfers are small numbers that the agent gives out. Rates are of payload.
+    """
 
-    def __init__(self, transport: Transport) -> None:
-        self._transport = transport
+    def __init__(self, transport: Transport, voices: Voices) -> None:
+        self._transport, self._voices = transport, voices
+
+    def watch(self, inode: int) -> None:
+        self._transport.deliver(watch_message(inode))
+
+    def leave(self, sid: int) -> None:
+        self._transport.release(sid)
 
     def join(self, sid: int, job: int, transfer: int) -> None:
         self._transport.deliver(join_message(sid, job, transfer), sid)
 
-    def set_plan(self, job: int, plan: Plan, *, yields: bool = False) -> None:
-        mode = MODE_YIELD if yields else _MODES.get(plan.steering, MODE_FOLLOW)
-        self._transport.deliver(plan_message(job, mode, plan.rate, plan.rule))
+    def set_plan(self, job: int, plan: Plan) -> None:
+        """The next number is that of the job's background traffic."""
+        self._voices.follow(job, plan)
+        claims = self._voices.number(plan.own_voice), self._voices.number(plan.leader_voice)
+        self._set_part(job, plan.exchange, plan.rule, claims, is_background=False)
+        last = max(len(plan.rule.classes) - 1, 0)
+        rule = Rule(classes=plan.rule.classes, level=last)
+        self._set_part(job + 1, plan.background, rule, (0, 0), is_background=True)
+
+    def _set_part(
+        self, job: int, part: Part, rule: Rule, claims: tuple[int, int], *, is_background: bool
+    ) -> None:
+        links = [
+            (
+                share,
+                [(self._voices.number(r.voice), r.share, r.weight, r.wins_ties) for r in rivals],
+            )
+            for share, rivals in part.contests
+        ]
+        seat = Seat(queue_s(part.rate), *claims, is_background, links)
+        self._transport.deliver(plan_message(job, part.rate, rule, seat))
 
     def set_forecast(self, job: int, start: int, bursts: Sequence[tuple[int, int, int]]) -> None:
         self._transport.deliver(forecast_message(job, start, bursts))
@@ -63,3 +87,7 @@ class KernelJobs:
         rate = 0.0 if grant.rate == math.inf else grant.rate
         message = grant_message(transfer, rate, grant.waiting, interval_s, urgent)
         self._transport.deliver(message)
+
+
+def queue_s(rate: float) -> float:
+    return max(QUEUE_S * math.sqrt(QUEUE_RATE / rate), MIN_QUEUE_BYTES / rate) if rate else 0.0

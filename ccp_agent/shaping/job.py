@@ -1,28 +1,32 @@
 """A job's end of the loop: its bursts become reports, and its plan steers the datapath."""
 
+import math
 from collections import Counter
 
 from ccp_agent.control import SwitchClient
 from ccp_agent.identity import Identity
 from ccp_agent.native import FORECAST_BURSTS
 from ccp_agent.paths import Path
-from ccp_agent.progress import ClassCheck, JobMonitor
+from ccp_agent.progress import JobMonitor
 from ccp_agent.rdma import JobBursts
-from ccp_agent.shaping.datapaths import JobDatapath
+from ccp_agent.shaping.datapaths import KernelJobs
 from ccp_agent.shaping.transfer import Route, Transfer
-from mlcc.model import EVERYONE, MAX_PEERS, Job, Plan
+from mlcc.model import EVERYONE, MAX_PEERS, Job, Plan, Steering
 from mlcc.rpc import MAX_GPUS, span_to_wire, switch_pb2
 
 PEER_SHARE = 0.01
 """A transfer that has carried less than this share of what the largest has is control traffic."""
 
-EVEN = 0.9
-"""Paths that carry this share of the most that any does end their bursts at about the same time."""
+LINGER_S = 0.25
+"""A job keeps the datapath's control for this long without need, since ceilings come and go."""
+
+_CEILINGS = Steering.GRANTS, Steering.CLASSES
+"""Under these, side traffic is held by grants."""
 
 
 class SteeredJob:
     def __init__(
-        self, job: Job, numbers: tuple[int, int], datapath: JobDatapath, client: SwitchClient
+        self, job: Job, numbers: tuple[int, int], datapath: KernelJobs, client: SwitchClient
     ) -> None:
         """`numbers` are those of its exchange and of its side traffic in the datapath."""
         self.job = job
@@ -30,24 +34,21 @@ class SteeredJob:
         self.monitor = JobMonitor()
         self.rdma: JobBursts | None = None
         """Set while its exchange is RDMA. What it sends by TCP is then side traffic."""
-        self.classes = ClassCheck()
         self.transfers: dict[Route, Transfer] = {}
         self.plan = Plan()
-        self.tail_rate = 0.0
-        """The plan's rate at the end of a burst, when only its fullest paths still carry any."""
         self._wide_nics: set[str] = set()
         self._gpus: dict[str, int] = {}  # by pod
-        self._qos = self._unmarked_tunnel = ""
+        self._qos = ""
         self._datapath = datapath
         self._client = client
         self._forecast_for = 0.0
+        self._paced_at = -math.inf
         self.follow(Plan())
 
-    def note(self, identity: Identity, unmarked_tunnel: str) -> None:
+    def note(self, identity: Identity) -> None:
         """Takes up what is known of one of its sockets."""
         self._gpus[identity.pod] = max(self._gpus.get(identity.pod, 0), identity.gpus)
         self._qos = identity.qos or self._qos
-        self._unmarked_tunnel = unmarked_tunnel or self._unmarked_tunnel
 
     def use_rdma(self, used: bool, now: float) -> None:
         """The two count their bytes apart, so the job is learned anew."""
@@ -74,21 +75,33 @@ class SteeredJob:
         return [transfer for transfer in moving if not transfer.is_side]
 
     def follow(self, plan: Plan) -> None:
-        """`plan` has its rate on the wire."""
+        """`plan` has its rates on the wire."""
         share = min((t.payload_share for t in self.transfers.values()), default=1.0)
-        self.plan = plan._replace(rate=plan.rate * share)
-        self.tail_rate = self.plan.rate * self._share_of_fullest_paths()
+        self.plan = plan.scaled(share)
         self._write_forecast()
         self._datapath.set_plan(self.number, self.plan)
-        self._datapath.set_plan(self.side_number, self.plan, yields=True)
         self._choose_grants()
+
+    def steered_transfers(self, now: float) -> set[Transfer]:
+        """Those for which the datapath has anything to do that their host's TCP would not."""
+        plan, transfers = self.plan, self.transfers.values()
+        if any(transfer.is_paced for transfer in transfers):
+            self._paced_at = now
+        if now - self._paced_at < LINGER_S:
+            return set(transfers)
+        return {
+            t
+            for t in transfers
+            if (plan.background if t.is_side else plan.exchange).rate
+            and t.id not in plan.free_transfers
+        }
 
     def update(self, now: float) -> None:
         """Call this every UPDATE_S."""
         self._choose_grants()
         for transfer in self.transfers.values():
             transfer.update(now)
-        if self.plan.rate and self._forecast_for != self.monitor.burst_start:
+        if self.plan.exchange.rate and self._forecast_for != self.monitor.burst_start:
             self._write_forecast()
         if self._can_report(now) and (report := self.monitor.take_report(now)):
             phases, period_s = report
@@ -97,10 +110,8 @@ class SteeredJob:
                 job=self.job.name,
                 user=self.job.user,
                 period=period_s,
-                classes_ignored=self.classes.ignored(now) or bool(self._unmarked_tunnel),
-                unmarked_tunnel=self._unmarked_tunnel,
                 bursts=map(span_to_wire, bursts),
-                laps=map(span_to_wire, laps),
+                samples=map(span_to_wire, laps),
                 burst_start=self.monitor.burst_start,
                 gpus=min(sum(self._gpus.values()), MAX_GPUS),
                 qos=self._qos,
@@ -113,21 +124,13 @@ class SteeredJob:
         is_known = any(t.announced for t in transfers) and not any(
             t.is_starting(now) for t in transfers
         )
-        return self._datapath.follows_plans and is_known
-
-    def _share_of_fullest_paths(self) -> float:
-        carried = Counter[tuple[str, str]]()
-        for t in self.transfers.values():
-            if t.sids and t.route.path.spine and not t.is_side:
-                carried[t.route.nic, t.route.path.spine] += t.carried
-        least = EVEN * max(carried.values(), default=0)
-        return sum(n for n in carried.values() if n >= least) / carried.total() if least else 1.0
+        return is_known
 
     def _choose_grants(self) -> None:
         heard_at = max((transfer.heard_at for transfer in self.transfers.values()), default=0.0)
         wanted = self.monitor.takes_grants(self.plan.steering, heard_at)
         for transfer in self.transfers.values():
-            transfer.take_grants(wanted)
+            transfer.take_grants(self.plan.steering in _CEILINGS if transfer.is_side else wanted)
 
     def _write_forecast(self) -> None:
         self._forecast_for = self.monitor.burst_start

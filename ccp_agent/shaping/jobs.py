@@ -10,10 +10,10 @@ from ccp_agent.control import SwitchClient
 from ccp_agent.identity import has_exited
 from ccp_agent.native import MAX_JOBS
 from ccp_agent.progress import JobMonitor
-from ccp_agent.shaping.datapaths import JobDatapath, Pacer
+from ccp_agent.shaping.datapaths import KernelJobs, Pacer
 from ccp_agent.shaping.job import SteeredJob
 from ccp_agent.shaping.transfer import Route, Transfer
-from mlcc.model import Job
+from mlcc.model import Job, Plan
 from mlcc.rpc import MAX_TRANSFERS
 
 KEEP_S = 30.0
@@ -25,14 +25,13 @@ log = logging.getLogger(__name__)
 
 class Jobs:
     def __init__(
-        self, datapath: JobDatapath, client: SwitchClient, rdma: Pacer | None = None
+        self, datapath: KernelJobs, client: SwitchClient, rdma: Pacer | None = None
     ) -> None:
         self.by_number: dict[int, SteeredJob] = {}
         self.transfers: dict[int, Transfer] = {}
         self._by_name: dict[tuple[int, str], SteeredJob] = {}
         self._datapath, self._rdma = datapath, rdma or datapath
         self._client = client
-        # Heaps, since the datapath looks for a job's rivals up to the highest number in use.
         # Each job has two numbers: the second is for its side traffic.
         self._free_jobs = list(range(0, MAX_JOBS, 2))
         self._free_transfers = list(range(MAX_TRANSFERS))
@@ -52,6 +51,8 @@ class Jobs:
             job = job or self._add_job(route.job)
             self._add_transfer(job, route, payload_share)
         transfer = job.transfers[route]
+        if all(pid not in each.pids for each in job.transfers.values()):
+            job.monitor.spans.interrupt(time.monotonic())
         transfer.sids.add(sid)
         transfer.pids.add(pid)
         self._join(transfer, {sid})
@@ -74,6 +75,7 @@ class Jobs:
                     job.use_rdma(any(route.carrier for route in job.transfers), now)
             if not job.transfers:
                 del self.by_number[job.number], self._by_name[job.job.user, job.job.name]
+                job.follow(Plan())
                 heapq.heappush(self._free_jobs, job.number)
                 self._client.close_job(job.job)
                 ended.append(job.job)

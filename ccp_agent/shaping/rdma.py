@@ -1,7 +1,7 @@
 """Joins RDMA processes' lanes to their jobs. It is to them what the datapath is to sockets.
 
-Their pages are read for bursts and progress, and grants are written there. A process follows no
-rule for ranking bursts, since that would need memory which all of the host's jobs can write.
+Their pages are read for bursts and progress, and grants are written there. A process makes no
+claims, since that would need memory which all of the host's jobs can write.
 """
 
 import asyncio
@@ -225,7 +225,7 @@ class RdmaJobs:
             flow.members.append(_Member(sid, process, lane, lane.completed, time.monotonic()))
             self._split_grant(flow)
         if job := jobs.find(rank.job.user, rank.job.name):
-            job.note(rank.identity, "")
+            job.note(rank.identity)
 
     def _leave(self, must: Callable[[_Flow, _Member], bool]) -> None:
         for number, flow in list(self._flows.items()):

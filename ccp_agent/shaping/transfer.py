@@ -51,6 +51,8 @@ class Transfer:
         self.pids: set[int] = set()
         """That have held its sockets, and are not known to have exited."""
         self.announced = False
+        self.wish = False, 0
+        """What was last asked for its sockets: to be taken, and a mark for their ACKs."""
         self.carried = 0
         self.heard_at = self.used_at = time.monotonic()
         self._job = job
@@ -82,7 +84,7 @@ class Transfer:
             self._timer.cancel()
 
     def take_grants(self, wanted: bool) -> None:
-        wanted = (wanted or self.is_side) and self.route.destination != EVERYONE
+        wanted = wanted and self.route.destination != EVERYONE
         if wanted != self._takes_grants:
             self._takes_grants = not self._takes_grants
             self._apply_grant()
@@ -95,21 +97,21 @@ class Transfer:
         self._acked, self.heard_at, self._was_busy = acked, now, busy
         self.carried += size
         # A calm transfer's reports are only samples, so each says that it is sending.
-        progress = self._monitor.observe(now, size, position, busy or not self._is_paced)
+        progress = self._monitor.observe(now, size, position, busy or not self.is_paced)
         if self._takes_grants:
             self._send(progress)
         self._arm_timer()
 
     def update(self, now: float) -> None:
         """Call this every UPDATE_S."""
-        interval_s = PACED_INTERVAL_S if self._is_paced else CALM_INTERVAL_S
+        interval_s = PACED_INTERVAL_S if self.is_paced else CALM_INTERVAL_S
         if self._monitor.active and now - self.heard_at > interval_s + STALL_S:
             self._send(self._monitor.stop(now))  # it gives up the turn that it cannot use
-        elif self._is_paced or not self.announced or now - self._demand_at >= CALM_UPDATE_S:
+        elif self.is_paced or not self.announced or now - self._demand_at >= CALM_UPDATE_S:
             self._send(self._monitor.update(now))
 
     @property
-    def _is_paced(self) -> bool:
+    def is_paced(self) -> bool:
         return self._takes_grants and self._grant.rate != math.inf
 
     def _expire(self) -> None:
@@ -130,12 +132,12 @@ class Transfer:
             self._on_side_changed(self)
 
     def _apply_grant(self) -> None:
-        if self._is_paced and not self._was_paced and self._monitor.active:
+        if self.is_paced and not self._was_paced and self._monitor.active:
             # It may have stopped unreported, and would keep a turn that it cannot use.
             self._monitor.deadline = time.monotonic() + 1.5 * PACED_INTERVAL_S * self._was_busy
             self._arm_timer()
-        self._was_paced = self._is_paced
-        if self._is_paced:
+        self._was_paced = self.is_paced
+        if self.is_paced:
             grant = self._grant._replace(rate=self._grant.rate * self.payload_share)
             self._datapath.set_grant(self.number, grant, PACED_INTERVAL_S, urgent=True)
         else:

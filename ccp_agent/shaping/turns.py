@@ -9,19 +9,18 @@ import time
 from collections.abc import Callable, Mapping
 
 from ccp_agent.control import SwitchClient
-from ccp_agent.discovery import Discovery, Owner
+from ccp_agent.discovery import Custody, Discovery, Owner
 from ccp_agent.host import Connection, Nics
-from ccp_agent.native import BurstStarted, Outlasted, Progressed, Transport
+from ccp_agent.native import BurstStarted, Outlasted, Progressed
 from ccp_agent.paths import Paths, serve_connects
 from ccp_agent.progress import UPDATE_S, Hooks
 from ccp_agent.runtime import Algorithm, Datapath, FlowInfo, JobEvent, Report
-from ccp_agent.shaping import reference
 from ccp_agent.shaping.datapaths import KernelJobs
 from ccp_agent.shaping.job import SteeredJob
 from ccp_agent.shaping.jobs import Jobs
 from ccp_agent.shaping.rdma import RdmaJobs
 from ccp_agent.shaping.transfer import Route, Transfer
-from mlcc.model import EVERYONE, Job, Plan, Steering
+from mlcc.model import EVERYONE, Job, Plan
 from mlcc.rpc import Metric
 
 FOLLOW_S = 0.25
@@ -33,16 +32,18 @@ SIDE_IDLE_S = 1.0
 
 class TakeTurns(Algorithm):
     def __init__(
-        self, transport: Transport, client: SwitchClient, nics: Nics, discovery: Discovery
+        self,
+        datapath: KernelJobs,
+        client: SwitchClient,
+        nics: Nics,
+        discovery: Discovery,
+        custody: Custody,
     ) -> None:
-        self.discovery = discovery
-        self.reference = None
-        if not transport.extended:
-            self.reference = reference.ReferenceJobs(self._on_burst, self._on_progress)
+        self.datapath, self.discovery, self.custody = datapath, discovery, custody
         self.flows: dict[int, _Flow] = {}
         self.by_connection: dict[Connection, _Flow] = {}
         self.rdma = RdmaJobs(client, nics, discovery)
-        self._jobs = Jobs(self.reference or KernelJobs(transport), client, self.rdma)
+        self._jobs = Jobs(datapath, client, self.rdma)
         self._hooks = Hooks(self._mark_iteration, discovery.job_of)
         self.paths = Paths(client)
         self._nics = nics
@@ -55,21 +56,24 @@ class TakeTurns(Algorithm):
         discovery.flows.is_open = self.by_connection.__contains__
 
     def datapath_programs(self) -> Mapping[str, str]:
-        return {"turns": reference.PROGRAM} if self.reference else {}
+        return {}
 
     def new_flow(self, datapath: Datapath, datapath_info: FlowInfo) -> "_Flow":
-        return _Flow(self, datapath, datapath_info)
+        return _Flow(self, datapath_info)
 
     def is_joined(self, connection: Connection) -> bool | None:
-        """None unless it is on the datapath, and its job is known."""
-        flow = self.by_connection.get(connection)
-        return flow.transfer is not None if flow and self.discovery.owner(connection) else None
+        """None unless it is followed, its job is known, and it can be taken."""
+        flow, owner = self.by_connection.get(connection), self.discovery.owner(connection)
+        if flow and owner and owner.handle.inode not in self.custody.refused:
+            return flow.transfer is not None
+        return None
 
     async def serve(self, agent: str, drain: Callable[[], None]) -> None:
         """`drain` reads the datapath's messages, of which only the urgent ones wake the agent."""
         self._drain = drain
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.discovery.serve())
+            tasks.create_task(self.custody.serve())
             tasks.create_task(self._hooks.serve())
             tasks.create_task(self._update())
             tasks.create_task(self.paths.serve())
@@ -84,8 +88,6 @@ class TakeTurns(Algorithm):
             self._on_progress(event.transfer, event.at, event.acked, event.job_acked, busy)
         elif isinstance(event, BurstStarted):
             self._on_burst(event.job, event.at, event.silence_s, event.acked)
-            if (job := self._jobs.by_number.get(event.job)) and job.plan.rule.classes:
-                job.classes.observe(event.at, event.first_class, event.other_classes, job.tail_rate)
         elif isinstance(event, Outlasted) and (flow := self.flows.get(event.sid)):
             flow.join(outlasted=True)
 
@@ -98,8 +100,7 @@ class TakeTurns(Algorithm):
         share = self._nics.payload_share(flow.info, owner.way.tunnel_bytes)
         transfer = self._jobs.add_socket(flow.info.sock_id, owner.handle.pid, route, share)
         if job := self._jobs.find(route.job.user, route.job.name):
-            job.note(owner.identity, owner.way.hides_marks)
-            flow.mark_acks(job.plan)
+            job.note(owner.identity)
         return transfer
 
     def measure(self) -> list[Metric]:
@@ -140,14 +141,19 @@ class TakeTurns(Algorithm):
             transfer.on_progress(at, acked, position, busy)
 
     def _on_plan(self, user: int, name: str, plan: Plan) -> None:
-        self.discovery.custody.classes.update(plan.rule.classes)
+        self.custody.note_classes(plan.rule.classes)
         if job := self._jobs.find(user, name):
-            # First, since the datapath takes a mark that it did not set for the socket owner's.
-            for flow in (
-                f for transfer in job.transfers.values() for f in self._flows_of(transfer)
-            ):
-                flow.mark_acks(plan)
             job.follow(plan)
+            self._take_or_hand_back(job, time.monotonic())
+
+    def _take_or_hand_back(self, job: SteeredJob, now: float) -> None:
+        """Sockets to a peer that gets no bulk data keep their control, and with it DCTCP's echo."""
+        steered, ack_mark = job.steered_transfers(now), next(iter(job.plan.rule.classes), 0)
+        for transfer in job.transfers.values():
+            if transfer.wish != (wish := (transfer in steered and transfer.announced, ack_mark)):
+                transfer.wish = wish
+                for flow in self._flows_of(transfer):
+                    flow.update_wish()
 
     def _on_move(self, transfer_id: int, spine: str) -> None:
         for transfer in (t for t in self._jobs.transfers.values() if t.id == transfer_id):
@@ -170,7 +176,7 @@ class TakeTurns(Algorithm):
                         owner and owner.peer == connection[1][0] and not owner.way.tunnel_bytes
                     )
                     if owner and is_direct and str(connection[0][0]) in self._nics.addresses:
-                        self.paths.follow(connection, owner.job, owner.handle, owner.way.nic)
+                        self.paths.follow(connection, owner.job, owner.cookie, owner.way.nic)
 
     def _mark_iteration(self, job: Job, volume: int) -> bool:
         self._drain()  # the bursts that came before the mark
@@ -201,6 +207,7 @@ class TakeTurns(Algorithm):
                 self._follow_paths()
             for steered in list(self._jobs.by_number.values()):
                 self._regroup(steered, now)
+                self._take_or_hand_back(steered, now)
 
     def _regroup(self, job: SteeredJob, now: float) -> None:
         """Moves sockets into a merged transfer, and between the exchange and the side traffic."""
@@ -220,38 +227,34 @@ class TakeTurns(Algorithm):
 
 
 class _Flow:
-    """A socket on the datapath. One that has come there by itself may have no owner yet."""
+    """A socket that the datapath follows. One that has come there by itself may have no owner."""
 
-    def __init__(self, algorithm: TakeTurns, datapath: Datapath, info: FlowInfo) -> None:
+    def __init__(self, algorithm: TakeTurns, info: FlowInfo) -> None:
         self.info = info
         self.transfer: Transfer | None = None
         self._algorithm = algorithm
-        self._datapath = datapath
         self.connection = (info.local, info.remote)
         self._owner: Owner | None = None
-        self._ack_dscp = 0
         algorithm.flows[info.sock_id] = algorithm.by_connection[self.connection] = self
-        if algorithm.reference:
-            datapath.set_program("turns")
-            algorithm.reference.flows[info.sock_id] = datapath
         self.follow_owner()
 
     def on_report(self, r: Report) -> None:
-        if self._algorithm.reference:
-            self._algorithm.reference.on_report(self.info.sock_id, r.acked, bool(r.busy))
+        """It runs no program."""
 
     def on_close(self) -> None:
         del self._algorithm.flows[self.info.sock_id]
         if self._algorithm.by_connection.get(self.connection) is self:
             del self._algorithm.by_connection[self.connection]
             self._algorithm.paths.forget(self.connection)
-        if self._algorithm.reference:
-            self._algorithm.reference.on_close(self.info.sock_id)
+        if self._owner:
+            self._algorithm.custody.forget(self._owner.handle.inode)
         self._leave()
 
     def follow_owner(self) -> None:
         owner, left = self._algorithm.discovery.owner(self.connection), self.transfer
         if owner != self._owner:
+            if self._owner:
+                self._algorithm.custody.wish(self._owner.handle)
             self._owner = owner
             self.join(outlasted=bool(left and left.route.outlasted))
             if left and not left.sids:
@@ -263,13 +266,13 @@ class _Flow:
         if self._owner:
             self.transfer = self._algorithm.join(self, self._owner, outlasted)
         if left and not self.transfer:
-            self._datapath.release()
+            self._algorithm.datapath.leave(self.info.sock_id)
+        self.update_wish()
 
-    def mark_acks(self, plan: Plan) -> None:
-        dscp = plan.rule.classes[0] if plan.steering is Steering.CLASSES else 0
-        if self._owner and dscp != self._ack_dscp:
-            self._algorithm.discovery.custody.mark_acks(self._owner.handle, self._ack_dscp, dscp)
-            self._ack_dscp = dscp
+    def update_wish(self) -> None:
+        if self._owner:
+            taken, ack_mark = self.transfer.wish if self.transfer else (False, 0)
+            self._algorithm.custody.wish(self._owner.handle, taken=taken, ack_mark=ack_mark)
 
     def _leave(self) -> None:
         if self.transfer:

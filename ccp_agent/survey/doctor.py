@@ -10,9 +10,7 @@ from socket import gethostname
 from ccp_agent.discovery import Source, open_source
 from ccp_agent.host import (
     IGNORED_PORTS,
-    MODULE_CONTROL,
     Nics,
-    TcpSocket,
     Ways,
     check_host,
     namespace_of,
@@ -22,7 +20,6 @@ from ccp_agent.host import (
     reach_problem,
     running_agent,
     tcp_sockets,
-    watcher_problem,
 )
 from ccp_agent.identity import STRANGER, Processes
 from ccp_agent.survey.senders import Survey
@@ -99,7 +96,6 @@ def _discovery_problems(source: Source, processes: Processes) -> dict[str, str]:
         "seeing the host's processes": _hidden_processes(),
         "reaching other users' sockets": reach_problem(),
         "entering containers' networks": _namespace_problem(),
-        "observing": watcher_problem(),
     } | ({"naming pods": pods.read() if pods.has_api else unlabelled} if pods.are_here else {})
 
 
@@ -123,21 +119,19 @@ def _unsteered(nics: Nics, source: Source, processes: Processes) -> list[str]:
         identity = processes.identify(pid)
         return identity.job if identity and identity.doubt != STRANGER else None
 
-    def is_joined(socket: TcpSocket) -> bool | None:
-        return True if agent and socket.control in (agent[0], MODULE_CONTROL) else None
-
     async def read() -> Sequence[switch_pb2.Unsteered]:
         listening = asyncio.create_task(source.serve(lambda pid, i: seen.update({i: (pid, 0.0)})))
         for _ in range(3):
             await asyncio.sleep(READING_S)
             found = survey.read()
         listening.cancel()
-        # Only an agent knows which RDMA it follows, and `mlcc status` has the rest.
-        return [sender for sender in found.senders if not (agent and sender.cause == Cause.RDMA)]
+        # Only an agent knows which jobs it follows, and `mlcc status` has the rest.
+        unknown = (Cause.RDMA, Cause.CONTROL) if agent else ()
+        return [sender for sender in found.senders if sender.cause not in unknown]
 
     nics.refresh()
     agent, seen = running_agent(), dict[int, tuple[int, float]]()
-    survey = Survey(nics, Ways(nics), job_of, is_joined, seen.copy)
+    survey = Survey(nics, Ways(nics), source, job_of, lambda socket: None, seen.copy)
     try:
         senders = asyncio.run(read())
     except OSError as error:

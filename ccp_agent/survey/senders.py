@@ -15,8 +15,9 @@ from typing import NamedTuple
 
 import psutil
 
-from ccp_agent.discovery import REST_PER_SCAN
+from ccp_agent.discovery import REST_PER_SCAN, Source
 from ccp_agent.host import (
+    Devices,
     Nics,
     TcpSocket,
     Way,
@@ -62,16 +63,17 @@ class Survey:
         self,
         nics: Nics,
         ways: Ways,
+        source: Source,
         job_of: Callable[[int], Job | None],
         is_joined: Callable[[TcpSocket], bool | None],
         senders: Callable[[], Mapping[int, tuple[int, float]]],
         followed_rdma: Callable[[], Counter[tuple[str, bool]]] = Counter,
     ) -> None:
-        """`is_joined` answers None for a socket that is not on the datapath.
+        """`is_joined` answers None for a socket that is not followed, or could not be taken.
 
         `senders` are as in `Discovery`. Of other namespaces, only theirs are read.
         """
-        self._nics, self._ways = nics, ways
+        self._nics, self._ways, self._source = nics, ways, source
         self._job_of = job_of
         self._is_joined = is_joined
         self._senders = senders
@@ -133,9 +135,14 @@ class Survey:
                     yield from () if running_agent(namespace=inode) else self._leaving(namespace)
 
     def _leaving(self, namespace: int | None) -> Iterator[tuple[TcpSocket, Way]]:
-        for socket in tcp_sockets(MIN_RATE // 4, namespace):
-            if not is_local(socket.local, socket.remote) and (
-                way := self._ways.find(namespace, socket.local[0], socket.remote[0])
+        sockets = [
+            s for s in tcp_sockets(MIN_RATE // 4, namespace) if not is_local(s.local, s.remote)
+        ]
+        devices = self._source.devices(namespace, {socket.inode for socket in sockets} - {0})
+        for socket in sockets:
+            ends, own = (socket.local, socket.remote), devices.get(socket.inode, Devices())
+            if way := self._ways.find(
+                namespace, ends[0][0], ends[1][0], own, (ends[0][1], ends[1][1])
             ):
                 yield socket, way
 

@@ -2,7 +2,9 @@
 /* The eBPF front end: a struct_ops congestion control. */
 #include "maps.h"
 
-_Static_assert(sizeof(struct ccp_window) <= sizeof(struct inet_connection_sock), "too large");
+_Static_assert(sizeof(struct ccp_window) <=
+		       sizeof(((struct inet_connection_sock *)0)->icsk_ca_priv),
+	       "too large");
 
 CCP_INLINE struct ccp_window *window_of(struct sock *sk)
 {
@@ -14,6 +16,20 @@ CCP_INLINE void find_parts(struct sock *sk, struct ccp_parts *p)
 {
 	*p = (struct ccp_parts){.sk = sk, .window = window_of(sk)};
 	find_socket(p, BPF_SK_STORAGE_GET_F_CREATE);
+	if (p->socket)
+		p->socket->taken = true;
+}
+
+/* The watcher sees to the end of a socket that it follows. */
+CCP_INLINE void let_go(struct sock *sk)
+{
+	struct ccp_socket *socket = bpf_sk_storage_get(&mlcc_sockets, sk, NULL, 0);
+	struct ccp_shared *shared = find_shared();
+
+	if (shared && ccp_is_watched(socket, &shared->board))
+		ccp_on_hand_back(socket);
+	else
+		forget(sk);
 }
 
 SEC("struct_ops/mlcc_init")
@@ -22,7 +38,7 @@ void mlcc_init(u64 *args)
 	struct sock *sk = (struct sock *)args[0];
 	struct ccp_parts p;
 
-	forget(sk); /* older kernels reconnect a socket without releasing it */
+	let_go(sk); /* older kernels reconnect a socket without releasing it */
 	find_parts(sk, &p);
 	ccp_on_init(&p);
 }
@@ -32,7 +48,7 @@ void mlcc_release(u64 *args)
 {
 	struct sock *sk = (struct sock *)args[0];
 
-	forget(sk);
+	let_go(sk);
 	ccp_window_stop_pacing(window_of(sk), sk); /* it may live on under another control */
 }
 

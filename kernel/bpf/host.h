@@ -9,6 +9,6 @@
 #include "../ccp/messages.h"
 
 enum ccp_verdict ccp_bpf_deliver(struct ccp_shared *shared, struct ccp_mailbox *mailboxes, u32 sid,
-				 const u8 *message, size_t size, u64 now_us);
+				 const u8 *message, size_t size, u64 now_ns);
 
 #endif

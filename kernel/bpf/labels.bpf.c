@@ -18,10 +18,11 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 #define ETHERTYPE_IPV6 0x86dd
 #define LABEL_MASK 0xfffff
 
+/* By the socket's cookie. Those of closed sockets age out. */
 struct {
-	__uint(type, BPF_MAP_TYPE_SK_STORAGE);
-	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__type(key, int);
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 65536);
+	__type(key, u64);
 	__type(value, struct ccp_label);
 } mlcc_labels SEC(".maps");
 
@@ -32,10 +33,12 @@ int mlcc_relabels(struct __sk_buff *skb)
 	struct bpf_tcp_sock *tp;
 	struct ccp_label *label;
 	u32 first_word, at_offset;
+	u64 cookie;
 
 	if (skb->protocol != bpf_htons(ETHERTYPE_IPV6) || !sk || !(sk = bpf_sk_fullsock(sk)))
 		return NEXT_PROGRAM;
-	label = bpf_sk_storage_get(&mlcc_labels, sk, NULL, 0);
+	cookie = bpf_get_socket_cookie(skb);
+	label = bpf_map_lookup_elem(&mlcc_labels, &cookie);
 	if (!label || !(tp = bpf_tcp_sock(sk)))
 		return NEXT_PROGRAM;
 	if (label->current != label->next &&

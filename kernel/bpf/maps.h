@@ -46,6 +46,12 @@ struct {
 	__uint(max_entries, 1 << 21);
 } mlcc_ring SEC(".maps");
 
+/* For the relay. */
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 1 << 16);
+} mlcc_claims SEC(".maps");
+
 CCP_INLINE struct ccp_shared *shared_of(const struct ccp_parts *p)
 {
 	return (void *)p->board - __builtin_offsetof(struct ccp_shared, board);
@@ -68,6 +74,11 @@ CCP_INLINE bool ccp_send(const struct ccp_parts *p, void *message, u32 size, boo
 		return true;
 	__sync_fetch_and_add(&shared_of(p)->counters.lost_messages, 1);
 	return false;
+}
+
+CCP_INLINE void ccp_send_claim(const struct ccp_parts *p, struct ccp_claim_message *message)
+{
+	bpf_ringbuf_output(&mlcc_claims, message, sizeof(*message), BPF_RB_FORCE_WAKEUP);
 }
 
 CCP_INLINE bool ccp_send_create(const struct ccp_parts *p)
@@ -99,24 +110,15 @@ CCP_INLINE void ccp_count_fault(const struct ccp_parts *p)
 
 CCP_INLINE u8 ccp_get_tos(const struct ccp_parts *p)
 {
-	const struct inet_sock *inet = (const struct inet_sock *)p->sk;
-
-	return ccp_sends_ipv6(p->sk) ? inet->pinet6->tclass : inet->tos;
+	return ccp_tos_of(p->sk);
 }
 
-/* Most kernels refuse it for IPv4 over an IPv6 socket. Setting IP_TOS resets the priority. */
 CCP_INLINE bool ccp_set_tos(const struct ccp_parts *p, u8 tos)
 {
-	int value = tos, priority = p->sk->sk_priority;
-	long error = ccp_sends_ipv6(p->sk)
-			     ? bpf_setsockopt(p->sk, SOL_IPV6, IPV6_TCLASS, &value, sizeof(value))
-			     : bpf_setsockopt(p->sk, SOL_IP, IP_TOS, &value, sizeof(value));
-
-	if (error)
-		__sync_fetch_and_add(&shared_of(p)->counters.failed_marks, 1);
-	else if (p->sk->sk_priority != priority)
-		bpf_setsockopt(p->sk, SOL_SOCKET, SO_PRIORITY, &priority, sizeof(priority));
-	return !error;
+	if (ccp_change_tos(p->sk, tos))
+		return true;
+	__sync_fetch_and_add(&shared_of(p)->counters.failed_marks, 1);
+	return false;
 }
 
 /* Returns 0 if every slot is taken. */

@@ -4,10 +4,14 @@
  * the variables that name a process's job from being lost when it sets its title.
  *
  * It acts when data moves, and not when a socket is made. So it finds connections that are older
- * than the agent, costs a connect nothing, and needs no cgroup. It can change no socket.
+ * than the agent, costs a connect nothing, and needs no cgroup.
+ *
+ * Its iterator reads and changes the sockets that the agent names. A copy of a descriptor would do
+ * that too, but under version 1 of cgroups it gives the socket the agent's net_cls and net_prio.
  */
 #include "kernel_types.h"
 #include "sensor.h"
+#include "../tcp/addresses.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
@@ -17,6 +21,7 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 /* A socket is reported again, in case the agent could not yet tell its job. */
 #define REPEAT_NS 5000000000ULL
 #define MAX_PID_LEVELS 8
+#define IPPROTO_MPTCP 262
 /* Pieces of CCP_VARIABLE_BYTES. Kubernetes gives a pod seven variables for each service. */
 #define MAX_PIECES 65536
 
@@ -50,6 +55,10 @@ struct task_struct {
 	struct mm_struct *mm;
 };
 
+struct bpf_iter_meta {
+	struct seq_file *seq;
+};
+
 #pragma clang attribute pop
 
 /* The inode of the agent's, in which process ids are reported. */
@@ -60,13 +69,25 @@ struct {
 	__uint(max_entries, 1 << 18);
 } mlcc_bulk SEC(".maps");
 
-/* When each socket may next be reported. */
+struct reported {
+	u64 due_ns; /* when it may be reported again */
+	u32 last_device;
+};
+
 struct {
 	__uint(type, BPF_MAP_TYPE_SK_STORAGE);
 	__uint(map_flags, BPF_F_NO_PREALLOC);
 	__type(key, int);
-	__type(value, u64);
+	__type(value, struct reported);
 } mlcc_reported SEC(".maps");
+
+/* By inode. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, CCP_ASKED_SOCKETS);
+	__type(key, u64);
+	__type(value, struct ccp_socket_change);
+} mlcc_asked SEC(".maps");
 
 /* By process id, until when the agent wants no word of it. A busy server would flood the agent. */
 struct {
@@ -116,25 +137,25 @@ CCP_INLINE u32 current_pid(void)
 
 CCP_INLINE void report(struct sock *sk)
 {
-	u64 *due_ns = bpf_sk_storage_get(&mlcc_reported, sk, NULL, 0), *muted_ns;
-	u64 now_ns = bpf_ktime_get_ns();
+	struct reported *known = bpf_sk_storage_get(&mlcc_reported, sk, NULL, 0);
+	u64 now_ns = bpf_ktime_get_ns(), *muted_ns;
 	struct ccp_bulk_event event = {};
 
-	if (due_ns && now_ns < *due_ns)
+	if (known && now_ns < known->due_ns)
 		return;
 	event.pid = current_pid();
 	muted_ns = bpf_map_lookup_elem(&mlcc_muted, &event.pid);
 	if (muted_ns && now_ns < *muted_ns) {
-		if (due_ns)
-			*due_ns = *muted_ns;
+		if (known)
+			known->due_ns = *muted_ns;
 		return;
 	}
-	due_ns = bpf_sk_storage_get(&mlcc_reported, sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
-	event.inode = BPF_CORE_READ(sk, sk_socket, file, f_inode, i_ino);
+	known = bpf_sk_storage_get(&mlcc_reported, sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
+	event.inode = ccp_inode(sk);
 	/* One of the kernel's own has no inode. A report that finds the ring full is still due. */
-	if (due_ns && (!event.pid || !event.inode ||
-		       !bpf_ringbuf_output(&mlcc_bulk, &event, sizeof(event), 0)))
-		*due_ns = now_ns + REPEAT_NS;
+	if (known && (!event.pid || !event.inode ||
+		      !bpf_ringbuf_output(&mlcc_bulk, &event, sizeof(event), 0)))
+		known->due_ns = now_ns + REPEAT_NS;
 }
 
 CCP_INLINE int on_send(struct sock *sk, u64 size)
@@ -144,6 +165,8 @@ CCP_INLINE int on_send(struct sock *sk, u64 size)
 	if (tp && (size + (u32)(tp->write_seq - tp->snd_una) >= BULK_BYTES ||
 		   tp->bytes_acked >= BULK_IN_PARTS))
 		report(sk);
+	else if (size >= BULK_BYTES && sk->sk_protocol == IPPROTO_MPTCP)
+		report(sk); /* its subflows have its inode */
 	return 0;
 }
 
@@ -168,6 +191,63 @@ int mlcc_receives(u64 *args)
 
 	if (tp && tp->bytes_received >= BULK_IN_PARTS)
 		report((struct sock *)args[0]);
+	return 0;
+}
+
+/* A route does not tell where a packet goes once netfilter, a bridge or a tunnel has had it. */
+SEC("tp_btf/net_dev_queue")
+int mlcc_queues(u64 *args)
+{
+	struct sk_buff *skb = (struct sk_buff *)args[0];
+	struct sock *sk = skb->sk;
+	struct reported *known = sk ? bpf_sk_storage_get(&mlcc_reported, sk, NULL, 0) : NULL;
+
+	if (known && skb->dev->nd_net.net == sk->__sk_common.skc_net.net)
+		known->last_device = skb->dev->ifindex;
+	return 0;
+}
+
+CCP_INLINE void change(struct sock *sk, struct ccp_socket_change *asked)
+{
+	u64 control[2] = {}, *old = (u64 *)asked->old_control;
+	u8 tos = ccp_tos_of(sk);
+
+	if (!bpf_getsockopt(sk, SOL_TCP, TCP_CONGESTION, control, sizeof(control)) &&
+	    control[0] == old[0] && control[1] == old[1])
+		bpf_setsockopt(sk, SOL_TCP, TCP_CONGESTION, asked->new_control, sizeof(control));
+	if (asked->old_marks >> (tos >> 2) & 1)
+		ccp_change_tos(sk, asked->new_mark << 2 | (ccp_tos_of(sk) & 3));
+}
+
+/* It runs with the socket locked, for each of the namespace in which the agent opened it. */
+SEC("iter/tcp")
+int mlcc_visits(u64 *args)
+{
+	struct seq_file *output = ((struct bpf_iter_meta *)args[0])->seq;
+	struct sock_common *common = (struct sock_common *)args[1];
+	struct sock *sk = common ? (struct sock *)bpf_skc_to_tcp_sock(common) : NULL;
+	struct ccp_socket_facts facts = {};
+	struct ccp_socket_change *asked;
+	struct reported *known;
+
+	if (!sk || !sk->__sk_common.skc_dport)
+		return 0;
+	facts.inode = ccp_inode(sk);
+	asked = bpf_map_lookup_elem(&mlcc_asked, &facts.inode);
+	if (!asked)
+		return 0;
+	change(sk, asked);
+	ccp_read_addresses(sk, facts.local, facts.remote);
+	known = bpf_sk_storage_get(&mlcc_reported, sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
+	facts.cookie = bpf_get_socket_cookie(sk);
+	facts.bytes_acked = ((struct tcp_sock *)sk)->bytes_acked;
+	facts.local_port = ((struct inet_sock *)sk)->inet_sport;
+	facts.remote_port = sk->__sk_common.skc_dport;
+	facts.routed_device = sk->sk_dst_cache->dev->ifindex ?: sk->__sk_common.skc_bound_dev_if;
+	facts.last_device = known ? known->last_device : 0;
+	facts.mark = ccp_tos_of(sk) >> 2;
+	bpf_getsockopt(sk, SOL_TCP, TCP_CONGESTION, facts.control, sizeof(facts.control));
+	bpf_seq_write(output, &facts, sizeof(facts));
 	return 0;
 }
 

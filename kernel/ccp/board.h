@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
  * What the agent's messages write and the ACK path reads: one board per agent, and one mailbox per
- * flow. There is one such writer at a time, and readers never wait for it.
+ * flow. There is one such writer at a time beside the relay, and readers never wait for either.
  */
 #ifndef CCP_BOARD_H
 #define CCP_BOARD_H
@@ -10,6 +10,8 @@
 #include "plan.h"
 
 #define CCP_MAX_PROGRAMS 256
+/* Linux counts inodes up, so two sockets share a place only if this many were made in between. */
+#define CCP_WANTED_SOCKETS 65536
 
 /* What an update can set: the control registers, then Cwnd and Rate. */
 #define CCP_FIELD_CWND CCP_BANK
@@ -37,10 +39,13 @@ struct ccp_job {
 	u32 looked_up_version;
 
 	u32 forecast_version;
-	s64 rank_us;
-	u64 wants_until_us;
-	u64 counted_us;
-	struct ccp_class_usage first_class, other_classes;
+
+	/* Its turn, as last decided. */
+	u64 decided_ns;
+	s64 lag_ns;
+	u64 debt_ns;
+	u16 speed, fair_speed;
+	u8 is_overdue;
 
 	struct ccp_plan plan;
 	struct ccp_forecast forecast;
@@ -53,14 +58,20 @@ struct ccp_transfer {
 	struct ccp_grant grant;
 };
 
+/* Written by the job's sockets, or by the relay. A torn read costs one wrong decision. */
+struct ccp_posted_claim {
+	struct ccp_claim claim;
+	u64 at_ns;
+};
+
 struct ccp_board {
 	u64 lease_end_us; /* on CLOCK_MONOTONIC, as tcp_mstamp is */
 	u32 epoch; /* counts the agents that have attached; 0 is none */
 	u32 program_count, code_used;
-	u32 job_count; /* no job from this number on has had a plan */
-	u64 nic_free_us; /* when the planned jobs' bytes will have left this host, at their rates */
+	struct ccp_posted_claim claims[CCP_MAX_CLAIMS];
 	struct ccp_job jobs[CCP_MAX_JOBS];
 	struct ccp_transfer transfers[CCP_MAX_TRANSFERS];
+	u32 wanted[CCP_WANTED_SOCKETS]; /* inodes of sockets to watch, each at its remainder */
 	struct ccp_program programs[CCP_MAX_PROGRAMS];
 	struct ccp_instruction code[CCP_CODE_SIZE];
 };
@@ -83,6 +94,11 @@ struct ccp_mailbox {
 CCP_INLINE bool ccp_lease_holds(const struct ccp_board *board, u64 now_us)
 {
 	return now_us < READ_ONCE(board->lease_end_us);
+}
+
+CCP_INLINE bool ccp_is_wanted(const struct ccp_board *board, u32 inode)
+{
+	return inode && READ_ONCE(board->wanted[inode % CCP_WANTED_SOCKETS]) == inode;
 }
 
 #endif

@@ -265,13 +265,17 @@ static enum ccp_verdict join(const struct ccp_board *board, struct ccp_mailbox *
 	return CCP_OK;
 }
 
-/* These three take any values: the ACK path bounds each one where it uses it. */
+/* These four take any values: the ACK path bounds each one where it uses it. */
 static enum ccp_verdict set_plan(struct ccp_board *board, u32 job, const u8 *body, u32 size)
 {
 	if (job >= CCP_MAX_JOBS || size != sizeof(struct ccp_plan))
 		return CCP_MALFORMED;
+	if (!board->jobs[job].plan.rate) { /* its turns begin */
+		board->jobs[job].lag_ns = board->jobs[job].debt_ns = board->jobs[job].is_overdue =
+			0;
+		board->jobs[job].speed = board->jobs[job].fair_speed = CCP_WHOLE;
+	}
 	__builtin_memcpy(&board->jobs[job].plan, body, sizeof(struct ccp_plan));
-	WRITE_ONCE(board->job_count, ccp_max(board->job_count, job + 1));
 	return CCP_OK;
 }
 
@@ -293,17 +297,37 @@ static enum ccp_verdict set_grant(struct ccp_board *board, u32 transfer, const u
 	return CCP_OK;
 }
 
+static enum ccp_verdict set_claim(struct ccp_board *board, u32 number, const u8 *body, u32 size,
+				  u64 now_ns)
+{
+	struct ccp_posted_claim posted = {.at_ns = now_ns};
+
+	if (number >= CCP_MAX_CLAIMS || size != sizeof(posted.claim))
+		return CCP_MALFORMED;
+	__builtin_memcpy(&posted.claim, body, sizeof(posted.claim));
+	board->claims[number] = posted;
+	return CCP_OK;
+}
+
+/* Sums start again from 0, since a watched socket may have closed unseen while no agent ran. */
 static void attach(struct ccp_board *board)
 {
+	u32 i;
+
 	WRITE_ONCE(board->lease_end_us, 0);
 	WRITE_ONCE(board->epoch, board->epoch + 1 ?: 1);
-	WRITE_ONCE(board->job_count, 0);
 	board->program_count = 0;
 	board->code_used = 0;
+	for (i = 0; i < CCP_MAX_JOBS; i++)
+		board->jobs[i].unsent = board->jobs[i].in_flight = board->jobs[i].busy_sockets = 0;
+	for (i = 0; i < CCP_MAX_TRANSFERS; i++)
+		board->transfers[i].busy_sockets = board->transfers[i].reported_busy = 0;
+	for (i = 0; i < CCP_WANTED_SOCKETS; i++)
+		board->wanted[i] = 0;
 }
 
 enum ccp_verdict ccp_deliver(struct ccp_board *board, struct ccp_mailbox *mailbox,
-			     const u8 *message, size_t size, u64 now_us)
+			     const u8 *message, size_t size, u64 now_ns)
 {
 	struct ccp_header header;
 	const u8 *body;
@@ -332,13 +356,18 @@ enum ccp_verdict ccp_deliver(struct ccp_board *board, struct ccp_mailbox *mailbo
 		return set_forecast(board, header.sid, body, body_size);
 	case CCP_MSG_GRANT:
 		return set_grant(board, header.sid, body, body_size);
+	case CCP_MSG_CLAIM:
+		return set_claim(board, header.sid, body, body_size, now_ns);
+	case CCP_MSG_WATCH:
+		WRITE_ONCE(board->wanted[header.sid % CCP_WANTED_SOCKETS], header.sid);
+		return CCP_OK;
 	case CCP_MSG_ATTACH:
 		attach(board);
 		return CCP_OK;
 	case CCP_MSG_LEASE:
 		if (body_size != 4)
 			return CCP_MALFORMED;
-		WRITE_ONCE(board->lease_end_us, now_us + u32_at(body));
+		WRITE_ONCE(board->lease_end_us, ccp_div(now_ns, 1000) + u32_at(body));
 		return CCP_OK;
 	default:
 		return CCP_UNKNOWN_TYPE;

@@ -18,6 +18,6 @@ enum ccp_verdict {
  * header names, and is NULL if there is none. The caller keeps other writers out.
  */
 enum ccp_verdict ccp_deliver(struct ccp_board *board, struct ccp_mailbox *mailbox,
-			     const u8 *message, size_t size, u64 now_us);
+			     const u8 *message, size_t size, u64 now_ns);
 
 #endif

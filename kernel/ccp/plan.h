@@ -14,29 +14,48 @@
 #define CCP_MAX_CLASSES 8
 /* The agent renews a forecast every 50 ms, which holds at most this many bursts of 1.5 ms. */
 #define CCP_FORECAST_BURSTS 32
-/* The weights of a rank are in units of 1 / this. */
-#define CCP_WEIGHT_ONE 1024
+/* The weights of a priority are in units of 1 / this. */
+#define CCP_WEIGHT_SHIFT 10
+#define CCP_WEIGHT_ONE (1 << CCP_WEIGHT_SHIFT)
 
-enum ccp_mode {
-	CCP_MODE_FOLLOW, /* it never waits, though grants may pace it */
-	CCP_MODE_TURNS, /* it waits for jobs of a lower rank on this host */
-	CCP_MODE_CLASSES, /* its rank chooses its packets' DSCP */
-	CCP_MODE_YIELD, /* it is no exchange, and waits for every job on this host */
+/* Claims that one host posts or reads. Number 0 stands for none. */
+#define CCP_MAX_CLAIMS 1024
+/* Of one job on one host. A rival counts once for each link on which they meet. */
+#define CCP_MAX_RIVALS 64
+/* Shares of a link, and speeds, are in units of 1 / this. */
+#define CCP_WHOLE_SHIFT 12
+#define CCP_WHOLE (1 << CCP_WHOLE_SHIFT)
+
+/* A job is sending. ../tcp/claims.h has the law. */
+struct ccp_claim {
+	s64 priority_ns;
+	u32 lasts_ns; /* 0: it is withdrawn */
+	s16 fall; /* of the priority as time passes; a weight */
+	u16 speed;
 };
 
-/*
- *	rank = offset + remaining_weight * (time to the goal at `rate`) - age_weight * (burst's age)
- *
- * The lowest rank goes first.
- */
+/* Those of one link stand together. */
+struct ccp_rival {
+	u16 claim; /* the number of the one that speaks for it on the link */
+	u16 share; /* that it could use */
+	u16 own_share; /* that this job could use; 0 in all but a link's last entry */
+	u16 wins_ties;
+	u32 weighted_share; /* `share`, times its weight over this job's */
+};
+
 struct ccp_plan {
 	u64 rate; /* of the job from this host, with the network to itself; 0: there is no plan */
-	u64 offset_us;
-	u32 remaining_weight, age_weight;
-	u32 mode;
-	u32 class_count;
-	s64 class_bounds_us[CCP_MAX_CLASSES]; /* a rank above bound i is in a class after i */
+	u32 queue_ns; /* how long the job in front may keep the queue */
+	u32 remaining_weight;
+	u16 lag_weight;
+	u16 own_claim; /* that this host posts for the job */
+	u16 leader_claim; /* that has the job's priority, if another host posts it */
+	u16 rival_count;
+	u8 is_background; /* every claim is better than this job */
+	u8 class_count, level; /* its place among the classes */
+	u8 unused[5];
 	u8 dscp[CCP_MAX_CLASSES];
+	struct ccp_rival rivals[CCP_MAX_RIVALS];
 };
 
 struct ccp_expected_burst {
@@ -81,9 +100,10 @@ struct ccp_grant_message {
 	struct ccp_grant grant;
 };
 
-/* Whether the fabric honours classes shows in the rate that the first gets, beside the others. */
-struct ccp_class_usage {
-	u64 bytes, us;
+/* Both ways between the datapath and the relay. The header has the claim's number. */
+struct ccp_claim_message {
+	struct ccp_header header;
+	struct ccp_claim claim;
 };
 
 /* To the agent: a job has begun to send after a silence. Counts run on from any earlier job's. */
@@ -91,7 +111,6 @@ struct ccp_burst_message {
 	struct ccp_header header;
 	u64 start_us, silence_us;
 	u64 acked;
-	struct ccp_class_usage first_class, other_classes;
 };
 
 struct ccp_progress_message {

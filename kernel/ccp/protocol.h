@@ -27,6 +27,8 @@ enum ccp_message_type {
 	CCP_MSG_BURST,
 	CCP_MSG_PROGRESS,
 	CCP_MSG_OUTLASTED,
+	CCP_MSG_WATCH, /* the header's `sid` is the inode of a socket that keeps its own control */
+	CCP_MSG_CLAIM,
 };
 
 enum ccp_opcode {

@@ -16,6 +16,7 @@
 #include "../ccp/messages.h"
 
 #define CCP_GROUP 22
+#define CCP_RELAY_GROUP 23
 #define CCP_GREET_EVERY (HZ / 10)
 
 unsigned int ccp_net_id;
@@ -34,7 +35,7 @@ static struct ccp_board *locked_board(struct ccp_agent *agent)
 	return rcu_dereference_protected(agent->board, lockdep_is_held(&agent->lock));
 }
 
-static int multicast(struct ccp_agent *agent, const struct ccp_header *message)
+static int multicast(struct ccp_agent *agent, u32 group, const struct ccp_header *message)
 {
 	struct sk_buff *skb = nlmsg_new(message->length, GFP_ATOMIC | __GFP_NOWARN);
 
@@ -42,17 +43,22 @@ static int multicast(struct ccp_agent *agent, const struct ccp_header *message)
 		return -ENOMEM;
 	memcpy(nlmsg_data(nlmsg_put(skb, 0, 0, NLMSG_DONE, message->length, 0)),
 	       (const u8 *)message, message->length);
-	return nlmsg_multicast(agent->netlink, skb, 0, CCP_GROUP, GFP_ATOMIC);
+	return nlmsg_multicast(agent->netlink, skb, 0, group, GFP_ATOMIC);
 }
 
 bool ccp_agent_send(struct ccp_agent *agent, const struct ccp_header *message)
 {
 	struct ccp_board *board = rcu_dereference(agent->board);
-	int error = board ? multicast(agent, message) : -ESRCH;
+	int error = board ? multicast(agent, CCP_GROUP, message) : -ESRCH;
 
 	if (board && error == -ESRCH) /* nobody listens */
 		WRITE_ONCE(board->lease_end_us, 0);
 	return !error;
+}
+
+void ccp_agent_send_claim(struct ccp_agent *agent, const struct ccp_header *message)
+{
+	multicast(agent, CCP_RELAY_GROUP, message);
 }
 
 static bool send_close(struct ccp_agent *agent, u32 sid)
@@ -60,7 +66,7 @@ static bool send_close(struct ccp_agent *agent, u32 sid)
 	struct ccp_measure msg;
 
 	ccp_fill_measure_header(&msg, sid, 0, 0);
-	return !multicast(agent, &msg.header);
+	return !multicast(agent, CCP_GROUP, &msg.header);
 }
 
 /* Nothing else would tell the agent, so a close that finds its buffer full is sent again later. */
@@ -120,7 +126,7 @@ static void greet(struct work_struct *work)
 
 	mutex_lock(&agent->lock);
 	if (!agent->dying && !agent->leases && !is_obeyed(agent) &&
-	    !multicast(agent, &ready.header))
+	    !multicast(agent, CCP_GROUP, &ready.header))
 		reset(agent, 0, false, U64_MAX);
 	mutex_unlock(&agent->lock);
 }
@@ -140,6 +146,8 @@ static int admit(struct ccp_agent *agent, u32 portid, u16 type)
 {
 	if (agent->dying)
 		return -ESHUTDOWN;
+	if (type == CCP_MSG_CLAIM) /* the relay has a socket of its own */
+		return agent->leases ? 0 : -EBUSY;
 	if (agent->portid && agent->portid != portid &&
 	    (type != CCP_MSG_ATTACH || is_obeyed(agent)))
 		return -EBUSY;
@@ -175,7 +183,7 @@ static int deliver(struct net *net, u32 portid, const u8 *message, size_t size)
 		board = locked_board(agent);
 		rcu_read_lock();
 		error = verdict_errors[ccp_deliver(board, find_mailbox(net, header.sid), message,
-						   size, tcp_clock_us())];
+						   size, tcp_clock_ns())];
 		rcu_read_unlock();
 		if (header.type == CCP_MSG_LEASE)
 			flush_closes(agent, true);
@@ -209,6 +217,8 @@ static int on_socket_closed(struct notifier_block *block, unsigned long event, v
 	if (event != NETLINK_URELEASE || closed->protocol != NETLINK_USERSOCK)
 		return NOTIFY_DONE;
 	agent = ccp_agent_of(closed->net);
+	if (READ_ONCE(agent->portid) != closed->portid)
+		return NOTIFY_DONE;
 	mutex_lock(&agent->lock);
 	if (!agent->dying && agent->portid && agent->portid == closed->portid)
 		reset(agent, 0, false, 0);

@@ -44,6 +44,7 @@ void ccp_agents_stop(void);
 /* These may be called in any context, under rcu_read_lock(). */
 void ccp_agent_look_for(struct ccp_agent *agent);
 bool ccp_agent_send(struct ccp_agent *agent, const struct ccp_header *message);
+void ccp_agent_send_claim(struct ccp_agent *agent, const struct ccp_header *message);
 void ccp_agent_send_close(struct ccp_agent *agent, u32 sid);
 
 #endif

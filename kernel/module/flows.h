@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* The table of flows, by socket id. Sockets add and remove their own; all look up under RCU. */
+/* The table of flows, by id and by socket. Sockets add and remove their own; lookups use RCU. */
 #ifndef CCP_FLOWS_H
 #define CCP_FLOWS_H
 
@@ -10,9 +10,12 @@ static inline bool ccp_is_cwnd_limited(const struct tcp_sock *tp)
 	return tp->is_cwnd_limited;
 }
 
-static inline u32 ccp_bytes_in_nic(const struct sock *sk)
+/* 0 for a socket that no process holds. */
+static inline unsigned long ccp_inode(const struct sock *sk)
 {
-	return sk_wmem_alloc_get(sk);
+	struct socket *holder = READ_ONCE(sk->sk_socket);
+
+	return holder && holder->file ? SOCK_INODE(holder)->i_ino : 0;
 }
 
 static inline bool ccp_read_ipv6(const struct sock *sk, u32 *src, u32 *dst)
@@ -35,12 +38,14 @@ struct ccp_entry {
 	/* Compared, never followed. */
 	const struct sock *sk;
 	const struct net *net;
+	struct hlist_node by_socket;
 	struct rcu_head rcu;
 };
 
 extern atomic_long_t ccp_flow_count;
 
 struct ccp_entry *ccp_find_entry(u32 sid);
+struct ccp_entry *ccp_entry_of(const struct sock *sk);
 /* NULL without memory. */
 struct ccp_entry *ccp_add_entry(const struct sock *sk);
 void ccp_remove_entry(struct ccp_entry *entry);

@@ -6,13 +6,8 @@
 
 #include "agent.h"
 #include "flows.h"
+#include "probes.h"
 #include "../tcp/datapath.h"
-
-/* In icsk_ca_priv. An id, not a pointer: TCP copies that area into a listener's children. */
-struct ccp_private {
-	struct ccp_window window;
-	u32 sid;
-};
 
 static atomic_long_t faults;
 
@@ -53,6 +48,11 @@ CCP_INLINE bool ccp_send_report(const struct ccp_parts *p, const struct ccp_prog
 	return ccp_send(p, &msg, msg.header.length, true);
 }
 
+CCP_INLINE void ccp_send_claim(const struct ccp_parts *p, struct ccp_claim_message *message)
+{
+	ccp_agent_send_claim(ccp_agent_of(sock_net(p->sk)), &message->header);
+}
+
 CCP_INLINE void ccp_count_fault(const struct ccp_parts *p)
 {
 	atomic_long_inc(&faults);
@@ -82,71 +82,119 @@ CCP_INLINE bool ccp_set_tos(const struct ccp_parts *p, u8 tos)
 	return true;
 }
 
-static struct ccp_private *private_of(const struct sock *sk)
+static struct ccp_window *window_of(const struct sock *sk)
 {
 	return inet_csk_ca(sk);
 }
 
-static struct ccp_entry *find_entry(const struct sock *sk)
+/* Under rcu_read_lock(). Without memory the flow is left as it is, and its next ACK tries again. */
+static void find_parts(struct ccp_parts *p, struct ccp_entry *entry)
 {
-	struct ccp_entry *entry = ccp_find_entry(private_of(sk)->sid);
-
-	return entry && entry->sk == sk ? entry : NULL;
+	if (!entry && !(1 << p->sk->sk_state & (TCPF_LISTEN | TCPF_CLOSE)) &&
+	    ccp_lease_holds(p->board, tcp_sk(p->sk)->tcp_mstamp))
+		entry = ccp_add_entry(p->sk);
+	if (entry) {
+		p->socket = &entry->socket;
+		p->mailbox = &entry->mailbox;
+	}
 }
 
-/* Without memory the flow runs on the fallback, and the next ACK tries again. */
-static struct ccp_entry *add_entry(struct sock *sk)
+static struct ccp_board *board_of(const struct sock *sk)
 {
-	struct ccp_entry *entry = ccp_add_entry(sk);
-
-	if (entry)
-		private_of(sk)->sid = entry->socket.flow.sid;
-	return entry;
+	return rcu_dereference(ccp_agent_of(sock_net(sk))->board);
 }
 
 /* A socket gets its entry only once there is an agent to tell. */
 static void run(struct sock *sk, void (*hook)(const struct ccp_parts *p))
 {
-	struct ccp_parts p = {.sk = sk, .window = &private_of(sk)->window};
-	struct ccp_agent *agent = ccp_agent_of(sock_net(sk));
-	struct ccp_entry *entry;
+	struct ccp_parts p = {.sk = sk, .window = window_of(sk)};
 
 	rcu_read_lock();
-	p.board = rcu_dereference(agent->board);
-	entry = p.board ? find_entry(sk) : NULL;
+	p.board = board_of(sk);
 	if (!p.board || !ccp_lease_holds(p.board, tcp_sk(sk)->tcp_mstamp))
-		ccp_agent_look_for(agent);
-	else if (!entry && sk->sk_state != TCP_LISTEN)
-		entry = add_entry(sk);
-	if (entry) {
-		p.socket = &entry->socket;
-		p.mailbox = &entry->mailbox;
-	}
+		ccp_agent_look_for(ccp_agent_of(sock_net(sk)));
+	if (p.board)
+		find_parts(&p, ccp_entry_of(sk));
+	if (p.socket)
+		p.socket->taken = true;
 	hook(&p);
 	rcu_read_unlock();
 }
 
+static void forget(struct sock *sk, struct ccp_entry *entry)
+{
+	struct ccp_board *board = board_of(sk);
+
+	if (board)
+		ccp_on_release(&(struct ccp_parts){sk, NULL, &entry->socket, board});
+	if (board && entry->socket.flow.epoch == READ_ONCE(board->epoch))
+		ccp_agent_send_close(ccp_agent_of(sock_net(sk)), entry->socket.flow.sid);
+	ccp_remove_entry(entry);
+}
+
+static void watch(struct sock *sk, u32 ack)
+{
+	struct ccp_window unused = {};
+	struct ccp_parts p = {.sk = sk, .window = &unused};
+	struct ccp_entry *entry;
+
+	rcu_read_lock();
+	p.board = board_of(sk);
+	entry = p.board ? ccp_entry_of(sk) : NULL;
+	if (p.board && ccp_needs_watch(sk, entry ? &entry->socket : NULL, p.board))
+		find_parts(&p, entry);
+	if (p.socket)
+		ccp_on_watch(&p, ack);
+	rcu_read_unlock();
+}
+
+static void watch_ack(void *data, struct sock *sk, struct sk_buff *skb)
+{
+	watch(sk, TCP_SKB_CB(skb)->ack_seq);
+}
+
+#if LINUX_VERSION_CODE >= KERNEL_VERSION(6, 17, 0)
+static void watch_loss(void *data, const struct sock *sk, const struct sk_buff *skb, int error)
+#else
+static void watch_loss(void *data, const struct sock *sk, const struct sk_buff *skb)
+#endif
+{
+	watch((struct sock *)sk, tcp_sk(sk)->snd_una);
+}
+
+/* Not at the socket's destruction: a forked process may hold one that was reset for any time. */
+static void watch_end(void *data, const struct sock *sk, const int old_state, const int state)
+{
+	struct ccp_entry *entry;
+
+	rcu_read_lock();
+	entry = state == TCP_CLOSE ? ccp_entry_of(sk) : NULL;
+	if (entry)
+		forget((struct sock *)sk, entry);
+	rcu_read_unlock();
+}
+
+/* The end comes first, so that no socket is followed whose end would go unseen. */
+static struct ccp_probe probes[] = {
+	{"inet_sock_set_state", watch_end},
+	{"tcp_probe", watch_ack},
+	{"tcp_retransmit_skb", watch_loss},
+};
+
 static void ccp_release(struct sock *sk)
 {
-	struct ccp_agent *agent;
 	struct ccp_board *board;
 	struct ccp_entry *entry;
 
 	rcu_read_lock();
-	entry = find_entry(sk);
-	if (entry) {
-		agent = ccp_agent_of(sock_net(sk));
-		board = rcu_dereference(agent->board);
-		if (board)
-			ccp_on_release(&(struct ccp_parts){sk, &private_of(sk)->window,
-							   &entry->socket, board});
-		if (board && entry->socket.flow.epoch == READ_ONCE(board->epoch))
-			ccp_agent_send_close(agent, entry->socket.flow.sid);
-		ccp_remove_entry(entry);
-	}
-	private_of(sk)->sid = 0;
+	board = board_of(sk);
+	entry = ccp_entry_of(sk);
+	if (entry && board && ccp_is_watched(&entry->socket, board))
+		ccp_on_hand_back(&entry->socket);
+	else if (entry)
+		forget(sk, entry);
 	rcu_read_unlock();
-	ccp_window_stop_pacing(&private_of(sk)->window, sk);
+	ccp_window_stop_pacing(window_of(sk), sk);
 }
 
 static void ccp_init(struct sock *sk)
@@ -161,14 +209,14 @@ static void ccp_ack(struct sock *sk, u32 ack, int flag, const struct rate_sample
 static void ccp_ack(struct sock *sk, const struct rate_sample *rs)
 #endif
 {
-	if (private_of(sk)->window.cwnd) /* else this is the SYN's ACK, ahead of init */
+	if (window_of(sk)->cwnd) /* else this is the SYN's ACK, ahead of init */
 		run(sk, ccp_on_ack);
 }
 
 /* The one hook that TCP calls before it sends. */
 static u32 ccp_transmit(struct sock *sk)
 {
-	if (private_of(sk)->window.cwnd) /* else this is Fast Open, ahead of init */
+	if (window_of(sk)->cwnd) /* else this is Fast Open, ahead of init */
 		run(sk, ccp_on_transmit);
 	return CCP_MIN_TSO_SEGS;
 }
@@ -177,23 +225,23 @@ static u32 ccp_transmit(struct sock *sk)
 static u32 ccp_tso_segs(struct sock *sk, unsigned int mss)
 {
 	ccp_transmit(sk);
-	return ccp_window_segments(&private_of(sk)->window, sk, mss);
+	return ccp_window_segments(window_of(sk), sk, mss);
 }
 #endif
 
 static u32 ccp_ssthresh(struct sock *sk)
 {
-	return ccp_window_ssthresh(&private_of(sk)->window, tcp_sk(sk));
+	return ccp_window_ssthresh(window_of(sk), tcp_sk(sk));
 }
 
 static u32 ccp_undo(struct sock *sk)
 {
-	return ccp_window_undo(&private_of(sk)->window, tcp_sk(sk));
+	return ccp_window_undo(window_of(sk), tcp_sk(sk));
 }
 
 static void ccp_set_state(struct sock *sk, u8 state)
 {
-	if (ccp_window_set_state(&private_of(sk)->window, tcp_sk(sk), state))
+	if (ccp_window_set_state(window_of(sk), tcp_sk(sk), state))
 		run(sk, ccp_on_timeout);
 }
 
@@ -215,25 +263,32 @@ static struct tcp_congestion_ops ccp_ops __read_mostly = {
 	.set_state = ccp_set_state,
 };
 
+static void stop(void)
+{
+	ccp_detach_probes(probes, ARRAY_SIZE(probes));
+	ccp_agents_stop();
+	ccp_destroy_entries();
+}
+
 static int __init ccp_load(void)
 {
 	int error;
 
-	BUILD_BUG_ON(sizeof(struct ccp_private) > ICSK_CA_PRIV_SIZE);
+	BUILD_BUG_ON(sizeof(struct ccp_window) > ICSK_CA_PRIV_SIZE);
 	error = ccp_agents_start();
 	if (error)
 		return error;
-	error = tcp_register_congestion_control(&ccp_ops);
+	error = ccp_attach_probes(probes, ARRAY_SIZE(probes))
+			?: tcp_register_congestion_control(&ccp_ops);
 	if (error)
-		ccp_agents_stop();
+		stop();
 	return error;
 }
 
 static void __exit ccp_unload(void)
 {
 	tcp_unregister_congestion_control(&ccp_ops);
-	ccp_agents_stop();
-	ccp_destroy_entries();
+	stop();
 }
 
 module_init(ccp_load);

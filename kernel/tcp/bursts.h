@@ -25,13 +25,22 @@
 #define CCP_OUTLAST_ROUNDS 3
 #define CCP_REST_US 5000
 
-/* Brings the socket's part in the sums up to date. Returns the bytes newly handed to the NIC. */
-CCP_INLINE u64 ccp_count_bytes(const struct ccp_parts *p, u32 unsent, u32 in_flight)
+/* Timeouts or window probes in a row, after which its peer is taken to be gone, or not reading. */
+#define CCP_STALLED_BACKOFF 2
+
+/* Such a socket wants nothing of the network. Counted, it would keep its job's burst from ending.
+ */
+CCP_INLINE bool ccp_is_stalled(const struct sock *sk)
+{
+	return ((const struct inet_connection_sock *)sk)->icsk_backoff >= CCP_STALLED_BACKOFF;
+}
+
+/* Brings the socket's part in the sums up to date. */
+CCP_INLINE void ccp_count_bytes(const struct ccp_parts *p, u32 unsent, u32 in_flight)
 {
 	struct ccp_member *m = &p->socket->member;
 	struct ccp_job *job = ccp_job_of(p);
 	u64 acked = ccp_excess(ccp_tcp(p)->bytes_acked + p->acking, m->acked);
-	u64 sent = ccp_excess(acked + in_flight, m->in_flight);
 
 	if (acked) {
 		ccp_add(&job->acked, acked);
@@ -44,7 +53,6 @@ CCP_INLINE u64 ccp_count_bytes(const struct ccp_parts *p, u32 unsent, u32 in_fli
 		ccp_add(&job->in_flight, (u64)in_flight - m->in_flight);
 	m->unsent = unsent;
 	m->in_flight = in_flight;
-	return sent;
 }
 
 CCP_INLINE void ccp_start_burst(const struct ccp_parts *p, u64 now_us)
@@ -55,11 +63,8 @@ CCP_INLINE void ccp_start_burst(const struct ccp_parts *p, u64 now_us)
 		.start_us = now_us,
 		.silence_us = ccp_excess(now_us, READ_ONCE(job->drained_us)),
 		.acked = READ_ONCE(job->acked),
-		.first_class = job->first_class,
-		.other_classes = job->other_classes,
 	};
 
-	job->counted_us = now_us;
 	if (msg.silence_us < CCP_MIN_SILENCE_US)
 		return;
 	WRITE_ONCE(job->burst_us, now_us);
@@ -135,38 +140,42 @@ CCP_INLINE void ccp_report_outlasting(const struct ccp_parts *p, u64 now_us)
 		m->outlasted = ccp_send(p, &msg, sizeof(msg), false);
 }
 
-/* For each ACK and each chance to send. Returns the bytes newly handed to the NIC. */
-CCP_INLINE u64 ccp_follow(const struct ccp_parts *p)
+/* For each ACK and each chance to send. */
+CCP_INLINE void ccp_follow(const struct ccp_parts *p)
 {
 	const struct tcp_sock *tp = ccp_tcp(p);
 	struct ccp_member *m = &p->socket->member;
-	u32 unsent = tp->write_seq - tp->snd_nxt, in_flight = tp->snd_nxt - tp->snd_una - p->acking;
-	u64 now_us = tp->tcp_mstamp, held = (u64)unsent + in_flight, sent;
+	bool stalled = ccp_is_stalled(p->sk);
+	u32 unsent = stalled ? 0 : tp->write_seq - tp->snd_nxt;
+	u32 in_flight = stalled ? 0 : tp->snd_nxt - tp->snd_una - p->acking;
+	u64 now_us = tp->tcp_mstamp, held = (u64)unsent + in_flight;
 	bool backlogged = held > CCP_TAIL_PACKETS * tp->mss_cache;
 
 	m->bulk |= held >= CCP_BULK_BYTES;
 	if (backlogged && !m->busy)
 		ccp_become_busy(p, now_us);
-	sent = ccp_count_bytes(p, unsent, in_flight);
+	ccp_count_bytes(p, unsent, in_flight);
 	if (!backlogged && !unsent && m->busy)
 		ccp_become_idle(p, now_us);
 	ccp_report_progress(p, now_us);
 	ccp_report_outlasting(p, now_us);
-	return sent;
 }
 
-/* Takes the socket's part out of the sums. */
+/* Takes the socket's part out of the sums, unless a new agent has started them again. */
 CCP_INLINE void ccp_leave(const struct ccp_parts *p)
 {
 	struct ccp_member *m = &p->socket->member;
 	u64 now_us = ccp_tcp(p)->tcp_mstamp;
 
-	ccp_count_bytes(p, 0, 0);
-	if (m->busy) {
-		ccp_become_idle(p, now_us);
-		ccp_report_progress(p, now_us);
+	if (p->socket->flow.epoch == READ_ONCE(p->board->epoch)) {
+		ccp_count_bytes(p, 0, 0);
+		if (m->busy) {
+			ccp_become_idle(p, now_us);
+			ccp_report_progress(p, now_us);
+		}
 	}
-	m->job = m->transfer = 0;
+	m->job = m->transfer = m->unsent = m->in_flight = 0;
+	m->busy = false;
 	m->drained_us = 0;
 }
 

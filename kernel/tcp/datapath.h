@@ -10,10 +10,14 @@
  *	    |                                      a join        |
  *	    +----------------------------------------------------+
  *	      from any state: a new agent; or, while it lasts, an expired lease
+ *
+ * A job's socket is *watched* from a tracepoint while it runs its host's congestion control, and is
+ * *taken* only while its job is steered. It stays the same flow throughout.
  */
 #ifndef CCP_DATAPATH_H
 #define CCP_DATAPATH_H
 
+#include "addresses.h"
 #include "steering.h"
 
 /* For this long after a lease, jobs are still followed, so that a late agent misses no burst. */
@@ -28,11 +32,7 @@ CCP_INLINE void ccp_fill_create(const struct ccp_parts *p, struct ccp_create *ms
 	msg->header = (struct ccp_header){CCP_MSG_CREATE, sizeof(*msg), p->socket->flow.sid};
 	msg->init_cwnd_bytes = ccp_min((u64)p->window->cwnd * tp->mss_cache, CCP_INFINITY);
 	msg->mss = tp->mss_cache;
-	if (!ccp_read_ipv6(p->sk, msg->src_ip6, msg->dst_ip6)) {
-		msg->src_ip6[2] = msg->dst_ip6[2] = 0xffff0000;
-		msg->src_ip6[3] = common->skc_rcv_saddr;
-		msg->dst_ip6[3] = common->skc_daddr;
-	}
+	ccp_read_addresses(p->sk, msg->src_ip6, msg->dst_ip6);
 	msg->src_ip = msg->src_ip6[3];
 	msg->dst_ip = msg->dst_ip6[3];
 	/* Not skc_num, which is cleared before the socket is released. */
@@ -55,10 +55,10 @@ CCP_INLINE bool ccp_sync(const struct ccp_parts *p)
 		ccp_flow_release(flow);
 		if (!ccp_send_create(p))
 			return false; /* and the next call tries again */
-		flow->epoch = epoch;
-		ccp_sampler_mark(&p->socket->sampler, tp);
 		if (p->socket->member.job)
 			ccp_leave(p);
+		flow->epoch = epoch;
+		ccp_sampler_mark(&p->socket->sampler, tp);
 		p->window->waiting = false;
 		p->socket->member.acked = tp->bytes_acked; /* its job is credited from here on */
 	}
@@ -191,12 +191,45 @@ CCP_INLINE void ccp_on_transmit(const struct ccp_parts *p)
 		p->socket->sampler.window_us = 0;
 }
 
-/* Follows a socket that runs under another congestion control, and changes nothing of it. */
-CCP_INLINE void ccp_on_watch(const struct ccp_parts *p)
+CCP_INLINE bool ccp_is_watched(const struct ccp_socket *socket, const struct ccp_board *board)
 {
+	return socket && socket->watched_epoch && socket->watched_epoch == READ_ONCE(board->epoch);
+}
+
+/* Whether a watcher has work to do. TCP does not call the control of a socket that has stalled. */
+CCP_INLINE bool ccp_needs_watch(const struct sock *sk, const struct ccp_socket *socket,
+				const struct ccp_board *board)
+{
+	if (ccp_is_watched(socket, board))
+		return !socket->taken || ccp_is_stalled(sk);
+	return ccp_is_wanted(board, ccp_inode(sk));
+}
+
+/* TCP is about to read a packet's `ack`, or to retransmit. This changes nothing of the socket. */
+CCP_INLINE void ccp_on_watch(struct ccp_parts *p, u32 ack)
+{
+	const struct tcp_sock *tp = ccp_tcp(p);
+	u32 acking = ack - tp->snd_una <= tp->snd_nxt - tp->snd_una ? ack - tp->snd_una : 0;
+
+	p->socket->watched_epoch = READ_ONCE(p->board->epoch);
+	p->acking = acking;
 	ccp_sync_member(p, ccp_sync(p));
-	if (p->socket->member.job)
+	if (!p->socket->member.job)
+		return;
+	/* A watcher sees no send, so one ACK may cover a whole burst. First look from before it. */
+	if (!p->socket->member.busy) {
+		p->acking = 0;
 		ccp_follow(p);
+		p->acking = acking;
+	}
+	ccp_follow(p);
+}
+
+/* A watched socket has gone back to another congestion control. The agent restores its mark. */
+CCP_INLINE void ccp_on_hand_back(struct ccp_socket *socket)
+{
+	socket->taken = false;
+	socket->member.own_dscp = socket->member.dscp = socket->member.class = 0;
 }
 
 /* The socket's memory is about to be freed. */
@@ -210,7 +243,7 @@ CCP_INLINE void ccp_on_release(const struct ccp_parts *p)
 CCP_INLINE void ccp_on_timeout(const struct ccp_parts *p)
 {
 	if (p->socket && p->socket->member.job && p->socket->member.class)
-		ccp_mark(p, 0, ccp_tcp(p)->tcp_mstamp);
+		ccp_mark(p);
 }
 
 #endif

@@ -9,6 +9,8 @@
 CCP_INLINE bool ccp_send_create(const struct ccp_parts *p);
 CCP_INLINE bool ccp_send_report(const struct ccp_parts *p, const struct ccp_program *program);
 CCP_INLINE bool ccp_send(const struct ccp_parts *p, void *message, u32 size, bool urgent);
+/* To the relay, which it wakes. */
+CCP_INLINE void ccp_send_claim(const struct ccp_parts *p, struct ccp_claim_message *message);
 
 CCP_INLINE void ccp_count_fault(const struct ccp_parts *p);
 

@@ -13,7 +13,6 @@ struct ccp_member {
 	u32 unsent, in_flight;
 	u64 busy_since_us, busy_since_acked, round; /* of its current stretch without a rest */
 	u64 drained_us;
-	u64 draining_since_us; /* for a better class; 0 if it is not */
 	u8 busy;
 	u8 bulk; /* it has had more to deliver than a control message has */
 	u8 outlasted; /* the agent has been told so */
@@ -25,6 +24,8 @@ struct ccp_socket {
 	struct ccp_flow flow;
 	struct ccp_sampler sampler;
 	struct ccp_member member;
+	u32 watched_epoch; /* of the agent for which it is followed under any congestion control */
+	u32 taken; /* it runs under ours */
 };
 
 /* A socket's parts, for the length of one call. `socket` is NULL where there is no agent to ask. */

@@ -3,21 +3,16 @@
 #ifndef CCP_STEERING_H
 #define CCP_STEERING_H
 
+#include "claims.h"
 #include "classes.h"
-#include "turns.h"
 
 /*
- * Nothing can wake a socket but its own ACKs and timers. So one that waits keeps sending: its job
- * at 1/32 of its rate, and each socket two packets at least this often.
+ * A socket that waits keeps two packets in flight, so that its own ACKs wake it. They come faster
+ * as the queue drains, so it also takes up what the job in front leaves unused.
  */
-#define CCP_TRICKLE_SHIFT 5
-#define CCP_MAX_SLEEP_US 2000
-/*
- * What a job may keep in queues, where no later decision can reach it: this long at its rate, but
- * at least one whole segment. Less would let the link idle whenever an ACK is late.
- */
-#define CCP_QUEUE_US 1250
-#define CCP_MIN_QUEUE_BYTES 65536
+#define CCP_WAITING_CWND 2
+/* A job with so many sockets that those would be over 1/8 of its window is paced at 1/8. */
+#define CCP_TRICKLE_SHIFT 3
 
 CCP_INLINE u64 ccp_share(u64 total, const u64 *sockets)
 {
@@ -32,20 +27,21 @@ CCP_INLINE void ccp_limit_window(const struct ccp_parts *p, u64 packets)
 }
 
 /*
- * The job's busy sockets split two round trips and a short queue. Where only the NIC's queue
- * counts, what has left the NIC comes on top, within reason: its ACKs may wait behind a rival.
+ * A job's busy sockets split two round trips and a short queue: more would put a burst where no
+ * later decision can reach it. In a queue that others keep long, they may have what carries three
+ * quarters of the rate. In one of their own making, that is less than they have.
  */
-CCP_INLINE void ccp_limit_queue(const struct ccp_parts *p, u64 rate, bool only_nic)
+CCP_INLINE u64 ccp_allowed_packets(const struct ccp_parts *p, u64 rate)
 {
-	u64 span_us = ccp_min(2ULL * p->window->min_rtt_us + CCP_QUEUE_US, CCP_MAX_SPAN_US);
-	u64 total = ccp_max(ccp_div(rate * span_us, 1000000), CCP_MIN_QUEUE_BYTES);
-	u64 bytes = ccp_share(total, &ccp_job_of(p)->busy_sockets);
+	const struct ccp_job *job = ccp_job_of(p);
+	/* A socket that was taken in a full queue may not have seen an empty one since. TCP has. */
+	u64 least_rtt_us = ccp_min(p->window->min_rtt_us, ccp_tcp(p)->rtt_min.s[0].v);
+	u64 span_ns =
+		ccp_max(2000 * least_rtt_us + job->plan.queue_ns, 750ULL * ccp_srtt_us(ccp_tcp(p)));
+	u64 bytes =
+		ccp_div(ccp_div(rate, 1000) * ccp_min(span_ns, CCP_MAX_SPAN_US * 1000ULL), 1000000);
 
-	if (only_nic)
-		bytes += ccp_min(ccp_excess(p->socket->member.in_flight, ccp_bytes_in_nic(p->sk)),
-				 3 * bytes);
-	ccp_limit_window(p,
-			 ccp_max(ccp_div(bytes, ccp_tcp(p)->mss_cache ?: 1), CCP_MIN_PACED_CWND));
+	return ccp_div(ccp_share(bytes, &job->busy_sockets), ccp_tcp(p)->mss_cache ?: 1);
 }
 
 CCP_INLINE void ccp_run_under(const struct ccp_parts *p, u64 ceiling)
@@ -55,21 +51,16 @@ CCP_INLINE void ccp_run_under(const struct ccp_parts *p, u64 ceiling)
 		ccp_window_outlast_silence(p->window, p->sk);
 }
 
-CCP_INLINE void ccp_wait(const struct ccp_parts *p, u32 mode, u64 rate, u64 ceiling)
+CCP_INLINE void ccp_run_at(const struct ccp_parts *p, u64 rate, u32 speed)
 {
-	u64 trickle = ccp_share(rate >> CCP_TRICKLE_SHIFT, &ccp_job_of(p)->busy_sockets);
+	u64 trickle = rate >> CCP_TRICKLE_SHIFT,
+	    least = speed ? CCP_MIN_PACED_CWND : CCP_WAITING_CWND;
+	bool is_paced = !speed && ccp_allowed_packets(p, trickle) < CCP_WAITING_CWND;
 
-	p->window->waiting = true;
-	if (mode == CCP_MODE_YIELD) {
-		ccp_window_apply(p->window, p->sk, ccp_min(trickle, ceiling ?: trickle));
-		return;
-	}
-	/* Small segments, since each books its whole wait when it leaves. */
-	trickle =
-		ccp_max(trickle, ccp_min(2ULL * ccp_tcp(p)->mss_cache * 1000000 / CCP_MAX_SLEEP_US,
-					 ccp_share(rate / 4, &ccp_job_of(p)->busy_sockets)));
-	ccp_window_apply(p->window, p->sk, trickle);
-	ccp_limit_window(p, CCP_MIN_PACED_CWND);
+	p->window->waiting = speed < CCP_WAITING_SPEED;
+	ccp_window_apply(p->window, p->sk,
+			 is_paced ? ccp_share(trickle, &ccp_job_of(p)->busy_sockets) : 0);
+	ccp_limit_window(p, ccp_max(ccp_allowed_packets(p, rate * speed / CCP_WHOLE), least));
 }
 
 /* Without a lease it has neither plan nor grant, and is only followed. */
@@ -77,45 +68,24 @@ CCP_INLINE void ccp_steer(const struct ccp_parts *p, bool leased)
 {
 	struct ccp_member *m = &p->socket->member;
 	struct ccp_transfer *transfer = ccp_transfer_of(p);
-	struct ccp_job *job = ccp_job_of(p);
-	u64 now_us = ccp_tcp(p)->tcp_mstamp, acked = m->acked, new_bytes = ccp_follow(p);
-	u64 delivered;
-	u64 rate = leased ? ccp_min(READ_ONCE(job->plan.rate), CCP_MAX_RATE) : 0;
-	u64 ceiling = leased && m->bulk ? READ_ONCE(transfer->grant.rate) : 0;
-	u32 mode = rate ? READ_ONCE(job->plan.mode) : CCP_MODE_FOLLOW;
-	s64 rank_us = CCP_LAST_RANK - (mode != CCP_MODE_YIELD);
+	const struct ccp_plan *plan = &ccp_job_of(p)->plan;
+	u64 rate = leased ? ccp_min(READ_ONCE(plan->rate), CCP_MAX_RATE) : 0, ceiling;
+	u32 speed = CCP_WHOLE;
 
-	if (ceiling)
-		ceiling = ccp_share(ceiling, &transfer->busy_sockets);
-	p->window->waiting = ceiling && transfer->grant.waiting;
-	if (mode != CCP_MODE_CLASSES)
+	ccp_follow(p);
+	ceiling = leased && m->bulk ? READ_ONCE(transfer->grant.rate) : 0;
+	if (rate && m->bulk)
+		speed = ccp_take_turn(p, rate, ccp_tcp(p)->tcp_clock_cache);
+	if (rate && m->bulk && (plan->rival_count || plan->class_count)) {
+		ccp_run_at(p, rate, m->busy ? speed : CCP_WHOLE);
+	} else {
+		p->window->waiting = ceiling && transfer->grant.waiting;
+		ccp_run_under(p, ceiling ? ccp_share(ceiling, &transfer->busy_sockets) : 0);
+	}
+	if (!rate || !plan->class_count)
 		ccp_unmark(p);
-	if (!rate) {
-		ccp_run_under(p, ceiling);
-		return;
-	}
-
-	delivered = ccp_delivered_of_burst(job);
-	if (mode == CCP_MODE_TURNS || mode == CCP_MODE_CLASSES)
-		rank_us = ccp_rank_us(job, delivered, rate, now_us);
-	WRITE_ONCE(job->rank_us, rank_us);
-	if (m->bulk)
-		ccp_claim_nic(p->board, job, new_bytes, ccp_has_more(job, delivered), rate, now_us);
-
-	if (m->bulk && m->busy && (mode == CCP_MODE_TURNS || mode == CCP_MODE_YIELD) &&
-	    ccp_must_wait(p, now_us)) {
-		ccp_wait(p, mode, rate, ceiling);
-		return;
-	}
-	ccp_run_under(p, ceiling);
-	if (m->bulk && mode != CCP_MODE_FOLLOW)
-		ccp_limit_queue(p, rate, mode != CCP_MODE_CLASSES);
-	if (mode != CCP_MODE_CLASSES)
-		return;
-	if (m->busy)
-		ccp_count_class_usage(p, m->acked - acked, now_us);
-	if (ccp_mark(p, rank_us, now_us))
-		ccp_limit_window(p, 1);
+	else
+		ccp_mark(p);
 }
 
 #endif

@@ -31,14 +31,27 @@ struct inet_sock {
 	u8 tos;
 };
 
-struct tcp_sock {
+struct inet_connection_sock {
 	struct inet_sock inet;
-	u64 tcp_mstamp, delivered_mstamp, bytes_acked, bytes_sent;
+	u8 icsk_backoff;
+};
+
+struct tcp_sock {
+	union {
+		struct inet_sock inet;
+		struct inet_connection_sock icsk;
+	};
+	u64 tcp_clock_cache, tcp_mstamp, delivered_mstamp, bytes_acked, bytes_sent;
 	u32 snd_cwnd, snd_cwnd_clamp, snd_ssthresh, prior_cwnd, prr_out;
 	u32 mss_cache, srtt_us, snd_una, snd_nxt, write_seq, high_seq;
 	u32 packets_out, sacked_out, lost_out, retrans_out, max_packets_out;
 	u32 delivered, delivered_ce, lost;
 	bool is_cwnd_limited;
+	struct {
+		struct {
+			u32 v;
+		} s[1];
+	} rtt_min;
 	struct {
 		u32 rtt_us;
 	} rack;
@@ -49,9 +62,9 @@ CCP_INLINE bool ccp_is_cwnd_limited(const struct tcp_sock *tp)
 	return tp->is_cwnd_limited;
 }
 
-CCP_INLINE u32 ccp_bytes_in_nic(const struct sock *sk)
+CCP_INLINE u64 ccp_inode(const struct sock *sk)
 {
-	return ((const struct tcp_sock *)sk)->snd_nxt - ((const struct tcp_sock *)sk)->snd_una;
+	return 0;
 }
 
 CCP_INLINE bool ccp_read_ipv6(const struct sock *sk, u32 *src, u32 *dst)

@@ -50,6 +50,11 @@ CCP_INLINE bool ccp_send_report(const struct ccp_parts *p, const struct ccp_prog
 	return ccp_send(p, &msg, msg.header.length, true);
 }
 
+CCP_INLINE void ccp_send_claim(const struct ccp_parts *p, struct ccp_claim_message *message)
+{
+	ccp_send(p, message, sizeof(*message), true);
+}
+
 CCP_INLINE void ccp_count_fault(const struct ccp_parts *p)
 {
 }
@@ -68,6 +73,7 @@ CCP_INLINE bool ccp_set_tos(const struct ccp_parts *p, u8 tos)
 static struct ccp_parts parts_of(struct ccp_host *host, struct toy *toy)
 {
 	toy->tp.tcp_mstamp = host->now_us;
+	toy->tp.tcp_clock_cache = host->now_us * 1000;
 	return (struct ccp_parts){&toy->tp.inet.sk, &toy->window, &toy->socket, &host->board,
 				  &toy->mailbox};
 }
@@ -154,6 +160,7 @@ void ccp_host_do(struct ccp_host *host, u32 socket, enum ccp_verb verb, u32 amou
 	case CCP_SET_RTT:
 		tp->rack.rtt_us = amount;
 		tp->srtt_us = amount << 3;
+		tp->rtt_min.s[0].v = ccp_min(tp->rtt_min.s[0].v ?: amount, amount);
 		break;
 	case CCP_ADVANCE:
 		host->now_us += amount;
@@ -198,7 +205,7 @@ enum ccp_verdict ccp_host_deliver(struct ccp_host *host, const u8 *message, size
 
 	memcpy(&header, message, ccp_min(size, sizeof(header)));
 	return ccp_deliver(&host->board, &host->toys[(header.sid - 1) % CCP_HOST_SOCKETS].mailbox,
-			   message, size, host->now_us);
+			   message, size, host->now_us * 1000);
 }
 
 struct ccp_socket_view ccp_host_view(const struct ccp_host *host, u32 socket)
@@ -228,6 +235,8 @@ bool ccp_host_adds_up(const struct ccp_host *host)
 		for (u32 i = 0; i < CCP_HOST_SOCKETS; i++) {
 			const struct ccp_member *m = &host->toys[i].socket.member;
 
+			if (host->toys[i].socket.flow.epoch != host->board.epoch)
+				continue;
 			unsent += m->job == number ? m->unsent : 0;
 			in_flight += m->job == number ? m->in_flight : 0;
 			busy += m->job == number && m->busy;

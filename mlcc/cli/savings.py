@@ -1,4 +1,4 @@
-"""Show what MLCC has saved, as measured against short samples without steering."""
+"""Show what MLCC has saved, as measured against short periods without steering."""
 
 import argparse
 import asyncio
@@ -15,7 +15,7 @@ from rich.text import Text
 from mlcc.cli.status_view import MAX_ROWS, table, user_name
 from mlcc.client import fetch_savings, print_json
 from mlcc.config import add_client_arguments, argument
-from mlcc.model import parse_duration
+from mlcc.model import parse_duration, printable
 from mlcc.rpc import Credentials, switch_pb2
 
 ANSWER_S = 60.0
@@ -40,8 +40,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     tls = Credentials.read(args.tls) if args.tls else None
     savings, failures = asyncio.run(fetch_savings(args.switch, tls, args.since, ANSWER_S))
-    for failure in failures:
-        print(f"Warning: a part is missing, since {failure}.", file=sys.stderr)
+    savings.warnings.extend(f"a part is missing, since {failure}" for failure in failures)
+    for warning in savings.warnings:
+        print(f"Warning: {printable(warning)}.", file=sys.stderr)
     if args.json:
         print_json(savings)
     else:
@@ -53,8 +54,9 @@ def run(args: argparse.Namespace) -> int:
 def _parts(savings: switch_pb2.Savings) -> Iterator[RenderableType]:
     total = savings.total
     title = "Simulated: MLCC would have saved" if savings.simulated else "Saved"
-    if not savings.jobs:
-        yield Text(f"{title}: not known yet. No job has run in that time.")
+    if not (savings.jobs or total.used_gpu_hours):
+        cause = "No record could be read" if savings.warnings else "No job has run in that time"
+        yield Text(f"{title}: not known yet. {cause}.")
         return
     since = datetime.fromtimestamp(savings.since).strftime("%Y-%m-%d %H:%M")
     figures = f"{total.gpu_hours.value:.3g} GPU-hours, or {_percent(total)}"
@@ -63,12 +65,20 @@ def _parts(savings: switch_pb2.Savings) -> Iterator[RenderableType]:
     yield table(columns, map(_row, savings.jobs), MAX_ROWS)
     meaning = "the simulator's usual error" if savings.simulated else "95% confidence intervals"
     yield Text(f"Brackets give {meaning}.")
+    if savings.warnings:
+        yield Text("These figures may be incomplete; see the warning.")
+    if (rest := total.used_gpu_hours - _listed(savings)) > total.used_gpu_hours * 1e-6:
+        yield Text(f"The total includes {rest:.3g} GPU-hours that are not listed by job.")
     if total.verdict == _Saving.LOST:
         yield Text("A saving below zero is time that steering has cost.")
     if total.unmeasured_gpu_hours:
         yield Text(f"{total.unmeasured_gpu_hours:.3g} GPU-hours are not judged, and count as none.")
     if total.gpus_assumed:
         yield Text("A host on which a job does not tell its GPUs counts as having one.")
+
+
+def _listed(savings: switch_pb2.Savings) -> float:
+    return sum(job.used_gpu_hours for job in savings.jobs)
 
 
 def _row(job: switch_pb2.Saving) -> list[str]:

@@ -55,6 +55,7 @@ def merge_savings(parts: Sequence[switch_pb2.Savings]) -> switch_pb2.Savings:
         simulated=parts[0].simulated,
         total=_sum([part.total for part in parts]),
         jobs=sums,
+        warnings=[warning for part in parts for warning in part.warnings],
         switches=parts[0].switches,
     )
 

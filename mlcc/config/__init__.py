@@ -6,6 +6,7 @@ from mlcc.config.addresses import (
     add_tls_argument,
     parse_address,
     parse_addresses,
+    split_address,
 )
 from mlcc.config.files import check_writable, parse_toml, read_text, try_lock
 from mlcc.config.flags import argument
@@ -26,5 +27,6 @@ __all__ = [
     "parse_addresses",
     "parse_toml",
     "read_text",
+    "split_address",
     "try_lock",
 ]

@@ -20,6 +20,11 @@ def parse_addresses(text: str) -> list[str]:
     return [parse_address(part.strip()) for part in text.split(",")]
 
 
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    return host.strip("[]"), int(port)
+
+
 def add_tls_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tls", type=Path, metavar="FOLDER", help="use mutual TLS, with a folder from mlcc certs"

@@ -4,6 +4,8 @@ import codecs
 import fcntl
 import os
 import tomllib
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,15 +14,15 @@ from mlcc.model import UserError
 MAX_SIZE = 64_000_000
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: int = MAX_SIZE, errors: str = "strict") -> str:
     """The text of a file in UTF-8, or in UTF-16 with a byte-order mark, with plain line ends."""
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_SIZE + 1)
-        if len(data) > MAX_SIZE:
-            raise UserError(f"{path}: is larger than the limit of {MAX_SIZE // 10**6} MB")
+        with path.open("rb") as file:  # in parts, since one read would reserve the whole limit
+            data = b"".join(islice(iter(partial(file.read, 10**6), b""), limit // 10**6 + 1))
+        if len(data) > limit:
+            raise UserError(f"{path}: is larger than the limit of {limit // 10**6} MB")
         wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        text = data.decode("utf-16" if wide else "utf-8-sig", errors)
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError as error:

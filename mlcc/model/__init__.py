@@ -5,23 +5,38 @@ It uses only the standard library, since training scripts import it through `mlc
 
 from mlcc.model.demand import Carrier, Demand, JobReport, Progress, Transfer
 from mlcc.model.errors import UserError, suggest
-from mlcc.model.hook_message import ADDRESS, MAGIC, MESSAGE
+from mlcc.model.hook_message import ADDRESS, GROUP, MAGIC, MESSAGE
 from mlcc.model.hostlists import format_hostlist, parse_hostlist
 from mlcc.model.job import (
     IGNORE_VARIABLE,
-    JOB_LABELS,
     MAX_NAME_LENGTH,
     MAX_WEIGHT,
     MIN_WEIGHT,
     NAME_VARIABLE,
     POD_USER,
+    STORE_MARK,
     WEIGHT_VARIABLE,
     Job,
+    JobName,
+    job_of_pod,
     parse_name,
     parse_weight,
+    without_store,
 )
 from mlcc.model.phases import MAX_BURSTS, SPREAD, Phases
-from mlcc.model.plan import MIN_GRANTED_BURST_S, Grant, Plan, Rule, Steering, lossless_class
+from mlcc.model.plan import (
+    MIN_GRANTED_BURST_S,
+    Contest,
+    Grant,
+    Lag,
+    Part,
+    Plan,
+    Rival,
+    Rule,
+    Steering,
+    Voice,
+    lossless_class,
+)
 from mlcc.model.spans import MAX_SPANS, Span
 from mlcc.model.text import printable
 from mlcc.model.topology import (
@@ -53,9 +68,9 @@ __all__ = [
     "ADDRESS",
     "EVERYONE",
     "FRAMING",
+    "GROUP",
     "HEADERS",
     "IGNORE_VARIABLE",
-    "JOB_LABELS",
     "LISTED_SHARE",
     "MAGIC",
     "MAX_BURSTS",
@@ -73,29 +88,37 @@ __all__ = [
     "PAYLOAD",
     "POD_USER",
     "SPREAD",
+    "STORE_MARK",
     "WEIGHT_VARIABLE",
     "Carrier",
     "Cause",
+    "Contest",
     "Demand",
     "Grant",
     "Job",
+    "JobName",
     "JobReport",
+    "Lag",
     "Link",
+    "Part",
     "Phases",
     "Plan",
     "Progress",
+    "Rival",
     "Rule",
     "Span",
     "Steering",
     "Topology",
     "Transfer",
     "UserError",
+    "Voice",
     "connected",
     "explain",
     "format_hostlist",
     "format_rate",
     "format_size",
     "islands",
+    "job_of_pod",
     "lossless_class",
     "nic_link",
     "parse_count",
@@ -107,4 +130,5 @@ __all__ = [
     "parse_weight",
     "printable",
     "suggest",
+    "without_store",
 ]

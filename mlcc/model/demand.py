@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
+from mlcc.model.job import JobName
 from mlcc.model.phases import Phases
 from mlcc.model.topology import EVERYONE
 
@@ -21,7 +22,7 @@ class Carrier(IntEnum):
 class Transfer(NamedTuple):
     """All that one job sends from one host to another, over any number of sockets."""
 
-    job: str
+    job: JobName
     src: str
     dst: str
     serial: int = 0
@@ -74,11 +75,8 @@ class Demand:
 class JobReport:
     """What one host has learned of a job."""
 
-    job: str
+    job: JobName
     host: str
     phases: Phases | None
     period_s: float = 0.0
     """0 until the phases have held for a while."""
-    classes_ignored: bool = False
-    unmarked_tunnel: str = ""
-    """A device on its way that hides its classes from the fabric."""

@@ -5,8 +5,11 @@ A training script and the agent may be of different releases, so a change needs 
 
 import struct
 
+GROUP = 31
+"""Of NETLINK_USERSOCK. Each network namespace has its own, as it has its own agent."""
+
 ADDRESS = "\0mlcc-hooks"
-"""An abstract socket, so each network namespace has its own, as it has its own agent."""
+"""An abstract socket that takes the same message, unless another process has bound it first."""
 
 MAGIC = b"mlcc/1"
 

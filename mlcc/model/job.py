@@ -1,7 +1,8 @@
 """A job, and the variables by which its owner speaks of it."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 NAME_VARIABLE = "MLCC_JOB"
 WEIGHT_VARIABLE = "MLCC_WEIGHT"
@@ -19,14 +20,63 @@ JOB_LABELS = (
     "ray.io/cluster",
     "batch.kubernetes.io/job-name",
     "job-name",
+    "volcano.sh/job-name",
 )
 """The outermost owner first: a JobSet's pods, and an MPIJob's launcher, are also a Job's."""
+
+_REPLICA_LABELS = ("leaderworkerset.sigs.k8s.io/name", "leaderworkerset.sigs.k8s.io/group-index")
+_KUEUE_GROUP = "kueue.x-k8s.io/pod-group-name"
+_VOLCANO_GROUP = "scheduling.k8s.io/group-name"
+
+STORE_MARK = "@tcp://"
+"""In a job's name, it comes before the address at which the job's ranks meet."""
+
+
+class JobName(NamedTuple):
+    """The switch's key for a job. Two users' jobs with one label are two jobs."""
+
+    user: int
+    label: str
+    is_side: bool = False
+    """It names the job's side traffic, which is scheduled as a job of its own."""
+
+    @classmethod
+    def parse(cls, text: str) -> "JobName":
+        user, _, label = text.partition("/")
+        return cls(int(user), label)
+
+    @property
+    def side(self) -> "JobName":
+        return JobName(self.user, self.label, True)
+
+    def __str__(self) -> str:
+        """As in logs and stored orders."""
+        return f"{self.user}/{self.label}"
 
 
 class Job(NamedTuple):
     name: str
     weight: float = 1.0
     user: int = 0
+
+
+def job_of_pod(metadata: Mapping[str, Any]) -> str:
+    """The name of its owner, or else of the group that it is scheduled with, or nothing."""
+    labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
+    replica = [labels.get(label) for label in _REPLICA_LABELS]
+    gang = annotations.get(_VOLCANO_GROUP, "")
+    names = [
+        *map(labels.get, JOB_LABELS),
+        all(replica) and "-".join(map(str, replica)),
+        labels.get(_KUEUE_GROUP) or annotations.get(_KUEUE_GROUP),
+        # Volcano makes up such a group for any other owner, as for a Deployment's replicas.
+        not gang.startswith("podgroup-") and gang,
+    ]
+    return str(next(filter(None, names), ""))
+
+
+def without_store(name: str) -> str:
+    return name.partition(STORE_MARK)[0] or name
 
 
 def parse_name(text: str) -> str:

@@ -1,7 +1,6 @@
-"""How a host steers a job. kernel/tcp/turns.h and classes.h apply it to each packet."""
+"""How a host steers a job. kernel/tcp/claims.h and classes.h apply it to each packet."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -9,6 +8,9 @@ from typing import NamedTuple
 
 MIN_GRANTED_BURST_S = 0.03
 """A hand-over by grants takes about 4 ms, which is too large a part of any shorter burst."""
+
+MIN_MEMORY_S, MEMORY_BURSTS = 2**31 / 1e9, 8
+"""For which a lag counts, as in the datapath."""
 
 
 class Steering(IntEnum):
@@ -23,30 +25,85 @@ class Steering(IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class Rule:
-    """Ranks a job's bursts against those of other jobs. The lowest rank goes first."""
+    """Gives a job's bursts their priority. The lowest goes first."""
 
     remaining_weight: float = 0.0
-    age_weight: float = 0.0
+    lag_weight: float = 0.0
     whole_iteration: bool = False
     """What remains is counted to the end of the iteration, and not of the burst."""
-    offset_s: float = 0.0
     classes: tuple[int, ...] = ()
     """DSCP values, the first served first."""
-    bounds_s: tuple[float, ...] = ()
-    """A rank above bound i is in a class after i."""
+    level: int = 0
+    """The job's place among those."""
 
-    def rank_s(self, remaining_s: float, age_s: float) -> float:
-        return self.offset_s + self.remaining_weight * remaining_s - self.age_weight * age_s
+    def priority_s(self, remaining_s: float, lag_s: float) -> float:
+        return self.remaining_weight * remaining_s - self.lag_weight * lag_s
 
-    def class_of(self, rank_s: float) -> int:
-        return bisect_left(self.bounds_s, rank_s)
+
+@dataclass(slots=True)
+class Lag:
+    """How far a job is behind its fair share of its links, in time at its full speed. It fades."""
+
+    seconds: float = 0.0
+    at: float = 0.0
+
+    def book(self, now: float, owed_s: float, burst_s: float) -> None:
+        memory_s = max(MIN_MEMORY_S, MEMORY_BURSTS * burst_s)
+        self.seconds = self.seconds * math.exp((self.at - now) / memory_s) + owed_s
+        self.at = now
+
+
+class Voice(NamedTuple):
+    """One host's claims for one job. It gets another id whenever its listeners change."""
+
+    id: int
+    host: str
+    listeners: tuple[str, ...] = ()
+    """To which the plan's own host sends them, or passes them on. Agents get HOST:PORT."""
+    key: bytes = b""
+
+
+class Rival(NamedTuple):
+    voice: int
+    share: float
+    wins_ties: bool
+    weight: float = 1.0
+    """Over that of the job whose rival it is."""
+
+
+class Contest(NamedTuple):
+    """A link on which jobs meet. A share of it is what a job takes with the network to itself."""
+
+    share: float
+    rivals: tuple[Rival, ...]
+
+
+class Part(NamedTuple):
+    """A job's exchange, or its background traffic, on one host."""
+
+    rate: float = 0.0
+    """With the network to itself."""
+    contests: tuple[Contest, ...] = ()
 
 
 class Plan(NamedTuple):
     steering: Steering = Steering.UNPLANNED
-    rate: float = 0.0
-    """Of the job from this host, with the network to itself."""
     rule: Rule = Rule()
+    exchange: Part = Part()
+    background: Part = Part()
+    own_voice: int = 0
+    leader_voice: int = 0
+    """That has the job's priority, if it is another host's."""
+    voices: tuple[Voice, ...] = ()
+    free_transfers: frozenset[int] = frozenset()
+    """They cross no contended link."""
+
+    def scaled(self, factor: float) -> "Plan":
+        """With its rates in another unit."""
+        exchange, background = (
+            part._replace(rate=part.rate * factor) for part in (self.exchange, self.background)
+        )
+        return self._replace(exchange=exchange, background=background)
 
 
 class Grant(NamedTuple):

@@ -7,7 +7,7 @@ MAX_SPANS = 64
 
 
 class Span(NamedTuple):
-    """A burst, or a *lap*: a run of whole iterations."""
+    """A burst, or a *sample*: a run of whole iterations."""
 
     start: float
     seconds: float

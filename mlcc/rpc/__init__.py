@@ -1,34 +1,36 @@
 """What the daemons need to talk: the gRPC stubs and their timing, TLS, metrics and signals."""
 
+from mlcc.config import split_address
 from mlcc.rpc.daemon import until_stopped
 from mlcc.rpc.generated import switch_pb2, switch_pb2_grpc
-from mlcc.rpc.metrics import Metric, add_metrics_argument, serve_metrics
+from mlcc.rpc.metrics import Metric, add_metrics_argument, metrics_service, serve_metrics
 from mlcc.rpc.protocol import (
     GRANT_LEASE_S,
     HEARTBEAT_S,
     IDLE_S,
+    MAX_ANNOUNCEMENTS,
     MAX_GPUS,
-    MAX_GREETINGS,
     MAX_RATE,
     MAX_TRANSFERS,
     MAX_UNSTEERED,
+    PROTOCOL,
     SWITCHES_KEY,
-    WAITING_HEARTBEAT_S,
-    WAITING_LEASE_S,
     is_loopback,
     referrals,
-    split_address,
 )
+from mlcc.rpc.recent import Recent
 from mlcc.rpc.tls import (
     AUTHORITY,
     CERTIFICATE,
     KEY,
     OPERATOR_URI,
+    SCHEDULER_URI,
     SWITCH_NAME,
     Credentials,
     host_uri,
     is_host,
     is_operator,
+    is_scheduler,
     open_channel,
 )
 from mlcc.rpc.wire import (
@@ -48,18 +50,19 @@ __all__ = [
     "HEARTBEAT_S",
     "IDLE_S",
     "KEY",
+    "MAX_ANNOUNCEMENTS",
     "MAX_GPUS",
-    "MAX_GREETINGS",
     "MAX_RATE",
     "MAX_TRANSFERS",
     "MAX_UNSTEERED",
     "OPERATOR_URI",
+    "PROTOCOL",
+    "SCHEDULER_URI",
     "SWITCHES_KEY",
     "SWITCH_NAME",
-    "WAITING_HEARTBEAT_S",
-    "WAITING_LEASE_S",
     "Credentials",
     "Metric",
+    "Recent",
     "add_metrics_argument",
     "grant_from_wire",
     "grant_to_wire",
@@ -67,6 +70,8 @@ __all__ = [
     "is_host",
     "is_loopback",
     "is_operator",
+    "is_scheduler",
+    "metrics_service",
     "open_channel",
     "phases_from_wire",
     "phases_to_wire",

@@ -4,17 +4,16 @@ from contextlib import suppress
 from ipaddress import ip_address
 from typing import Any
 
-from mlcc.config import parse_addresses
+from mlcc.config import parse_addresses, split_address
+
+PROTOCOL = 2
+"""Raise it with any change to what agents, their relays and the switch say to each other."""
 
 HEARTBEAT_S = 0.2
 """The switch answers any message if it has been silent to that agent for this long."""
 
 GRANT_LEASE_S = 0.6
 """A side that has been silent for this long is taken for dead: three heartbeats."""
-
-WAITING_HEARTBEAT_S, WAITING_LEASE_S = 0.04, 0.2
-"""The same while a job waits its turn, since it loses all the time that its grant outlives the
-switch. Its agent speaks every 50 ms, so this too is three answers."""
 
 IDLE_S = 2.0
 """An agent with nothing to say speaks this often, so that each side finds out if the other dies."""
@@ -28,7 +27,7 @@ MAX_RATE = 2.0**40
 MAX_TRANSFERS, MAX_UNSTEERED = 4096, 200
 """Of one host. No more than 100 senders can each take 1% of a NIC's direction."""
 
-MAX_GREETINGS, MAX_GPUS = 1024, 1000
+MAX_ANNOUNCEMENTS, MAX_GPUS = 1024, 1000
 """In one message, and of one job on one host."""
 
 
@@ -37,11 +36,6 @@ def referrals(metadata: Any) -> list[str]:
     with suppress(ValueError):
         return parse_addresses(dict(tuple(metadata or ())).get(SWITCHES_KEY, ""))
     return []
-
-
-def split_address(address: str) -> tuple[str, int]:
-    host, _, port = address.rpartition(":")
-    return host.strip("[]"), int(port)
 
 
 def is_loopback(address: str) -> bool:

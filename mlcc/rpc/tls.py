@@ -1,6 +1,5 @@
 """How clients reach the switch, with mutual TLS or without. `mlcc certs` makes the folders."""
 
-import os
 import ssl
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,8 +17,8 @@ SWITCH_NAME = "mlcc-switch"
 
 OPERATOR_URI = "mlcc://cluster/operator"
 
-OPERATOR_NAME, ANY_HOST_NAME = "operator.mlcc.invalid", "any-host.mlcc.invalid"
-"""DNS names for the Helm chart's certificates. Helm cannot write a URI, or one for each node."""
+SCHEDULER_URI = "mlcc://cluster/scheduler"
+"""Slurm or kube-scheduler, which may ask for placement advice and nothing else."""
 
 _CHANNEL_OPTIONS = [
     ("grpc.enable_http_proxy", 0),
@@ -37,11 +36,15 @@ def host_uri(host: str) -> str:
 
 
 def is_operator(identities: Iterable[bytes] | None) -> bool:
-    return not {OPERATOR_URI, OPERATOR_NAME}.isdisjoint(map(os.fsdecode, identities or ()))
+    return OPERATOR_URI.encode() in (identities or ())
+
+
+def is_scheduler(identities: Iterable[bytes] | None) -> bool:
+    return SCHEDULER_URI.encode() in (identities or ())
 
 
 def is_host(identities: Iterable[bytes] | None, host: str) -> bool:
-    return not {host_uri(host), ANY_HOST_NAME}.isdisjoint(map(os.fsdecode, identities or ()))
+    return host_uri(host).encode() in (identities or ())
 
 
 @dataclass(frozen=True)

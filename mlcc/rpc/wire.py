@@ -2,9 +2,8 @@
 
 import math
 
-from mlcc.model import Grant, Phases, Plan, Rule, Span, Steering
+from mlcc.model import Contest, Grant, Part, Phases, Plan, Rival, Rule, Span, Steering, Voice
 from mlcc.rpc.generated import switch_pb2
-from mlcc.rpc.protocol import WAITING_LEASE_S
 
 
 def phases_to_wire(phases: Phases | None) -> switch_pb2.Phases:
@@ -31,36 +30,61 @@ def plan_to_wire(user: int, job: str, plan: Plan) -> switch_pb2.Plan:
         job=job,
         user=user,
         steering=plan.steering.name,
-        rate=plan.rate,
-        offset=rule.offset_s,
         remaining_weight=rule.remaining_weight,
-        age_weight=rule.age_weight,
+        lag_weight=rule.lag_weight,
         whole_iteration=rule.whole_iteration,
         classes=rule.classes,
-        bounds=rule.bounds_s,
+        level=rule.level,
+        exchange=_part_to_wire(plan.exchange),
+        background=_part_to_wire(plan.background),
+        own_voice=plan.own_voice,
+        leader_voice=plan.leader_voice,
+        voices=[switch_pb2.Voice(**voice._asdict()) for voice in plan.voices],
+        free_transfers=plan.free_transfers,
     )
 
 
 def plan_from_wire(message: switch_pb2.Plan) -> Plan:
-    """A kind of steering that only a later switch knows is plain TCP."""
-    known = message.steering <= max(Steering)
     rule = Rule(
         message.remaining_weight,
-        message.age_weight,
+        message.lag_weight,
         message.whole_iteration,
-        message.offset,
         tuple(message.classes),
-        tuple(message.bounds),
+        message.level,
     )
-    return Plan(Steering(message.steering) if known else Steering.SHARE, message.rate, rule)
+    return Plan(
+        Steering(message.steering),
+        rule,
+        _part_from_wire(message.exchange),
+        _part_from_wire(message.background),
+        message.own_voice,
+        message.leader_voice,
+        tuple(Voice(v.id, v.host, tuple(v.listeners), v.key) for v in message.voices),
+        frozenset(message.free_transfers),
+    )
+
+
+def _part_to_wire(part: Part) -> switch_pb2.Part:
+    message = switch_pb2.Part(rate=part.rate)
+    for share, rivals in part.contests:
+        message.contests.add(share=share, rivals=[switch_pb2.Rival(**r._asdict()) for r in rivals])
+    return message
+
+
+def _part_from_wire(message: switch_pb2.Part) -> Part:
+    contests = (
+        Contest(
+            contest.share,
+            tuple(Rival(r.voice, r.share, r.wins_ties, r.weight) for r in contest.rivals),
+        )
+        for contest in message.contests
+    )
+    return Part(message.rate, tuple(contests))
 
 
 def grant_to_wire(number: int, grant: Grant) -> switch_pb2.Grant:
     rate = None if grant.rate == math.inf else grant.rate
-    lease = WAITING_LEASE_S if grant.waiting else 0.0
-    return switch_pb2.Grant(
-        id=number, rate=rate, waiting=grant.waiting, side=grant.side, lease=lease
-    )
+    return switch_pb2.Grant(id=number, rate=rate, waiting=grant.waiting, side=grant.side)
 
 
 def grant_from_wire(message: switch_pb2.Grant) -> Grant:

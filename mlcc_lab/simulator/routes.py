@@ -4,7 +4,7 @@ import random
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from mlcc.model import MAX_PEERS, PAYLOAD, Link, Topology, Transfer
+from mlcc.model import MAX_PEERS, PAYLOAD, JobName, Link, Topology, Transfer
 from mlcc_workloads.scenarios import JobSpec, nic_name
 from switch_emulator.placement import choose_paths, path_links, paths_filled
 
@@ -60,4 +60,4 @@ def _choices(job: JobSpec, topology: Topology) -> Iterator[tuple[Transfer, int]]
     for src, dst in ends:
         for nics in ((nic, nic) for nic in map(nic_name, job.nics)):
             if (paths := topology.paths(src, dst, nics)) > 1:
-                yield Transfer(job.name, src, dst, nics=nics), paths
+                yield Transfer(JobName(0, job.name), src, dst, nics=nics), paths

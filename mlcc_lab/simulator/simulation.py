@@ -1,4 +1,4 @@
-"""An event-driven fluid model of jobs on a network, scheduled by the switch's own scheduler.
+"""An event-driven fluid model of jobs on a network, steered by the switch's own decisions.
 
     job:      compute -> exchange (a ring: one round; ps: the pushes, then the pulls) -> compute ...
     network:  by class or turn, and then max-min per socket, under the ceilings (streams.py).
@@ -17,11 +17,24 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ccp_agent.progress import CALM_UPDATE_S, UPDATE_S
-from mlcc.model import Demand, JobReport, Link, Plan, Progress, Topology, Transfer, islands
+from mlcc.model import (
+    Demand,
+    JobName,
+    JobReport,
+    Link,
+    Plan,
+    Progress,
+    Steering,
+    Topology,
+    Transfer,
+    islands,
+)
 from mlcc_lab.results import Arrival, JobTimes
 from mlcc_lab.simulator.routes import Routes, all_routes
-from mlcc_lab.simulator.streams import Sender, Stream, next_class_change_s, rounds_of, share_links
+from mlcc_lab.simulator.streams import Sender, Stream, rounds_of, share_links
 from mlcc_workloads.scenarios import JobSpec
+from switch_emulator.cluster import Cluster
+from switch_emulator.decisions import Measures, Steps, enter_report, finish, review, sweep
 from switch_emulator.policies import Fair
 from switch_emulator.scheduler import PLAN_EVERY_S, Ceilings, Policy, Scheduler
 
@@ -33,9 +46,6 @@ MAX_UPDATES_PER_BURST = 40
 
 MIN_SILENCE_S = 0.0008
 """As in kernel/tcp/bursts.h."""
-
-MIN_CLASS_S = 0.0002
-"""A class lasts at least this long, as it lasts a round trip on a real network."""
 
 
 @dataclass(eq=False)
@@ -74,13 +84,22 @@ class Simulation:
         seed: int = 0,
         control_delay_s: float = CONTROL_DELAY_S,
         routes: Mapping[str, Routes] | None = None,
+        checks: bool = False,
     ) -> None:
-        """Without `routes`, sockets take the paths that they hash to."""
+        """Without `routes`, sockets take the paths that they hash to.
+
+        With `checks`, the default policy steers a group only while that is measured to help, as on
+        a real switch. Without, it steers from the start, which suits a run of few iterations.
+        """
         routes = routes or all_routes(jobs, topology, seed, chosen=False)
         self.now = 0.0
         self.arrivals: deque[Arrival] | None = None
         """If it is set, all traffic is added to it."""
+        self._cluster: Cluster | None = None
         self._scheduler = Scheduler(topology, policy) if policy.paces else None
+        if checks and policy.uses_claims:
+            self._cluster = Cluster(topology, policy, checks=True)
+            self._scheduler = self._cluster.scheduler
         self._seed = seed
         self._delay_s = control_delay_s
         self._events: list[tuple[float, int, Callable[[], object]]] = []
@@ -176,14 +195,10 @@ class Simulation:
             island.ticking = True
             self._at(self.now + island.tick_s, partial(self._tick, island))
 
-    def _finish(self, island: _Island, version: int, stream: Stream | None) -> None:
-        """With no stream, a class has changed."""
+    def _finish(self, island: _Island, version: int, stream: Stream) -> None:
         if version != island.version:
             return
         self._advance(island)
-        if stream is None:
-            self._share(island)
-            return
         island.sending.remove(stream)
         stream.sender.busy_streams -= 1
         stream.sender.drained_at = self.now
@@ -201,24 +216,33 @@ class Simulation:
             stream.left -= size
             stream.unobserved += size
             stream.sender.position += size * stream.per_host
+            if stream.sender.plan.steering is Steering.TURNS:
+                owed_s = (
+                    (stream.due_rate * elapsed - size)
+                    / stream.full_rate
+                    / stream.sender.busy_streams
+                )
+                stream.sender.lag.book(
+                    self.now, owed_s, stream.job.size * stream.bytes_per_size / stream.full_rate
+                )
             if self.arrivals is not None and size:
                 span = self.now - elapsed, self.now
-                self.arrivals.extend(Arrival(*span, *key[:3], size) for key in stream.ceilings)
+                self.arrivals.extend(
+                    Arrival(*span, stream.job.name, key.src, key.dst, size)
+                    for key in stream.ceilings
+                )
 
     def _share(self, island: _Island) -> None:
         island.version += 1
         if not (sending := island.sending):
             return
-        share_links(self.now, sending)
+        share_links(sending)
         first = min(
             sending, key=lambda stream: stream.left / stream.rate if stream.rate else math.inf
         )
-        wait_s, change_s = (
-            first.left / first.rate,
-            next_class_change_s(self.now, sending) + MIN_CLASS_S,
+        self._at(
+            self.now + first.left / first.rate, partial(self._finish, island, island.version, first)
         )
-        finish = partial(self._finish, island, island.version, first if wait_s < change_s else None)
-        self._at(self.now + min(wait_s, change_s), finish)
 
     # The agents and the switch
 
@@ -238,8 +262,16 @@ class Simulation:
         if stream.monitor.deadline is not None:
             self._at(stream.monitor.deadline, partial(self._expire, stream))
         if self._scheduler and (report := sender.monitor.take_report(self.now)):
+            # No bursts, by which the switch would measure links: here their rates are exact.
+            measures = Measures((), sender.monitor.spans.take()[1], sender.monitor.burst_start)
             for host in sender.hosts:
-                self._scheduler.report(JobReport(stream.job.name, host, *report))
+                own = JobReport(JobName(0, stream.job.name), host, *report)
+                if self._cluster:
+                    enter_report(self._cluster, self.now, own, measures)
+                else:
+                    self._scheduler.report(own)
+            if self._cluster and self._cluster.events:
+                self._at(self.now + self._delay_s, partial(self._review_events, self._cluster))
 
     def _expire(self, stream: Stream) -> None:
         self._submit([(stream, stream.monitor.expire(self.now))])
@@ -249,7 +281,7 @@ class Simulation:
         for stream in island.sending:
             self._observe(stream, busy=True)
         self._submit([(stream, stream.monitor.update(self.now)) for stream in island.sending])
-        if any(stream.sender.plan.rule.age_weight for stream in island.sending):
+        if any(stream.sender.plan.rule.lag_weight for stream in island.sending):
             self._share(island)
         island.ticking = bool(island.sending)
         if island.ticking:
@@ -279,15 +311,32 @@ class Simulation:
 
     def _plan(self, scheduler: Scheduler) -> None:
         self._planning = False
-        for _ in scheduler.plan(self.now):
-            pass
-        ceilings, plans = scheduler.take_planned()
+        if self._cluster:
+            self._decide(self._cluster, sweep(self._cluster))
+        else:
+            deque(scheduler.plan(self.now), maxlen=0)
+            self._follow(*scheduler.take_planned())
+
+    def _review_events(self, cluster: Cluster) -> None:
+        while cluster.events:
+            self._decide(cluster, review(cluster, cluster.events.popitem(last=False)[0], set()))
+
+    def _decide(self, cluster: Cluster, steps: Steps) -> None:
+        finish(steps, self.now)
+        deque(cluster.scheduler.look_ahead(), maxlen=0)
+        changes = cluster.take_changes(self.now)
+        for _, error in changes.failures:
+            raise error
+        self._follow(changes.ceilings, changes.plans)
+
+    def _follow(self, ceilings: Ceilings, plans: Mapping[tuple[JobName, str], Plan]) -> None:
         self._send(ceilings)
         for (name, host), plan in plans.items():
-            sender = self._sender_of[name, host]
-            if host == sender.hosts[0]:
-                sender.plan = plan if plan.rate else Plan()
-                sender.look_up_goal()
+            sender = self._sender_of[name.label, host]
+            sender.plans[host] = plan
+        for sender in {self._sender_of[name.label, host] for name, host in plans}:
+            sender.plan = max(sender.plans.values(), key=lambda plan: plan.steering)
+            sender.look_up_goal()
 
     def _wake(self, scheduler: Scheduler) -> None:
         if self.now >= self._alarm:
@@ -306,7 +355,7 @@ class Simulation:
         changed = {}
         for key, ceiling in ceilings.items():
             self._stream_of[key].ceilings[key] = ceiling
-            changed[self._jobs[key.job].island] = True
+            changed[self._jobs[key.job.label].island] = True
         for island in changed:
             self._advance(island)
             self._share(island)

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from ccp_agent.progress import JobMonitor, TransferMonitor
-from mlcc.model import EVERYONE, PAYLOAD, Link, Plan, Steering, Topology, Transfer
+from mlcc.model import EVERYONE, PAYLOAD, JobName, Lag, Link, Plan, Steering, Topology, Transfer
 from mlcc_lab.simulator.routes import Routes, is_merged
 from mlcc_workloads.scenarios import JobSpec, nic_name
-from switch_emulator.scheduler import Load, Spare, by_weight
+from switch_emulator.scheduler import Load, Spare, by_weight, even_speeds
 
 MAX_STAGES = 3
 """The stages of a longer pipeline keep pace with the slowest, as a ring's hosts do."""
@@ -21,21 +21,24 @@ class Sender:
 
     hosts: list[str]
     monitor: JobMonitor = field(default_factory=JobMonitor)
+    plans: dict[str, Plan] = field(default_factory=dict)
     plan: Plan = field(default_factory=Plan)
+    """That of a host which takes turns, if any does."""
     position: float = 0.0
     """The bytes that each of the hosts has sent."""
+    lag: Lag = field(default_factory=Lag)
     busy_streams: int = 0
     drained_at: float = -math.inf
     goal: float = 0.0
-    """The position that its rank counts towards."""
+    """The position that its priority counts towards."""
 
     def look_up_goal(self) -> None:
         start, bursts = self.monitor.forecast(1, self.plan.rule.whole_iteration)
         self.goal = start + (bursts[0][2] if bursts else 0)
 
-    def rank_s(self, now: float) -> float:
-        remaining_s = abs(self.goal - self.position) / self.plan.rate
-        return self.plan.rule.rank_s(remaining_s, now - self.monitor.burst_start)
+    def priority_s(self) -> float:
+        remaining_s = abs(self.goal - self.position) / self.plan.exchange.rate
+        return self.plan.rule.priority_s(remaining_s, self.lag.seconds)
 
 
 @dataclass(eq=False)
@@ -55,6 +58,8 @@ class Stream:
     left: float = 0.0
     unobserved: float = 0.0
     rate: float = 0.0
+    due_rate: float = 0.0
+    """Its fair share."""
 
     @property
     def per_host(self) -> float:
@@ -83,7 +88,9 @@ def rounds_of(job: JobSpec, topology: Topology, routes: Routes) -> list[list[Str
         )
 
     def streams(sender: Sender, sends: Iterable[tuple[str, str]], share: float) -> list[Stream]:
-        keys = [Transfer(job.name, *ends, nics=(nic, nic)) for ends in sends for nic in nics]
+        keys = [
+            Transfer(JobName(0, job.name), *ends, nics=(nic, nic)) for ends in sends for nic in nics
+        ]
         by_lane = (
             [
                 key._replace(serial=lane, path=routes[key][lane] if key in routes else 0)
@@ -110,7 +117,7 @@ def rounds_of(job: JobSpec, topology: Topology, routes: Routes) -> list[list[Str
     ]
 
 
-def share_links(now: float, streams: Sequence[Stream]) -> None:
+def share_links(streams: Sequence[Stream]) -> None:
     """Sets their rates: by class or turn, and within one max-min per socket, under the ceilings."""
     caps = [
         min(1.0, min(s.ceilings.values()) / s.full_rate) if s.takes_grants else 1.0 for s in streams
@@ -118,48 +125,38 @@ def share_links(now: float, streams: Sequence[Stream]) -> None:
     speeds = list(caps)
     if len(streams) > 1 and _overloaded(streams, caps):
         spare = Spare()
-        for level in _levels(now, streams):
+        for level in _levels(streams):
             loads, own_caps = [streams[i].load for i in level], [caps[i] for i in level]
             weights = [streams[i].sockets / streams[i].full_rate for i in level]
             for i, speed in zip(level, by_weight(loads, weights, spare, own_caps), strict=True):
                 speeds[i] = speed
-    for stream, speed in zip(streams, speeds, strict=True):
-        stream.rate = stream.full_rate * speed
+    dues = (
+        even_speeds([s.load for s in streams], [s.job.weight for s in streams])
+        if speeds != caps
+        else caps
+    )
+    for stream, speed, due in zip(streams, speeds, dues, strict=True):
+        stream.rate, stream.due_rate = stream.full_rate * speed, stream.full_rate * due
 
 
-def next_class_change_s(now: float, streams: Sequence[Stream]) -> float:
-    """How long until a sender moves up a class, if the rates stay as they are."""
-    soonest_s, rates = math.inf, dict[Sender, float]()
-    for stream in streams if len(streams) > 1 else ():
-        rates[stream.sender] = rates.get(stream.sender, 0.0) + stream.rate * stream.per_host
-    for sender, sending in rates.items():
-        steering, rate, rule = sender.plan
-        if steering is Steering.CLASSES and (worse := rule.class_of(rank_s := sender.rank_s(now))):
-            fall = rule.remaining_weight * sending / rate + rule.age_weight
-            if fall:
-                soonest_s = min(soonest_s, (rank_s - rule.bounds_s[worse - 1]) / fall)
-    return soonest_s
-
-
-def _levels(now: float, streams: Sequence[Stream]) -> list[list[int]]:
+def _levels(streams: Sequence[Stream]) -> list[list[int]]:
     """Indexes, in the order in which they are served.
 
-    Jobs that take turns are taken to agree on their order across hosts. Any other shares with the
-    first of them, or with the last class.
+    A job has one priority on all of its hosts. One that makes no claims shares with the first of
+    those that do, or with the last class.
     """
-    ranks: dict[str, float] = {}
-    last_class = 0
+    priorities: dict[str, float] = {}
     for stream in streams:
-        last_class = max(last_class, len(stream.sender.plan.rule.bounds_s))
         if stream.sender.plan.steering is Steering.TURNS:
-            rank_s = stream.sender.rank_s(now)
-            ranks[stream.job.name] = min(rank_s, ranks.get(stream.job.name, rank_s))
-    turns = {name: i for i, name in enumerate(sorted(ranks, key=ranks.__getitem__))}
+            own_s = stream.sender.priority_s()
+            priorities[stream.job.name] = min(own_s, priorities.get(stream.job.name, own_s))
+    turns = {name: i for i, name in enumerate(sorted(priorities, key=priorities.__getitem__))}
+    marked = [s.sender.plan for s in streams if s.sender.plan.steering is Steering.CLASSES]
+    last_class = len(marked[0].rule.classes) - 1 if marked else 0
     levels: dict[tuple[int, int], list[int]] = {}
     for i, stream in enumerate(streams):
-        steering, _, rule = stream.sender.plan
-        marked = steering is Steering.CLASSES
-        class_ = rule.class_of(stream.sender.rank_s(now)) if marked else last_class
+        plan = stream.sender.plan
+        class_ = plan.rule.level if plan.steering is Steering.CLASSES else last_class
         levels.setdefault((class_, turns.get(stream.job.name, 0)), []).append(i)
     return [levels[key] for key in sorted(levels)]
 

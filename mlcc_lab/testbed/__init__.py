@@ -5,7 +5,7 @@ from mlcc_lab.testbed.cleanup import NAMESPACES
 from mlcc_lab.testbed.namespaces import enter
 from mlcc_lab.testbed.network import CORE, address6_of, address_of, set_rate
 from mlcc_lab.testbed.player import FIRST_PORT, replay
-from mlcc_lab.testbed.template_jobs import on_testbed
+from mlcc_lab.testbed.template_jobs import ENDLESS, on_testbed
 from mlcc_lab.testbed.testbed import (
     STANDING,
     SWITCH,
@@ -17,6 +17,7 @@ from mlcc_lab.testbed.testbed import (
 
 __all__ = [
     "CORE",
+    "ENDLESS",
     "FIRST_PORT",
     "NAMESPACES",
     "STANDING",

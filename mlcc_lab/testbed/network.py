@@ -1,7 +1,7 @@
 """Builds a scenario's network from namespaces, veth pairs and token buckets.
 
     h1 eth0 ---- r1 ---- core ---- r2 ---- eth0 h4        every link is limited at both ends
-       ctl0 ------------ core ------------ ctl0           unlimited, for agents and the switch
+       ctl0 ------------ core ------------ ctl0           unlimited, for the switch and claims
 
 With parallel paths, spines s1, s2 and so on stand beside the core, which is then the first of them.
 With rails, each further NIC has a rack switch of its own, such as r1e1.
@@ -127,6 +127,7 @@ def build_network(
         join((CORE, f"to-{host}"), (host, "ctl0"), rate=None, v4=f"10.78.{n}", v6=f"fd78:{n}")
         if not network.shared_control:
             ip[host].append(f"route add {SWITCH_ADDRESS} via 10.78.{n}.1")
+            ip[host].append(f"route add 10.78.0.0/16 via 10.78.{n}.1")
 
     _run(["ip", "-batch", "-"], [*(f"netns add {prefix}{node}" for node in nodes), *links])
     for node in nodes:

@@ -1,5 +1,6 @@
 """Plays a scenario's jobs on a testbed, replayed or real, and collects their times."""
 
+import math
 import selectors
 import tempfile
 import threading
@@ -42,11 +43,13 @@ def replay(
     iterations: int,
     on_progress: Callable[[float], None] = lambda done: None,
     *,
+    duration_s: float = math.inf,
     stop: threading.Event | None = None,
     checked: bool = False,
     first_port: int = FIRST_PORT,
 ) -> tuple[list[JobTimes], list[Arrival]]:
-    """Runs until every job has completed `iterations`, or has left, or until `stop` is set."""
+    """Runs until every job has completed `iterations`, or has left, or until `duration_s` has
+    passed or `stop` is set."""
     with ExitStack() as stack:
         everyone, folders = [], {}
         for port, job in enumerate(jobs, start=first_port):
@@ -78,7 +81,7 @@ def replay(
                     span = (at - zero, at - zero + SAMPLE_S)
                     arrivals.append(Arrival(*span, rank.job.name, src, rank.process.host, size))
             done = min(len(r.reports) / (r.job.iterations or iterations) for r in counted)
-            on_progress(done)
+            on_progress(done := max(done, (time.monotonic() - zero) / duration_s))
             if done >= 1 or (stop and stop.is_set()):
                 break
     return [_times(job, [r.reports for r in ranks if r.job is job], zero) for job in jobs], arrivals

@@ -94,6 +94,8 @@ def describe_rank(job: JobSpec, host: str, port: int, checked: bool, ipv6: bool)
         "jitter": job.jitter,
         "sequential": job.steps is not None,
         "spread": job.spread,
+        "imbalance": job.imbalance,
+        "hosts": job.hosts,
         "job": job.name,
         "iterations": job.iterations,
         "checked": checked,

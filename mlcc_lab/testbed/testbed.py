@@ -18,7 +18,7 @@ import tomli_w
 
 from ccp_agent.host import testbed_problem
 from mlcc.config import CONFIGURABLE_COMMANDS, FILE_VARIABLE, try_lock
-from mlcc.model import UserError
+from mlcc.model import MAX_WEIGHT, UserError
 from mlcc_lab.testbed.algorithms import Choice
 from mlcc_lab.testbed.cleanup import TESTBEDS, agent_name, namespace_prefix, remove_testbed
 from mlcc_lab.testbed.network import CORE, MAX_HOSTS, SWITCH_ADDRESS, address_of, build_network
@@ -126,7 +126,9 @@ class Testbed:
         names += "".join(f"::ffff:{address_of(host)} {host}-mapped\n" for host in hosts)
         (self.folder / "hosts").write_text(f"127.0.0.1 localhost\n::1 ip6-localhost\n{names}")
         if choice and choice.needs_switch:
-            self.start_switch("--policy", choice.name, *choice.flags, *["--observe"] * observe)
+            # A scenario's weights are the operator's, so none is capped.
+            flags = [f"--max-weight={MAX_WEIGHT}", *choice.flags, *["--observe"] * observe]
+            self.start_switch("--policy", choice.name, *flags)
             self.start_agents(hosts)
             self.await_switch(hosts)
         elif choice and not in_kernel:

@@ -1,10 +1,8 @@
-"""Holds the plan against what hosts measure: the links' real rates, and whether steering helps.
-
-Like the scheduler, it does no I/O and is told the time.
-"""
+"""Holds the plan against what hosts measure: the links' real rates, and whether steering helps."""
 
 from switch_emulator.checks.rates import Meter, Route
-from switch_emulator.checks.trial import Stint
-from switch_emulator.checks.trials import NO_PERIOD, SAMPLING, Member, Trials
+from switch_emulator.checks.reasons import Reason, Why
+from switch_emulator.checks.trial import Record
+from switch_emulator.checks.trials import Member, Trials, decide
 
-__all__ = ["NO_PERIOD", "SAMPLING", "Member", "Meter", "Route", "Stint", "Trials"]
+__all__ = ["Member", "Meter", "Reason", "Record", "Route", "Trials", "Why", "decide"]

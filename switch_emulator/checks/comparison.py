@@ -9,11 +9,13 @@ _STUDENT = {1: 12.71, 2: 4.3, 3: 3.18, 4: 2.78, 5: 2.57, 7: 2.36, 10: 2.23, 20: 
 """The factor of a 95% interval, from this many degrees of freedom on."""
 
 
-class Lap(NamedTuple):
+class Sample(NamedTuple):
+    """A job's pace over a run of whole iterations."""
+
     s_per_byte: float
     """Not by iteration, since contention can make several of those look like one."""
-    spell: int
-    """The stretch of plain TCP or of steering that it lies in."""
+    period: int
+    """The number of the trial period, of plain TCP or of steering, that it lies in."""
 
 
 class Gain(NamedTuple):
@@ -23,27 +25,29 @@ class Gain(NamedTuple):
     margin: float
 
 
-def compare(plain: Collection[Lap], steered: Collection[Lap]) -> Gain | None:
+def compare(plain: Collection[Sample], steered: Collection[Sample]) -> Gain | None:
     if min(len(plain), len(steered)) < 2:
         return None
-    logs = [[math.log(lap.s_per_byte) for lap in laps] for laps in (plain, steered)]
+    logs = [[math.log(sample.s_per_byte) for sample in samples] for samples in (plain, steered)]
     freedom = len(plain) + len(steered) - 2
-    # A few laps may be alike by chance, so neither side is taken for steadier than both together.
+    # A few samples may be alike by chance, so neither side counts as steadier than both together.
     pooled = sum(_variance(own) * (len(own) - 1) for own in logs) / freedom
     error = sum(
-        max(max(_variance(own), pooled) / len(own), _between_spells(laps))
-        for own, laps in zip(logs, (plain, steered), strict=True)
+        max(max(_variance(own), pooled) / len(own), _between_periods(samples))
+        for own, samples in zip(logs, (plain, steered), strict=True)
     )
-    ratio = fmean(lap.s_per_byte for lap in plain) / fmean(lap.s_per_byte for lap in steered)
+    ratio = fmean(sample.s_per_byte for sample in plain) / fmean(
+        sample.s_per_byte for sample in steered
+    )
     factor = min(factor for least, factor in _STUDENT.items() if least <= freedom)
     return Gain(ratio - 1, ratio * factor * math.sqrt(error))
 
 
-def _between_spells(laps: Collection[Lap]) -> float:
-    """Jobs keep their phases through a spell, so spells can differ more than their laps suggest."""
+def _between_periods(samples: Collection[Sample]) -> float:
+    """Jobs keep their phases through a trial period, so these differ more than their samples."""
     means = [
-        fmean(math.log(lap.s_per_byte) for lap in laps if lap.spell == spell)
-        for spell in {lap.spell for lap in laps}
+        fmean(math.log(sample.s_per_byte) for sample in samples if sample.period == period)
+        for period in {sample.period for sample in samples}
     ]
     return _variance(means) / len(means) if len(means) > 1 else 0.0
 

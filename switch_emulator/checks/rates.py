@@ -19,7 +19,7 @@ from itertools import islice
 from statistics import median
 from typing import NamedTuple
 
-from mlcc.model import Link, Span
+from mlcc.model import JobName, Link, Span
 
 MIN_BYTES, MIN_PERIOD_S = 1_000_000, 0.005
 """Of a busy period. In a smaller one, buffers and the hosts' clocks would count for too much."""
@@ -108,12 +108,12 @@ class Meter:
         """For links that have passed their guess, but have not been seen to limit a burst."""
         self.changed: set[Link] = set()
         """Those whose entry in either has changed. The caller empties it."""
-        self.calm_s = 0.0
+        self.interval_s = 0.0
         """For how long agents may hold back their bursts."""
         self._given = given
-        self._senders: dict[str, dict[str, _Sender]] = {}  # by job, then host
-        self._users: dict[Link, dict[_Sender, str]] = {}
-        self._fresh: dict[str, dict[_Sender, None]] = {}  # by job, the longest waiting first
+        self._senders: dict[JobName, dict[str, _Sender]] = {}  # by job, then host
+        self._users: dict[Link, dict[_Sender, JobName]] = {}
+        self._fresh: dict[JobName, dict[_Sender, None]] = {}  # by job, the longest waiting first
         self._lowered: dict[Link, tuple[float, float]] = {}  # when, and on bursts since when
         self._known_since: dict[Link, float] = {}  # when a sender last came or left
 
@@ -123,13 +123,13 @@ class Meter:
     def is_sure(self, now: float, link: Link) -> bool:
         return now - self._lowered.get(link, (-math.inf, 0.0))[0] >= DOUBT_S
 
-    def bursts(self, job: str, host: str) -> list[Span]:
+    def bursts(self, job: JobName, host: str) -> list[Span]:
         sender = self._senders.get(job, {}).get(host)
         return [burst.span for burst in sender.bursts] if sender else []
 
     def record(
         self,
-        sender_name: tuple[str, str],
+        sender_name: tuple[JobName, str],
         routes: Mapping[Link, Route],
         bursts: Sequence[Span],
         known_until: float,
@@ -145,12 +145,12 @@ class Meter:
                 self._attach(bursts[0].start if bursts else known_until, link, sender, job)
         sender.routes, sender.known_until = routes, known_until
         sender.bursts.extend(_Burst(span, span.start >= plain_since) for span in bursts)
-        oldest = known_until - KEEP_S - self.calm_s
+        oldest = known_until - KEEP_S - self.interval_s
         while len(sender.bursts) > KEEP_BURSTS and sender.bursts[0].span.end < oldest:
             sender.bursts.popleft()
         self._fresh.setdefault(job, {})[sender] = None
 
-    def forget_job(self, now: float, job: str) -> None:
+    def forget_job(self, now: float, job: JobName) -> None:
         for sender in self._senders.pop(job, {}).values():
             self._detach(now, sender)
         self._fresh.pop(job, None)
@@ -167,7 +167,7 @@ class Meter:
                 self._void(link)
 
     def measure(
-        self, now: float, others: Mapping[Link, float], jobs: Iterable[str], most: int
+        self, now: float, others: Mapping[Link, float], jobs: Iterable[JobName], most: int
     ) -> Iterator[None]:
         """By at most that many hosts of each job, in turn. It pauses at yields."""
         fresh = []
@@ -186,7 +186,7 @@ class Meter:
                 self._lower(now, sender, {link: periods[link] for link in links}, others)
             yield
 
-    def _attach(self, since: float, link: Link, sender: _Sender, job: str) -> None:
+    def _attach(self, since: float, link: Link, sender: _Sender, job: JobName) -> None:
         """It may have sent before it was heard of, and so slowed others along their whole way."""
         self._users.setdefault(link, {})[sender] = job
         self._known_since[link] = max(since, self._known_since.get(link, since))
@@ -308,7 +308,7 @@ class Meter:
         """For each of its latest bursts that tells of all of its links, their periods."""
         rivals = {rival for link in periods for rival in self._users.get(link, ())}
         # A rival's latest burst is reported only once its next begins.
-        oldest = sender.known_until - KEEP_S - self.calm_s
+        oldest = sender.known_until - KEEP_S - self.interval_s
         settled = min((r.known_until for r in rivals if r.known_until > oldest), default=0.0)
         spans = [span for span, _ in sender.bursts if span.size and span.end <= settled]
         recent = sum(span.end > settled - JUDGED_S for span in spans)

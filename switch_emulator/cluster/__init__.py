@@ -1,6 +1,21 @@
-"""Several switches that divide a cluster, and take over from each other, through etcd."""
+"""The one record of each host, job, link and group. It does no I/O, and is told the time."""
 
-from switch_emulator.cluster.etcd import Etcd, EtcdError, parse_endpoints
-from switch_emulator.cluster.member import Member
+from switch_emulator.cluster.agents import Agents
+from switch_emulator.cluster.cluster import Changes, Cluster
+from switch_emulator.cluster.hosts import UNKNOWN, Hello, Host, Hosts, Sender
+from switch_emulator.cluster.job import Job
+from switch_emulator.cluster.links import Links, Nic
 
-__all__ = ["Etcd", "EtcdError", "Member", "parse_endpoints"]
+__all__ = [
+    "UNKNOWN",
+    "Agents",
+    "Changes",
+    "Cluster",
+    "Hello",
+    "Host",
+    "Hosts",
+    "Job",
+    "Links",
+    "Nic",
+    "Sender",
+]

@@ -1,4 +1,5 @@
-"""The switch's SQLite file. A disk that fails costs only what could not be written meanwhile.
+"""Keeps the switch's state in a file. A disk that fails costs only what could not be written
+meanwhile, and a damaged file only what cannot be read. Either is reported.
 
 Its calls block, so they belong in a thread. Each opens the file anew.
 """
@@ -7,45 +8,27 @@ import logging
 import os
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+import time
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from glob import escape
 from pathlib import Path
 
 from mlcc.model import UserError
-from switch_emulator.history.savings import Entry
-
-FORMAT_VERSION = 1
+from switch_emulator.history import database
+from switch_emulator.history.database import Damaged, Orders
+from switch_emulator.history.savings import Entry, condense
 
 MAX_ENTRIES = 200_000
-"""Then the oldest go. That is about 40 MB, and 0.25 GB if every name is as long as it may be."""
+"""Then the older half is summed up. That is about 40 MB, and 0.25 GB if every name is as long as it
+may be."""
 
 MAX_UNSAVED = 20_000
 """Entries that wait in memory for a disk that has failed."""
 
-_TABLES = f"""
-    BEGIN;
-    CREATE TABLE entries (
-        id TEXT UNIQUE, user INTEGER, name TEXT, gpus INTEGER, gpus_assumed INTEGER,
-        start REAL, end REAL, used_s REAL,
-        saved_s REAL, margin_s REAL, measured_s REAL, unmeasured_s REAL
-    );
-    CREATE TABLE pauses (job TEXT PRIMARY KEY);
-    CREATE TABLE weights (job TEXT PRIMARY KEY, weight REAL);
-    PRAGMA user_version = {FORMAT_VERSION};
-    COMMIT;
-"""
+_FAILURES = (OSError, sqlite3.Error, UserError, Damaged)
 
 log = logging.getLogger(__name__)
-
-
-@dataclass
-class Orders:
-    """The operator's. A job is "USER/NAME"."""
-
-    paused: set[str] = field(default_factory=set)
-    """An empty name stands for all jobs."""
-    weights: dict[str, float] = field(default_factory=dict)
 
 
 def default_folder() -> Path:
@@ -57,85 +40,166 @@ def default_folder() -> Path:
 
 class Store:
     def __init__(self, path: Path) -> None:
-        self.problem = ""
-        """Why the last write failed; else empty."""
-        self._path = path
+        self._path, self._rebuilt = path, path.with_name(f"{path.name}.rebuilt")
+        self._orders: Orders | None = None
+        """As last read or given. They, and not the file's, are in force."""
+        self._orders_changed = False
         self._unsaved: dict[str, Entry] = {}
-        self._unsaved_orders: Orders | None = None
+        self._salvaged: dict[str, Entry] | None = None
+        """The entries of a damaged file, until a new one has taken its place."""
+        self._write_failure = self._forced_pause = self._overflow = self._damage = ""
         self._lock = threading.Lock()
 
+    @property
+    def problem(self) -> str:
+        """What the operator should know; else empty."""
+        return "; ".join(filter(None, [self._forced_pause, self._write_failure, self._damage]))
+
     def read_orders(self) -> Orders:
-        """It refuses a file that is there and cannot be read, since that may hold a pause."""
-        if not os.path.exists(self._path):  # noqa: PTH110
-            return Orders()
-        try:
-            with self._open() as database:
-                paused = {job for (job,) in database.execute("SELECT job FROM pauses")}
-                return Orders(paused, dict(database.execute("SELECT job, weight FROM weights")))
-        except (OSError, sqlite3.Error) as error:
-            if self._path.stat().st_size:
-                fix = "put a copy back, or move it away to start afresh"
-                raise UserError(f"{self._path}: {error}; {fix}") from None
-            self._fail(error)
-            return Orders()
+        """A file that may hold a pause is never taken for one that holds none. If its pauses are
+        lost, all jobs are paused, and if none of it can be read, it is refused. A damaged file is
+        repaired by the next other call, so that any process may make this one."""
+        with self._lock:
+            try:
+                self._orders = self._read_orders()
+            except (OSError, sqlite3.Error, Damaged) as error:
+                if os.path.exists(self._path) and self._path.stat().st_size:  # noqa: PTH110
+                    fix = "put a copy back, or move it away to start afresh"
+                    raise UserError(f"{self._path}: {error}; {fix}") from None
+                self._fail(error)
+                self._orders = Orders()
+            self._damage = self._describe_damage()
+            return self._orders
 
     def save(self, entries: Iterable[Entry] = (), orders: Orders | None = None) -> None:
         """Also whatever could not be saved before."""
         with self._lock:
             self._unsaved |= {entry.id: entry for entry in entries}
-            self._unsaved_orders = orders or self._unsaved_orders
-            if not (self._unsaved or self._unsaved_orders):
+            if orders is not None:
+                self._orders, self._orders_changed = orders, True
+                self._forced_pause = self._forced_pause if "" in orders.paused else ""
+            self._flush()
+
+    def entries(self, since: float) -> tuple[list[Entry], list[str]]:
+        """Also why any may be missing."""
+        with self._lock:
+            saved, failure = {}, ""
+            try:
+                if self._salvaged is None:
+                    with suppress(Damaged), self._open() as file:
+                        saved = {entry.id: entry for entry in database.read_entries(file, since)}
+            except _FAILURES as error:
+                failure = f"saved figures are left out: cannot read {self._path}: {_cause(error)}"
+            entries = list(((self._salvaged or saved) | self._unsaved).values())
+            self._flush()
+            return entries, list(filter(None, [failure, self._overflow, self._damage]))
+
+    def make_room(self, growing: Collection[str]) -> None:
+        """Sums up old entries if there are too many. Those in `growing` may be saved again."""
+        with self._lock:
+            if self._salvaged is not None or self._unsaved:
                 return
             try:
-                self._write()
-            except (OSError, sqlite3.Error, UserError) as error:
+                with suppress(Damaged), self._open() as file:
+                    if file.execute("SELECT count(*) FROM entries").fetchone()[0] > MAX_ENTRIES:
+                        old = [e for e in database.read_entries(file) if e.id not in growing]
+                        old = sorted(old, key=lambda entry: entry.end)[: -MAX_ENTRIES // 2]
+                        file.executemany("DELETE FROM entries WHERE id = ?", ([e.id] for e in old))
+                        database.write_entries(file, condense(old, MAX_ENTRIES // 4))
+            except _FAILURES as error:
                 self._fail(error)
-                self._unsaved = dict(list(self._unsaved.items())[-MAX_UNSAVED:])
-            else:
-                self.problem, self._unsaved, self._unsaved_orders = "", {}, None
 
-    def entries(self, since: float) -> list[Entry]:
-        with self._lock:
-            try:
-                with self._open() as database:
-                    rows = database.execute("SELECT * FROM entries WHERE end >= ?", [since])
-                    saved = {row[0]: Entry(*row) for row in rows}
-            except (OSError, sqlite3.Error, UserError) as error:
-                self._fail(error)
-                saved = {}
-            return list((saved | self._unsaved).values())
+    def _read_orders(self) -> Orders:
+        if not (path := self._path if self._path.exists() else self._rebuilt).exists():
+            return Orders()
+        try:
+            with database.connect(path) as file:
+                database.check(file)
+                return database.read_orders(file)
+        except Damaged as error:
+            remains = database.salvage(path)
+            if not (remains.entries or remains.has_all_pauses):
+                raise
+            self._take(remains.entries, error)
+        if not remains.has_all_pauses:
+            remains.orders.paused.add("")
+            self._forced_pause = (
+                f"all jobs are paused, since the pauses in {self._path} could not be read; "
+                "run mlcc resume"
+            )
+            log.warning("%s", self._forced_pause)
+        return remains.orders
+
+    def _flush(self) -> None:
+        """While a pause stands it is always checked, in case the file has been lost."""
+        has_orders = self._orders_changed or (self._orders is not None and self._orders.paused)
+        try:
+            if self._unsaved or has_orders or self._salvaged is not None:
+                if self._salvaged is None:
+                    self._write()  # which may find damage
+                if self._salvaged is not None:
+                    self._rebuild(self._salvaged)
+                self._write_failure, self._unsaved, self._orders_changed = "", {}, False
+        except _FAILURES as error:
+            self._fail(error)
+            if len(self._unsaved) > MAX_UNSAVED:
+                self._unsaved = dict(list(self._unsaved.items())[-MAX_UNSAVED:])
+                self._overflow = f"figures were lost while {self._path} could not be written"
+        self._damage = self._describe_damage()
 
     def _write(self) -> None:
-        with self._open() as database, database:
-            places = ", ".join("?" * len(Entry._fields))
-            database.executemany(
-                f"INSERT OR REPLACE INTO entries VALUES ({places})", self._unsaved.values()
-            )
-            database.execute(
-                "DELETE FROM entries WHERE rowid <= "
-                "(SELECT rowid FROM entries ORDER BY rowid DESC LIMIT 1 OFFSET ?)",
-                [MAX_ENTRIES],
-            )
-            if orders := self._unsaved_orders:
-                database.execute("DELETE FROM pauses")
-                database.execute("DELETE FROM weights")
-                database.executemany("INSERT INTO pauses VALUES (?)", zip(orders.paused))
-                database.executemany("INSERT INTO weights VALUES (?, ?)", orders.weights.items())
+        with suppress(Damaged), self._open() as file:
+            database.write_entries(file, self._unsaved.values())
+            if self._orders is not None and self._orders != database.read_orders(file):
+                database.write_orders(file, self._orders)
+
+    def _rebuild(self, salvaged: dict[str, Entry]) -> None:
+        """The damaged file is kept beside the new one."""
+        self._rebuilt.unlink(missing_ok=True)
+        with database.connect(self._rebuilt) as file:
+            database.write_entries(file, (salvaged | self._unsaved).values())
+            database.write_orders(file, self._orders or Orders())
+        with suppress(FileNotFoundError):
+            self._path.rename(f"{self._path}.damaged-{time.strftime('%Y%m%dT%H%M%S')}")
+        self._rebuilt.rename(self._path)
+        self._salvaged = None
 
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:
-        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with closing(sqlite3.connect(self._path)) as database:
-            [(version,)] = database.execute("PRAGMA user_version")
-            if version > FORMAT_VERSION:
-                raise UserError(f"{self._path}: is of a later MLCC, with format {version}; upgrade")
-            if not version:
-                database.executescript(_TABLES)
-            yield database
+        """Before it raises Damaged, it salvages the entries."""
+        if not self._path.exists() and self._rebuilt.exists():  # a repair was cut short
+            self._rebuilt.rename(self._path)
+        try:
+            with database.connect(self._path) as file:
+                yield file
+        except Damaged as error:
+            self._take(database.salvage(self._path).entries, error)
+            raise
+
+    def _take(self, salvaged: dict[str, Entry], error: Damaged) -> None:
+        log.warning("%s is damaged (%s); entries left: %d", self._path, error, len(salvaged))
+        self._salvaged = salvaged
+
+    def _describe_damage(self) -> str:
+        """It is told for as long as a damaged file is kept, and so across restarts."""
+        if self._salvaged is not None:
+            return f"{self._path} is damaged, so savings and weights may be missing"
+        with suppress(OSError):
+            if kept := sorted(self._path.parent.glob(f"{escape(self._path.name)}.damaged-*")):
+                return (
+                    f"{self._path} was damaged and has been rebuilt, so earlier savings and "
+                    f"weights may be missing; remove {kept[-1].name} to end this warning"
+                )
+        return ""
 
     def _fail(self, error: Exception) -> None:
-        cause = error.strerror if isinstance(error, OSError) else error
-        problem = f"cannot write {self._path}: {cause}; a restart would lose pauses and savings"
-        if problem != self.problem:
+        loss = "a restart would lose pauses and savings"
+        if (
+            problem := f"cannot write {self._path}: {_cause(error)}; {loss}"
+        ) != self._write_failure:
             log.warning("%s", problem)
-        self.problem = problem
+        self._write_failure = problem
+
+
+def _cause(error: Exception) -> object:
+    return error.strerror if isinstance(error, OSError) else error

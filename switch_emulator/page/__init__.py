@@ -1,5 +1,5 @@
 """The switch's live page, for reading only."""
 
-from switch_emulator.page.server import serve_page
+from switch_emulator.page.routes import page_routes
 
-__all__ = ["serve_page"]
+__all__ = ["page_routes"]

@@ -96,10 +96,11 @@ function showStatus(status) {
   showTable("links", heads, links.map(linkRow), "No job crosses one.");
 }
 
-function showSavings({ simulated, total, jobs }) {
+function showSavings({ simulated, total, jobs, warnings }) {
   const saved = (of, figures) => WORDS[of.verdict] ?? figures;
   const sum = `${digits(total.gpuHours.value)} GPU-hours, or ${interval(total.percent, "%")}`;
   show("total", `${simulated ? "Simulated: MLCC would have saved" : "Saved"}: ${saved(total, sum)}.`);
+  show("missing", ...warnings.map((warning) => element("li", warning)));
   const rows = jobs.map((job) => [
     job.name,
     digits(job.usedGpuHours),

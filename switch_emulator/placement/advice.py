@@ -13,7 +13,7 @@ from itertools import pairwise
 from statistics import NormalDist, median
 from typing import NamedTuple
 
-from mlcc.model import Link, Topology
+from mlcc.model import JobName, Link, Topology
 from switch_emulator.placement.candidates import candidates
 from switch_emulator.scheduler import Forecast, Runner, in_order, simulate, with_distinct_links
 
@@ -27,7 +27,7 @@ Users = dict[Link, list[tuple[Forecast, float]]]
 """Each with its share of the link while it sends."""
 
 _NORMAL = NormalDist()
-_NEW = ""
+_NEW = JobName(0, "")
 """No running job has this name."""
 
 
@@ -149,8 +149,8 @@ def _play(new: Forecast, users: Users) -> tuple[float, float]:
 
 
 def _shortest_first(time: float, sending: Sequence[Runner]) -> list[float]:
-    values = [runner.job.weight * runner.slowdown / runner.remaining_s for runner in sending]
-    order = sorted(range(len(sending)), key=values.__getitem__, reverse=True)
+    priorities = [r.remaining_s / r.job.weight - r.lag.seconds for r in sending]
+    order = sorted(range(len(sending)), key=priorities.__getitem__)
     return in_order([runner.job.load for runner in sending], order, {})
 
 

@@ -10,7 +10,7 @@ Where they leave more, every burst would drift and holding would only delay, so 
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 
-from mlcc.model import Link
+from mlcc.model import JobName, Link
 from switch_emulator.scheduler import (
     TRICKLE,
     Capacity,
@@ -48,8 +48,8 @@ class Cassini(Policy):
     holds_idle_links = True
 
     def __init__(self) -> None:
-        self._places: dict[str, _Place] = {}
-        self._holds: dict[str, tuple[float, float]] = {}  # a burst's start, and its release
+        self._places: dict[JobName, _Place] = {}
+        self._holds: dict[JobName, tuple[float, float]] = {}  # a burst's start, and its release
 
     def allocate(self, now: float, jobs: Sequence[JobState], links: Capacity) -> Rates:
         held = [job for job in jobs if self._release(job) > now]
@@ -94,7 +94,7 @@ def least_overlap(jobs: Sequence[Forecast]) -> float:
 
 def _shift(
     now: float, jobs: Sequence[Forecast]
-) -> Generator[None, None, tuple[list[tuple[str, float, float]], float]]:
+) -> Generator[None, None, tuple[list[tuple[JobName, float, float]], float]]:
     """Returns each job's name, place and period, and the overlap that is left."""
     import numpy as np  # here, so that a switch with another policy need not load it
 

@@ -13,7 +13,7 @@ from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 
-from mlcc.model import Rule, Steering
+from mlcc.model import JobName, Rule, Steering
 from switch_emulator.scheduler import (
     Forecast,
     Group,
@@ -33,8 +33,8 @@ MAX_BURSTS = 4000
 
 class Crux(TurnPolicy):
     def __init__(self) -> None:
-        self._corrections: dict[str, float] = {}
-        self._rules: dict[str, Rule] = {}
+        self._corrections: dict[JobName, float] = {}
+        self._rules: dict[JobName, Rule] = {}
 
     def speeds(
         self, now: float, jobs: Sequence[JobState], loads: Sequence[Load], spare: Spare
@@ -60,11 +60,10 @@ class Crux(TurnPolicy):
                 gain, reference_gain = ahead[0] - behind[1], behind[0] - ahead[1]
                 decided = gain > 0 and reference_gain > 0
                 self._corrections[job.name] = gain / reference_gain if decided else 1.0
-        if classes := group.classes:
+        if (classes := group.classes) and not any(job.is_rdma for job in jobs):
             jobs = sorted(jobs, key=self._priority, reverse=True)
-            bounds = tuple(level + 0.5 for level in range(len(classes) - 1))
             for job, level in zip(jobs, compress(jobs, len(classes)), strict=True):
-                self._rules[job.name] = Rule(offset_s=level, classes=classes, bounds_s=bounds)
+                self._rules[job.name] = Rule(classes=classes, level=level)
 
     def forget(self, job: JobState) -> None:
         self._corrections.pop(job.name, None)

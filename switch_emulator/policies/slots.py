@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from mlcc.config import argument
-from mlcc.model import Link, parse_count, parse_duration
+from mlcc.model import JobName, Link, parse_count, parse_duration
 from switch_emulator.scheduler import (
     EPSILON,
     Capacity,
@@ -51,7 +51,7 @@ class Slots(Policy):
     headroom: float = 1.6
     measured_slots: int | None = None
     """The bottleneck rate is the highest measured over this many slots, or else the line rate."""
-    _flows: dict[str, dict[TransferState, _Flow]] = field(default_factory=dict)
+    _flows: dict[JobName, dict[TransferState, _Flow]] = field(default_factory=dict)
 
     holds_idle_links = True
 

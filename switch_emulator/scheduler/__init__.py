@@ -13,8 +13,15 @@ from switch_emulator.scheduler.policy import (
     with_trickles,
 )
 from switch_emulator.scheduler.scheduler import PLAN_EVERY_S, Ceilings, Scheduler
-from switch_emulator.scheduler.sharing import EPSILON, Spare, by_value, by_weight, in_order
-from switch_emulator.scheduler.state import JobState, Load, TransferState, at_full_speed
+from switch_emulator.scheduler.sharing import (
+    EPSILON,
+    Spare,
+    by_value,
+    by_weight,
+    even_speeds,
+    in_order,
+)
+from switch_emulator.scheduler.state import JobState, Load, TransferState
 
 __all__ = [
     "EPSILON",
@@ -35,9 +42,9 @@ __all__ = [
     "Spare",
     "TransferState",
     "TurnPolicy",
-    "at_full_speed",
     "by_value",
     "by_weight",
+    "even_speeds",
     "fair_speeds",
     "forecast",
     "in_order",

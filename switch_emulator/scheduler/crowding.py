@@ -2,20 +2,17 @@
 
 from collections.abc import Iterable
 
-from mlcc.model import Link, connected
+from mlcc.model import JobName, Link, connected
 from switch_emulator.scheduler.sharing import EPSILON
 
 
 class Crowding:
     def __init__(self) -> None:
-        self._loads: dict[str, dict[Link, float]] = {}
-        self._users: dict[Link, dict[str, float]] = {}
+        self._loads: dict[JobName, dict[Link, float]] = {}
+        self._users: dict[Link, dict[JobName, float]] = {}
         self._crowded: set[Link] = set()
 
-    def __len__(self) -> int:
-        return len(self._loads)
-
-    def set_load(self, name: str, load: Iterable[tuple[Link, float]]) -> set[str]:
+    def set_load(self, name: JobName, load: Iterable[tuple[Link, float]]) -> set[JobName]:
         """A link may come several times. Returns the jobs whose rivals or crowded links change."""
         shares: dict[Link, float] = {}
         for link, share in load:
@@ -23,7 +20,7 @@ class Crowding:
         before = self._loads.pop(name, {})
         if shares:
             self._loads[name] = shares
-        changed: set[str] = set()
+        changed: set[JobName] = set()
         for link in before | shares if shares != before else ():
             users = self._users.setdefault(link, {})
             if link in shares:
@@ -39,14 +36,14 @@ class Crowding:
                 del self._users[link]
         return changed
 
-    def links(self, name: str) -> list[Link]:
+    def links(self, name: JobName) -> list[Link]:
         """The crowded ones that the job crosses."""
         return [link for link in self._loads.get(name, ()) if link in self._crowded]
 
-    def rivals(self, name: str) -> set[str]:
+    def rivals(self, name: JobName) -> set[JobName]:
         """Those on its crowded links, itself among them."""
         return set().union(*map(self._users.__getitem__, self.links(name)))
 
-    def group(self, name: str) -> list[str]:
+    def group(self, name: JobName) -> list[JobName]:
         """All that it can slow, or be slowed by, through others too. It is among them."""
         return sorted(connected(name, self.links, self._users.__getitem__)[0])

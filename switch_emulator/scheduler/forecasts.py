@@ -1,16 +1,12 @@
 """Models of whole jobs, and the groups of them that can slow each other."""
 
 import math
-from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from mlcc.model import MIN_GRANTED_BURST_S, Link
+from mlcc.model import JobName, Link
 from switch_emulator.scheduler.state import JobState, Load
-
-LONG_BURST_S = 0.15
-"""Beside a burst this long, the few milliseconds by which hosts disagree are small."""
 
 SIMILAR = 0.15
 """A forecast that moves by less than this share is not worth planning for again."""
@@ -20,7 +16,7 @@ SIMILAR = 0.15
 class Forecast:
     """A job as it would run alone: bursts on all of its links at once, each after a silence."""
 
-    name: str
+    name: JobName
     weight: float
     load: Load
     silences_s: tuple[float, ...]
@@ -33,12 +29,8 @@ class Forecast:
     varies: bool = False
     settled: bool = True
     """Otherwise its phases may be only a part of its iteration."""
-    follows_plans: bool = False
-    """Otherwise some agent of it knows only grants."""
     is_rdma: bool = False
-    """It can be held to grants, but its bursts cannot be ranked."""
-    is_mesh: bool = False
-    """Several of its hosts each send to several others."""
+    """It can be held to grants, but makes no claims."""
     takes_grants: bool = True
     """Otherwise it is too wide for them, or spans two switches."""
 
@@ -51,22 +43,9 @@ class Forecast:
         """The mean, over its bytes, of the burst that they are in."""
         return sum(burst_s * burst_s for burst_s in self.bursts_s) / self.burst_s
 
-    @property
-    def is_erratic(self) -> bool:
-        """The hosts of an uneven all-to-all rank its bursts differently, and each waits for all the
-        others. So ordering it does worse than sharing, unless its bursts are long."""
-        unsure = self.varies or not self.settled
-        return self.is_mesh and unsure and self.typical_burst_s < LONG_BURST_S
-
-    @property
-    def is_worth_grants(self) -> bool:
-        is_long = self.typical_burst_s >= MIN_GRANTED_BURST_S and not self.is_erratic
-        return self.takes_grants and (is_long or not self.follows_plans)
-
     def resembles(self, other: "Forecast") -> bool:
         return (
             (self.weight, self.settled) == (other.weight, other.settled)
-            and (self.follows_plans, self.is_erratic) == (other.follows_plans, other.is_erratic)
             and (self.takes_grants, self.is_rdma) == (other.takes_grants, other.is_rdma)
             and [link for link, _ in self.load] == [link for link, _ in other.load]
             and math.isclose(self.burst_s, other.burst_s, rel_tol=SIMILAR)
@@ -76,11 +55,9 @@ class Forecast:
 
 
 class Group(NamedTuple):
-    """Jobs that can slow each other, and the means beside grants that there are to order them."""
+    """Jobs that can slow each other, and the classes that the fabric has."""
 
     jobs: list[Forecast]
-    on_nics: bool = False
-    """Wherever they meet, they fill the NICs of the same hosts. So those can order them."""
     classes: tuple[int, ...] = ()
 
 
@@ -92,10 +69,11 @@ def forecast(job: JobState, capacity: Mapping[Link, float]) -> Forecast | None:
     gap_s = min(transfer.progress.gap_s for transfer in known)
     start = min(t.started_at if t.progress.active else t.stopped_at + gap_s for t in known)
     times = (gap_s,), (burst_s,), burst_s, gap_s, start
-    plain = Forecast(job.name, job.weight, load, *times, takes_grants=job.takes_grants)
+    plain = Forecast(
+        job.name, job.weight, load, *times, is_rdma=_is_rdma(job), takes_grants=job.takes_grants
+    )
     if (report := job.main_report) is None or (phases := report.phases) is None:
         return plain
-    peers = Counter(source for source, _ in {(t.key.src, t.key.dst) for t in known})
     seconds_per_byte = burst_s / phases.volume
     return replace(
         plain,
@@ -103,11 +81,26 @@ def forecast(job: JobState, capacity: Mapping[Link, float]) -> Forecast | None:
         bursts_s=tuple(size * seconds_per_byte for size in phases.sizes),
         gap_s=sum(phases.silences_s),
         varies=phases.varies,
-        is_mesh=job.merged + sum(count > 1 for count in peers.values()) > 1,
-        is_rdma=any(transfer.key.carrier for transfer in known),
         settled=bool(report.period_s),
-        follows_plans=all(transfer.key.src in job.reports for transfer in known),
     )
+
+
+def endless(job: JobState, capacity: Mapping[Link, float]) -> Forecast:
+    """For a job that shows no period: one burst after another, with no silence."""
+    times, load = ((0.0,), (1.0,), 1.0, 0.0, 0.0), job.full_speed(capacity)[1]
+    return Forecast(
+        job.name,
+        job.weight,
+        load,
+        *times,
+        settled=False,
+        is_rdma=_is_rdma(job),
+        takes_grants=job.takes_grants,
+    )
+
+
+def _is_rdma(job: JobState) -> bool:
+    return any(key.carrier for key in job.transfers)
 
 
 def with_distinct_links(jobs: list[Forecast]) -> list[Forecast]:

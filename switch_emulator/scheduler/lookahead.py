@@ -3,12 +3,12 @@
 import math
 import random
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
 
-from mlcc.model import SPREAD
+from mlcc.model import SPREAD, Lag
 from switch_emulator.scheduler.forecasts import Forecast
-from switch_emulator.scheduler.sharing import EPSILON
-from switch_emulator.scheduler.state import memory_s
+from switch_emulator.scheduler.sharing import EPSILON, even_speeds
 
 JITTER = 0.035
 """The most that a silence varies. Agents do not measure it, but without any, the model would lock
@@ -24,36 +24,27 @@ class Runner:
 
     job: Forecast
     rng: random.Random
-    memory_s: float
     wakes_at: float
     phase: int = 0
-    started_at: float = 0.0
     remaining_s: float = 0.0
     """Of the burst."""
     later_s: float = 0.0
     """Of the iteration's other bursts."""
     lost_s: float = 0.0
-    recent_lost_s: float = 0.0
+    lag: Lag = field(default_factory=Lag)
 
-    @property
-    def slowdown(self) -> float:
-        return 1 + self.recent_lost_s / self.memory_s
-
-    def start_burst(self, time: float, delay_s: float) -> None:
+    def start_burst(self) -> None:
         job = self.job
         usual_s = job.bursts_s[self.phase]
         scale = 1 + self.rng.uniform(-SPREAD, SPREAD) if job.varies else 1.0
         self.later_s = (self.later_s if self.phase else job.burst_s) - usual_s
-        self.remaining_s = usual_s * scale + delay_s
-        self.lost_s += delay_s
-        self.started_at, self.wakes_at = time, math.inf
+        self.remaining_s = usual_s * scale
+        self.wakes_at = math.inf
 
     def end_burst(self, time: float) -> None:
         job = self.job
         self.phase = (self.phase + 1) % len(job.bursts_s)
         self.wakes_at = time + job.silences_s[self.phase] * (1 + self.rng.uniform(-JITTER, JITTER))
-        if not self.phase:
-            self.recent_lost_s *= math.exp(-job.period_s / self.memory_s)
 
 
 Sharing = Callable[[float, Sequence[Runner]], Sequence[float]]
@@ -61,31 +52,33 @@ Sharing = Callable[[float, Sequence[Runner]], Sequence[float]]
 
 
 def simulate(
-    now: float, jobs: Sequence[Forecast], sharing: Sharing, horizon_s: float, delay_s: float = 0.0
+    now: float, jobs: Sequence[Forecast], sharing: Sharing, horizon_s: float
 ) -> Generator[None, None, list[float]]:
-    """Returns each job's slowdown. A burst costs `delay_s` more. All calls meet one jitter."""
+    """Returns each job's slowdown. All calls meet one jitter."""
     runners = [
-        Runner(job, random.Random(i), memory_s(job.period_s), max(job.next_start - now, 0.0))
-        for i, job in enumerate(jobs)
+        Runner(job, random.Random(i), max(job.next_start - now, 0.0)) for i, job in enumerate(jobs)
     ]
     sending: list[Runner] = []
     speeds: Sequence[float] = ()
     time, events = 0.0, 0
+    fair_of = cache(
+        lambda *own: even_speeds([r.job.load for r in own], [r.job.weight for r in own])
+    )
     while time < horizon_s:
         step = min([horizon_s, *[runner.wakes_at for runner in runners]]) - time
         for runner, speed in zip(sending, speeds, strict=True):
             if speed * step > runner.remaining_s:
                 step = runner.remaining_s / speed
         time += step
-        for runner, speed in zip(sending, speeds, strict=True):
+        for runner, speed, fair in zip(sending, speeds, fair_of(*sending), strict=True):
             runner.remaining_s -= speed * step
             runner.lost_s += (1 - speed) * step
-            runner.recent_lost_s += (1 - speed) * step
+            runner.lag.book(time, (fair - speed) * step, runner.job.bursts_s[runner.phase])
             if runner.remaining_s <= EPSILON:
                 runner.end_burst(time)
         for runner in runners:
             if runner.wakes_at <= time + EPSILON:
-                runner.start_burst(time, delay_s)
+                runner.start_burst()
         sending = [runner for runner in runners if runner.wakes_at == math.inf]
         speeds = sharing(time, sending) if len(sending) > 1 else [1.0] * len(sending)
         events += 1

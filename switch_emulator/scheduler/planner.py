@@ -8,14 +8,17 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
-from mlcc.model import Link, Plan, Rule, Steering, Topology
+from mlcc.model import JobName, Link, Part, Plan, Rule, Steering, Topology
+from switch_emulator.scheduler.claims import Contender, Seat, Speaker, Voices
 from switch_emulator.scheduler.crowding import Crowding
 from switch_emulator.scheduler.forecasts import (
     SIMILAR,
     Forecast,
     Group,
+    endless,
     forecast,
     only_on,
     with_distinct_links,
@@ -23,17 +26,13 @@ from switch_emulator.scheduler.forecasts import (
 from switch_emulator.scheduler.policy import Policy
 from switch_emulator.scheduler.state import JobState
 
-Plans = dict[tuple[str, str], Plan]
+Plans = dict[tuple[JobName, str], Plan]
 """By job and host."""
 
-OnError = Callable[[Sequence[str], Exception], None]
-
-MIN_NIC_SHARE = 0.55
-"""A host that sends at less of its NIC's rate, as one of two workers to a server does, builds its
-queue in a switch. Its datapath cannot see that one."""
+OnError = Callable[[Sequence[JobName], Exception], None]
 
 
-def reraise(names: Sequence[str], error: Exception) -> None:
+def reraise(names: Sequence[JobName], error: Exception) -> None:
     raise error
 
 
@@ -41,8 +40,7 @@ class _Planned(NamedTuple):
     """What a job's group was when the policy last planned for it."""
 
     job: Forecast
-    names: tuple[str, ...]
-    on_nics: bool
+    names: tuple[JobName, ...]
     classes: tuple[int, ...]
 
 
@@ -50,79 +48,59 @@ class Planner:
     def __init__(
         self,
         policy: Policy,
-        jobs: Mapping[str, JobState],
-        tenants: Mapping[Link, Iterable[JobState]],
-        residents: Mapping[str, Iterable[JobState]],
+        jobs: Mapping[JobName, JobState],
         capacity: Mapping[Link, float],
         topology: Topology,
         on_error: OnError,
     ) -> None:
-        self.changed_jobs: set[str] = set()
+        self.changed_jobs: set[JobName] = set()
         """Since the last plan. The scheduler adds to it."""
         self.new_plans: Plans = {}
         """The scheduler takes them."""
-        self.shared_links: set[Link] = set()
-        """They also carry bulk traffic that follows no plan."""
         self._policy = policy
         self._jobs = jobs
-        self._tenants, self._residents = tenants, residents
         self._capacity = capacity
         self._topology = topology
         self._on_error = on_error
-        self._forecasts: dict[str, Forecast] = {}
-        self._unlearned: set[str] = set()
+        self._forecasts: dict[JobName, Forecast] = {}
+        self._voices = Voices()
+        self._parts: dict[JobName, dict[str, Plan]] = {}  # by job or side traffic, then host
         self._crowding = Crowding()
-        self._planned: dict[str, _Planned] = {}
-        self._looking: dict[tuple[str, ...], Iterator[None]] = {}
+        self._planned: dict[JobName, _Planned] = {}
+        self.looking: dict[tuple[JobName, ...], Iterator[None]] = {}
 
-    def note_asking(self, now: float, job: JobState) -> None:
-        """Only grants can give its share to a job that sends long bursts with no known period."""
-        is_unlearned = (
-            job.name not in self._forecasts
-            and not (job.owner or job.plain)
-            and job.is_recent(now, job.asked_at)
-        )
-        if is_unlearned != (job.name in self._unlearned):
-            self._unlearned ^= {job.name}
-            self.reconsider_links({n for t in job.transfers.values() for n in t.links})
-
-    def reconsider_links(self, links: Iterable[Link]) -> None:
-        self.changed_jobs.update(job.name for link in links for job in self._tenants.get(link, ()))
-
-    def plan(self, now: float, names: Iterable[str]) -> Iterator[None]:
+    def plan(self, now: float, names: Iterable[JobName]) -> Iterator[None]:
         """For those of them that have changed, and their groups. It pauses for events at yields."""
         changed = sorted(self.changed_jobs.intersection(names))
         self.changed_jobs.difference_update(changed)
         stale = set(changed)
         for name in changed:
             with self._containing([name]):
-                stale |= self._refresh(now, name)
+                stale |= self._refresh(name)
             yield
-        done: set[str] = set()
+        done: set[JobName] = set()
         for name in sorted(stale):
             if name not in done:
                 done.update(members := self._crowding.group(name))
                 with self._containing(members):
                     self._plan_group(now, members)
-                    for member in members:
-                        self._publish(member)
+                    self._publish(members)
                 yield
 
     def look_ahead(self) -> Iterator[None]:
         """Until no group waits. Events may be handled, and plans made, at each yield."""
-        while self._looking:
-            names, steps = next(iter(self._looking.items()))
+        while self.looking:
+            names, steps = next(iter(self.looking.items()))
             with self._containing(names):
-                while self._looking.get(names) is steps and next(steps, True) is None:
+                while self.looking.get(names) is steps and next(steps, True) is None:
                     yield
-                if self._looking.get(names) is steps:
-                    del self._looking[names]
-                    for name in names:
-                        self._publish(name)
+                if self.looking.get(names) is steps:
+                    del self.looking[names]
+                    self._publish(self._crowding.group(names[0]))
 
     def publish_plain(self, job: JobState, host: str) -> None:
         """At once, since a host with no plan reports every burst."""
-        if host not in job.plans and (job.plain or not job.takes_grants):
+        if host not in job.plans and job.plain:
             job.plans[host] = self.new_plans[job.name, host] = Plan(Steering.SHARE)
 
     def forget(self, job: JobState) -> None:
@@ -131,14 +109,16 @@ class Planner:
         self._forecasts.pop(job.name, None)
         self.changed_jobs |= self._crowding.set_load(job.name, ())
         self.changed_jobs.discard(job.name)
-        self._unlearned.discard(job.name)
+        self._voices.forget(job.name)
+        self._parts.pop(job.name, None)
+        self.changed_jobs.update(self._jobs.keys() & {job.owner})
 
-    def _drop_plan(self, name: str) -> None:
+    def _drop_plan(self, name: JobName) -> None:
         if planned := self._planned.pop(name, None):
-            self._looking.pop(planned.names, None)
+            self.looking.pop(planned.names, None)
 
     @contextmanager
-    def _containing(self, names: Sequence[str]) -> Iterator[None]:
+    def _containing(self, names: Sequence[JobName]) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -146,87 +126,135 @@ class Planner:
                 self._drop_plan(name)
             self._on_error(names, error)
 
-    def _refresh(self, now: float, name: str) -> set[str]:
+    def _refresh(self, name: JobName) -> set[JobName]:
         """Returns the jobs whose groups change with it."""
         job = self._jobs.get(name)
-        is_planned = job and job.awake and not (job.owner or job.plain)
-        latest = forecast(job, self._capacity) if job and is_planned else None
+        latest = self._forecast(job) if job and job.awake and not job.plain else None
         if latest is None:
             self._forecasts.pop(name, None)
         elif name not in self._forecasts or not self._forecasts[name].resembles(latest):
             self._forecasts[name] = latest
-        if job:
-            self.note_asking(now, job)
         return self._crowding.set_load(name, latest.load if latest else ())
 
-    def _plan_group(self, now: float, members: list[str]) -> None:
+    def _forecast(self, job: JobState) -> Forecast | None:
+        model = None if job.owner else forecast(job, self._capacity)
+        if not self._policy.uses_claims:
+            return model
+        if model is None:
+            return endless(job, self._capacity)
+        return replace(model, load=job.full_speed(self._capacity)[1])
+
+    def _plan_group(self, now: float, members: list[JobName]) -> None:
         jobs = []
         for name in members if len(members) > 1 else ():
-            if job := forecast(self._jobs[name], self._capacity):
+            if not self._jobs[name].owner and (job := self._forecast(self._jobs[name])):
                 jobs.append(only_on(job, set(self._crowding.links(name))))
-        planned = {}
-        if len(jobs) > 1:
-            group, names = self._group(jobs), tuple(job.name for job in jobs)
-            planned = {job.name: _Planned(job, names, group.on_nics, group.classes) for job in jobs}
-            if all(_still_holds(self._planned.get(name), planned[name]) for name in names):
-                return
+        names, classes = tuple(job.name for job in jobs), self._topology.classes
+        planned = {job.name: _Planned(job, names, classes) for job in jobs}
+        if jobs and all(_still_holds(self._planned.get(name), planned[name]) for name in names):
+            return
         for name in members:
             self._drop_plan(name)
         if planned:
             self._planned |= planned
-            self._looking[names] = steps = self._policy.plan(now, group)
+            group = Group(with_distinct_links(jobs), classes)
+            self.looking[names] = steps = self._policy.plan(now, group)
             next(steps, None)  # by now it has a first answer, which holds while it looks ahead
 
-    def _group(self, jobs: list[Forecast]) -> Group:
-        links = {link for job in jobs for link, _ in job.load}
-        states = [self._jobs[job.name] for job in jobs]
-        beside = (job.name for link in links for job in self._tenants.get(link, ()))
-        can_follow = (job.follows_plans and not (job.is_erratic or job.is_rdma) for job in jobs)
-        if not (self._unlearned.isdisjoint(beside) and all(can_follow)):
-            return Group(with_distinct_links(jobs))
-        # Turns keep a short window, which would lose the link to traffic that takes none.
-        on_nics = links.isdisjoint(self.shared_links) and self._meet_on_nics(states, links)
-        ignored = any(report.classes_ignored for job in states for report in job.reports.values())
-        return Group(with_distinct_links(jobs), on_nics, () if ignored else self._topology.classes)
+    def _publish(self, members: list[JobName]) -> None:
+        parts = [self._jobs[name] for name in members if name in self._jobs]
+        ways = {job.name: self._steering(job) for job in parts if not job.owner}
+        taking_turns = [name for name, (way, _) in ways.items() if way is Steering.TURNS]
+        contenders = [
+            job for job in parts if job.name in taking_turns or (job.owner and taking_turns)
+        ]
+        seats = self._voices.seat(list(map(self._contender, contenders)), self._is_new)
+        for job in parts:
+            own = {host: seats[key] for host in job.by_host if (key := (job.name, host)) in seats}
+            if not own:
+                self._voices.forget(job.name)
+            self._parts[job.name] = self._place(
+                job, own, *ways.get(job.name, (Steering.SHARE, Rule()))
+            )
+        for name in {job.owner or job.name for job in parts}:
+            self._send(name)
 
-    def _has_one_nic(self, host: str) -> bool:
-        """The datapath takes all of its host's jobs to leave by one NIC."""
-        jobs = (job for job in self._residents.get(host, ()) if job.name in self._forecasts)
-        return len({key.nics[0] for job in jobs for key in job.by_host[host]}) == 1
+    def _steering(self, job: JobState) -> tuple[Steering, Rule]:
+        model = self._forecasts.get(job.name)
+        if job.plain or (self._policy.uses_claims and not model):
+            return Steering.SHARE, Rule()
+        steering, rule = Steering.UNPLANNED, Rule()
+        if model and self._policy.paces:
+            steering, rule = self._policy.steering(model, alone=job.name not in self._planned)
+        if steering in (Steering.UNPLANNED, Steering.GRANTS) and not job.takes_grants:
+            return Steering.SHARE, Rule()
+        return steering, rule
 
-    def _meet_on_nics(self, jobs: list[JobState], links: set[Link]) -> bool:
-        senders: dict[Link, dict[JobState, set[str]]] = {link: {} for link in links}
-        for job in jobs:
-            transfers, load, _ = job.usual_rates(self._capacity)
-            shares = dict(load)
-            for transfer in transfers:
-                if not (crossed := links.intersection(transfer.links)):
-                    continue
-                host = transfer.key.src
-                if shares.get(transfer.links[0], 0) < MIN_NIC_SHARE or not self._has_one_nic(host):
-                    return False
-                for link in crossed:
-                    senders[link].setdefault(job, set()).add(host)
-        return all(len(set(map(frozenset, on.values()))) == 1 for on in senders.values())
-
-    def _publish(self, name: str) -> None:
-        if (job := self._jobs.get(name)) is None or not job.reports:
-            return
-        steering, rule, rates = Steering.UNPLANNED, Rule(), Counter[str]()
-        if job.plain or not (job.takes_grants or name in self._forecasts):
-            steering = Steering.SHARE
-        elif (model := self._forecasts.get(name)) and self._policy.paces:
-            steering, rule = self._policy.steering(model, alone=name not in self._planned)
-            for transfer, rate in job.usual_rates(self._capacity)[0].items():
-                rates[transfer.key.src] += round(rate)
-        if steering is Steering.GRANTS and not job.takes_grants:
-            steering = Steering.SHARE
-        for host in job.reports:
-            plan, known_plan = Plan(steering, rates[host], rule), job.plans.get(host, Plan())
-            if (steering, rule) != (known_plan.steering, known_plan.rule) or not math.isclose(
-                plan.rate, known_plan.rate, rel_tol=SIMILAR / 3
+    def _contender(self, job: JobState) -> Contender:
+        (rates, load), links = job.full_speed(self._capacity), set(self._crowding.links(job.name))
+        shares, by_host = {n: s for n, s in load if n in links}, dict[str, Counter[Link]]()
+        for transfer, rate in rates.items():
+            # A host that has not reported would get no plan, and so could not speak.
+            owner = self._jobs.get(job.owner or job.name)
+            for link in (
+                shares.keys() & transfer.links
+                if owner and transfer.key.src in owner.reports
+                else ()
             ):
+                by_host.setdefault(transfer.key.src, Counter())[link] += round(rate)
+        main = job.main_report
+        return Contender(
+            job.name, shares, by_host, main.host if main else "", bool(job.owner), job.weight
+        )
+
+    def _is_new(self, speaker: Speaker) -> bool:
+        job = self._jobs[speaker[0]]
+        return not self._jobs[job.owner or job.name].plans.get(speaker[1], Plan()).voices
+
+    def _place(
+        self, job: JobState, seats: dict[str, Seat], steering: Steering, rule: Rule
+    ) -> dict[str, Plan]:
+        """By host, as if its side traffic were a job of its own."""
+        rates, links = Counter[str](), set(self._crowding.links(job.name))
+        if seats or steering is Steering.CLASSES:
+            for transfer, rate in job.full_speed(self._capacity)[0].items():
+                rates[transfer.key.src] += round(rate)
+        plans = {}
+        for host, transfers in job.by_host.items():
+            if seat := seats.get(host):
+                free = frozenset(
+                    k.serial for k, t in transfers.items() if links.isdisjoint(t.links)
+                )
+                part = Part(rates[host], seat.contests)
+                plans[host] = Plan(Steering.TURNS, rule, part, Part(), *seat[1:], free)
+            elif steering is Steering.TURNS:
+                plans[host] = Plan(Steering.SHARE)
+            else:
+                plans[host] = Plan(steering, rule, Part(rates[host]))
+        return plans
+
+    def _send(self, name: JobName) -> None:
+        """Joins the plans of a job's exchange and of its side traffic."""
+        if (job := self._jobs.get(name)) is None:
+            return
+        for host in job.reports:
+            plan = self._parts.get(name, {}).get(host, Plan(Steering.SHARE))
+            if (side := self._parts.get(name.side, {}).get(host)) and side.voices:
+                plan = plan._replace(
+                    steering=max(plan.steering, Steering.TURNS),
+                    background=side.exchange,
+                    voices=tuple(dict.fromkeys(plan.voices + side.voices)),
+                    free_transfers=plan.free_transfers | side.free_transfers,
+                )
+            if not _are_alike(plan, job.plans.get(host, Plan())):
                 job.plans[host] = self.new_plans[name, host] = plan
+
+
+def _are_alike(a: Plan, b: Plan) -> bool:
+    parts = (a.exchange, b.exchange), (a.background, b.background)
+    return a.scaled(0) == b.scaled(0) and all(
+        math.isclose(one.rate, other.rate, rel_tol=SIMILAR / 3) for one, other in parts
+    )
 
 
 def _still_holds(before: _Planned | None, now: _Planned) -> bool:

@@ -24,6 +24,9 @@ class Policy(ABC):
     paces = True
     """Otherwise no transfer ever has a ceiling."""
 
+    uses_claims = False
+    """It is then also asked about jobs that show no period, and about jobs beside side traffic."""
+
     holds_idle_links = False
     """It may hold a job back on an idle link, so it is asked about jobs that do not contend too."""
 

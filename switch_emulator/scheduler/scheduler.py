@@ -1,7 +1,7 @@
 """The scheduler: demands in, changed ceilings out. It does no I/O, and time is an argument.
 
 An event concerns only the jobs that it can reach over crowded links: those on which the sending
-jobs claim more than there is. Jobs that follow a plan (planner.py) cause no events.
+jobs claim more than there is. Jobs that take turns by claims (planner.py) cause no events.
 
 A job whose neighbours are idle has no ceiling. Any other that takes grants is held to the line rate
 even while it has the link to itself, and between bursts. Unpaced, it would fill the NIC's queue,
@@ -18,6 +18,7 @@ from mlcc.model import (
     PAYLOAD,
     Demand,
     Grant,
+    JobName,
     JobReport,
     Link,
     Topology,
@@ -38,9 +39,6 @@ PLAN_EVERY_S = 0.5
 OUTSIDE_S = 0.4
 """A host that has not been heard to send for a job by the plan after next is no part of it."""
 
-_SIDE = "\0side"
-"""After a job's name, that of its side traffic. No environment can hold such a name."""
-
 NEARLY_ALL = 1 - ALL_TRICKLES - EPSILON
 """A transfer that is allotted this speed leads. It may also have what its links have to spare."""
 
@@ -54,35 +52,30 @@ class Scheduler:
         on_error: OnError = reraise,
     ) -> None:
         """`on_error` gets the jobs for which the policy has failed. The others are not affected."""
-        self.jobs: dict[str, JobState] = {}
+        self.jobs: dict[JobName, JobState] = {}
         self.capacity: dict[Link, float] = {}
         """In payload, of the links that jobs have crossed."""
-        self.weights: dict[str, float] = {}
+        self.weights: dict[JobName, float] = {}
         """In place of those that the jobs ask for. Call `reconsider` after a change."""
-        self.calm_s = 0.0
-        """For how long agents hold back what is no news."""
+        self.interval_s = 0.0
+        """For how long agents may hold back their reports."""
         self.is_elsewhere: Callable[[str], bool] = lambda host: False
         """Whether a host is another switch's."""
-        self.on_news: Callable[[str], None] = lambda name: None
+        self.on_change: Callable[[JobName], None] = lambda name: None
         """Gets a job that has come, woken, left or changed its shape, and should not wait."""
         self._starts_plain, self._on_error = starts_plain, on_error
         self._topology = topology
         self._policy = policy
         self._homes: dict[Transfer, JobState] = {}
-        self._latest: dict[Transfer, Demand] = {}
-        self._strays: dict[str, dict[Transfer, float]] = {}  # since when outside of their job
+        self._strays: dict[JobName, dict[Transfer, float]] = {}  # since when outside of their job
         self._outside: set[Transfer] = set()
         self._tenants: dict[Link, Counter[JobState]] = {}  # each job's transfers, active or not
-        self._residents: dict[str, set[JobState]] = {}  # by host
         self._senders: dict[Link, dict[JobState, float]] = {}
         self._crowded: set[Link] = set()
-        self._alarms: list[tuple[float, str]] = []
-        self._alarm_of: dict[str, float] = {}
+        self._alarms: list[tuple[float, JobName]] = []
         self._planned_ceilings: Ceilings = {}
         self._classes = topology.classes
-        self._planner = Planner(
-            policy, self.jobs, self._tenants, self._residents, self.capacity, topology, on_error
-        )
+        self._planner = Planner(policy, self.jobs, self.capacity, topology, on_error)
 
     def handle(
         self, now: float, demands: Iterable[Demand], closed: Iterable[Transfer] = ()
@@ -93,7 +86,6 @@ class Scheduler:
         hosts = [(job, key.src) for key in closed if (job := self._homes.get(key))]
         for key in closed:
             self._remove(key, reshaped)
-            self._latest.pop(key, None)
             self._strays.get(key.job, {}).pop(key, None)
             self._outside.discard(key)
         for demand in demands:
@@ -101,9 +93,9 @@ class Scheduler:
                 job = self._homes[demand.transfer]
                 if not job.awake:
                     self._planner.changed_jobs.add(job.name)
-                    self.on_news(demand.transfer.job)
+                    self.on_change(demand.transfer.job)
                 if bool(transfer.progress.volume) != bool(demand.progress.volume):
-                    self.on_news(demand.transfer.job)
+                    self.on_change(demand.transfer.job)
                 weight = self.weights.get(demand.transfer.job, demand.weight)
                 reshaped[job] = job.update(now, demand, weight) or reshaped.get(job, False)
                 if not transfer.progress.active:
@@ -119,7 +111,6 @@ class Scheduler:
             if not job.transfers:
                 del self.jobs[job.name]
                 self._planner.forget(job)
-                self._alarm_of.pop(job.name, None)
                 if not self.parts(job.owner or job.name):
                     self._strays.pop(job.owner or job.name, None)
         self._decide(now, touched, ceilings)
@@ -133,35 +124,30 @@ class Scheduler:
             if job.add_report(report):
                 self._planner.changed_jobs.add(job.name)
                 if before is None or _standing(before) != _standing(report):
-                    self.on_news(job.name)
+                    self.on_change(job.name)
             self._planner.publish_plain(job, report.host)
 
-    def parts(self, name: str) -> list[JobState]:
+    def parts(self, name: JobName) -> list[JobState]:
         """A job's exchange and its side traffic, as far as it has them."""
-        return [self.jobs[part] for part in (name, name + _SIDE) if part in self.jobs]
+        return [self.jobs[part] for part in (name, name.side) if part in self.jobs]
 
-    def set_plain(self, now: float, name: str, plain: bool) -> None:
+    def set_plain(self, now: float, name: JobName, plain: bool) -> None:
         """Here and below, `take_planned` has the ceilings that change."""
         if any(part.plain != plain for part in self.parts(name)):
             for part in self.parts(name):
                 part.plain = plain
             self.reconsider(now, name)
 
-    def set_shared_links(self, links: set[Link]) -> None:
-        """Those that also carry bulk traffic which follows no plan."""
-        self._planner.reconsider_links(links ^ self._planner.shared_links)
-        self._planner.shared_links = links
-
-    def reconsider(self, now: float, name: str) -> None:
+    def reconsider(self, now: float, name: JobName) -> None:
         parts = self.parts(name)
-        before = [(part.sent_at, part.asked_at, part.awake) for part in parts]
-        demands = [self._latest[key] for part in parts for key in part.transfers]
+        before = [(part.sent_at, part.awake) for part in parts]
+        demands = [transfer.demand for part in parts for transfer in part.transfers.values()]
         self._planned_ceilings |= self.handle(now, demands)
         for part, state in zip(parts, before, strict=True):
-            part.sent_at, part.asked_at, part.awake = state  # nothing new has been heard
+            part.sent_at, part.awake = state  # nothing new has been heard
             self._planner.changed_jobs.add(part.name)
 
-    def follow_topology(self, now: float, links: Iterable[Link] | None = None) -> list[str]:
+    def follow_topology(self, now: float, links: Iterable[Link] | None = None) -> list[JobName]:
         """Takes up new rates of `links`, or else any change. Returns the jobs that it concerns."""
         rates = self._topology.capacity
         moved = [
@@ -177,7 +163,7 @@ class Scheduler:
         if self._classes != self._topology.classes:
             self._classes = self._topology.classes
             self._planner.changed_jobs.update(self.jobs)
-        demands = [self._latest[key] for key in moved]
+        demands = [self._homes[key].transfers[key].demand for key in moved]
         self._planned_ceilings |= dict.fromkeys(moved, math.inf) | self.handle(now, (), moved)
         for link in changed:
             if link in rates:
@@ -208,9 +194,9 @@ class Scheduler:
         due = []
         while self._alarms and self._alarms[0][0] <= now:
             time, name = heapq.heappop(self._alarms)
-            if self._alarm_of.get(name) == time:
-                del self._alarm_of[name]
-                due += [self.jobs[name]] if name in self.jobs else []
+            if (job := self.jobs.get(name)) and job.alarm == time:
+                job.alarm = None
+                due.append(job)
         ceilings: Ceilings = {}
         self._decide(now, due, ceilings)
         return ceilings
@@ -226,30 +212,37 @@ class Scheduler:
         yield from self._planner.plan(now, list(self._planner.changed_jobs))  # their neighbours
         yield from self.look_ahead()
 
-    def survey(self, now: float, name: str) -> None:
+    def survey(self, now: float, name: JobName) -> None:
         """Notices what no event tells: that a job has stopped, or sends outside of itself."""
         parts = self.parts(name)
         for part in parts:
-            if part.awake and not part.is_recent(now - self.calm_s, part.sent_at):
+            if part.awake and not part.is_recent(now - self.interval_s, part.sent_at):
                 part.awake = False
                 self._planner.changed_jobs.add(part.name)
-            self._planner.note_asking(now, part)
         has_changed = not self._planner.changed_jobs.isdisjoint(part.name for part in parts)
         if has_changed or self._strays.get(name, {}).keys() - self._outside:
             self._sort_side_traffic(now, name)
 
-    def plan_for(self, now: float, names: Iterable[str]) -> Iterator[None]:
+    def plan_for(self, now: float, names: Iterable[JobName]) -> Iterator[None]:
         return self._planner.plan(now, [part.name for name in names for part in self.parts(name)])
+
+    @property
+    def has_look_aheads(self) -> bool:
+        return bool(self._planner.looking)
 
     def look_ahead(self) -> Iterator[None]:
         return self._planner.look_ahead()
+
+    def queue(self, ceilings: Ceilings) -> None:
+        """For `take_planned`, in place of any earlier ones."""
+        self._planned_ceilings |= ceilings
 
     def take_planned(self) -> tuple[Ceilings, Plans]:
         ceilings, self._planned_ceilings = self._planned_ceilings, {}
         plans, self._planner.new_plans = self._planner.new_plans, {}
         return ceilings, plans
 
-    def _sort_side_traffic(self, now: float, name: str) -> None:
+    def _sort_side_traffic(self, now: float, name: JobName) -> None:
         """What a host sends outside of its job, beside what it sends inside, is no exchange."""
         keys = [key for part in self.parts(name) for key in part.transfers]
         members = {key.src for key in keys} | {EVERYONE}
@@ -263,10 +256,10 @@ class Scheduler:
             if key.dst not in members and key.src in exchanging
         }
         for key in sorted(strays.keys() | known.keys()):
-            outside = key in strays and now - strays[key] >= OUTSIDE_S + self.calm_s
-            if outside != (key in self._outside) and key in self._latest:
+            outside = key in strays and now - strays[key] >= OUTSIDE_S + self.interval_s
+            if outside != (key in self._outside) and key in self._homes:
                 self._outside ^= {key}
-                self._planned_ceilings |= self.handle(now, [self._latest[key]])
+                self._planned_ceilings |= self.handle(now, [self._homes[key].transfers[key].demand])
         if (job := self.jobs.get(name)) and job.is_split != bool(elsewhere):
             job.is_split = bool(elsewhere)
             self.reconsider(now, name)
@@ -280,7 +273,7 @@ class Scheduler:
         """
         key = demand.transfer
         is_side = demand.side or key in self._outside
-        name = key.job + _SIDE if is_side else key.job
+        name = key.job.side if is_side else key.job
         if key in self._homes and self._homes[key].name != name:
             left = self._homes[key]
             self._remove(key, reshaped)
@@ -301,23 +294,18 @@ class Scheduler:
                 if len(tenants) == 1:
                     reshaped.setdefault(next(iter(tenants)), False)
                 tenants[job] += 1
-            job.add(TransferState(key, links))
+            job.add(TransferState(key, links, demand))
             self._homes[key] = job
-            self._residents.setdefault(key.src, set()).add(job)
-            self.on_news(key.job)
+            self.on_change(key.job)
             reshaped[job] = True
-        self._latest[key] = demand
         return self._homes[key].transfers[key]
 
     def _remove(self, key: Transfer, reshaped: dict[JobState, bool]) -> None:
         if job := self._homes.pop(key, None):
             reshaped[job] = True
-            for link in (links := job.remove(key).links):
+            for link in job.remove(key).links:
                 self._tenants[link] -= Counter([job])
-            if key.src not in job.by_host:
-                self._residents[key.src].discard(job)
-            self._planner.reconsider_links(links)
-            self.on_news(key.job)
+            self.on_change(key.job)
 
     def _reshape(self, job: JobState) -> list[JobState]:
         """Brings the links up to date with the job's load. Returns its rivals until now."""
@@ -363,8 +351,8 @@ class Scheduler:
         self._set_ceilings([transfer for job in jobs for transfer in job.active], links, ceilings)
         if links and (time := self._policy.next_decision(now, jobs)) is not None:
             for job in jobs:
-                if self._alarm_of.get(job.name) != time:
-                    self._alarm_of[job.name] = time
+                if job.alarm != time:
+                    job.alarm = time
                     heapq.heappush(self._alarms, (time, job.name))
 
     def _set_ceilings(
@@ -399,8 +387,8 @@ class Scheduler:
         return min([self.capacity[link] for link in transfer.links])
 
 
-def _standing(report: JobReport) -> tuple[bool, bool, bool]:
-    return bool(report.phases), bool(report.period_s), report.classes_ignored
+def _standing(report: JobReport) -> tuple[bool, bool]:
+    return bool(report.phases), bool(report.period_s)
 
 
 def _is_granted(job: JobState) -> bool:

@@ -109,3 +109,15 @@ def _fitting_sets(loads: tuple[Load, ...]) -> list[tuple[int, ...]]:
         for jobs, spare in sets
         if not any(i not in jobs and fits(spare, load) for i, load in enumerate(loads))
     ]
+
+
+def even_speeds(loads: Sequence[Load], weights: Sequence[float]) -> list[float]:
+    """What a datapath takes for a job's due: on its worst link, speeds that go by the weights."""
+    wanted: dict[Link, float] = {}
+    for load, weight in zip(loads, weights, strict=True):
+        for link, share in load:
+            wanted[link] = wanted.get(link, 0.0) + share * weight
+    return [
+        min([1.0, *[weight / wanted[link] for link, _ in load]])
+        for load, weight in zip(loads, weights, strict=True)
+    ]

@@ -9,7 +9,17 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from mlcc.model import EVERYONE, Demand, JobReport, Link, Plan, Progress, Topology, Transfer
+from mlcc.model import (
+    EVERYONE,
+    Demand,
+    JobName,
+    JobReport,
+    Link,
+    Plan,
+    Progress,
+    Topology,
+    Transfer,
+)
 
 Load = tuple[tuple[Link, float], ...]
 
@@ -54,15 +64,16 @@ def memory_s(period_s: float) -> float:
 class TransferState:
     key: Transfer
     links: tuple[Link, ...]
+    demand: Demand
+    """The agent's latest."""
     progress: Progress = field(default_factory=lambda: Progress(active=False))
-    """As the agent last reported it."""
+    """That of the demand, but idle while the transfer takes no grants."""
     usual_volume: int = 0
     """Its volume, except that an oversized iteration does not raise it."""
     started_at: float = 0.0
     """When its current or latest iteration began."""
     stopped_at: float = 0.0
     mean_period_s: float = 0.0
-    sockets: int = 1
     sending: bool = False
     """Unlike `progress.active`, it also holds for a transfer that takes no grants."""
     rate: float = 0.0
@@ -83,6 +94,10 @@ class TransferState:
     _limited_at: float = 0.0
     _short_s: float = 0.0  # for how long it has sent far less than allotted,
     _short_peak: float = 0.0  # and at what rate at most
+
+    @property
+    def sockets(self) -> int:
+        return self.demand.sockets
 
     def sent(self, now: float) -> float:
         """Bytes of the current iteration, if it has used its rate since the agent last spoke."""
@@ -143,9 +158,9 @@ class TransferState:
 
 @dataclass(slots=True, eq=False)
 class JobState:
-    name: str
+    name: JobName
     topology: Topology
-    owner: str | None = None
+    owner: JobName | None = None
     """For a job's side traffic, which is scheduled as a job of its own, the job's name."""
     weight: float = 1.0
     reports: dict[str, JobReport] = field(default_factory=dict)
@@ -156,8 +171,6 @@ class JobState:
     awake: bool = True
     woke_at: float = 0.0
     sent_at: float = 0.0
-    asked_at: float = -math.inf
-    """When it last sent with a demand for a grant."""
     transfers: dict[Transfer, TransferState] = field(default_factory=dict)
     by_host: dict[str, dict[Transfer, TransferState]] = field(default_factory=dict)
     merged: int = 0
@@ -173,6 +186,8 @@ class JobState:
     """How long the active transfers take at speed 1; 0 unless all of their volumes are known."""
     gap_s: float = 0.0
     """From their end to their next start."""
+    alarm: float | None = None
+    """When its policy wants to decide again."""
     _speed: float = 1.0
     _lost_s: float = 0.0
     _lost_at: float = 0.0
@@ -212,7 +227,6 @@ class JobState:
             before
             and before.phases is report.phases
             and bool(before.period_s) == bool(report.period_s)
-            and before.classes_ignored == report.classes_ignored
         ):
             return False
         main = self.reports.get(self._main_host or "")
@@ -230,8 +244,7 @@ class JobState:
         if progress.active or transfer.sending:
             self.woke_at = self.woke_at if self.awake else now
             self.sent_at, self.awake = now, True
-            self.asked_at = self.asked_at if demand.summary else now
-        transfer.sockets, transfer.sending = demand.sockets, progress.active
+        transfer.demand, transfer.sending = demand, progress.active
         if demand.summary or self.plain or not self.takes_grants:
             transfer.mean_period_s = progress.period_s
             if progress.active:
@@ -263,15 +276,25 @@ class JobState:
         return self.reports.get(self._main_host or "")
 
     def usual_rates(self, capacity: Mapping[Link, float]) -> "Usual":
-        """As `at_full_speed`, for a usual iteration of the transfers that show one."""
+        """As `_at_full_speed`, for a usual iteration of the transfers that show one."""
         if self._usual is None:
             known = [transfer for transfer in self.transfers.values() if transfer.usual_volume]
             report = self.main_report
             main = [t for t in known if report and t.key.src == report.host] or known
             period_s = max((transfer.progress.period_s for transfer in main), default=0.0)
-            rates, load, burst_s = at_full_speed(known, capacity, period_s or 1.0, self.carried)
+            rates, load, burst_s = _at_full_speed(known, capacity, period_s or 1.0, self.carried)
             self._usual = dict(zip(known, rates, strict=True)), load, burst_s
         return self._usual
+
+    def full_speed(self, capacity: Mapping[Link, float]) -> tuple[dict[TransferState, float], Load]:
+        """Of an iteration, and for hosts that know none yet, of all of their transfers at once."""
+        rates, load, _ = self.usual_rates(capacity)
+        hosts = (own.values() for own in self.by_host.values())
+        unknown = [t for own in hosts if not any(each.usual_volume for each in own) for t in own]
+        if not unknown:
+            return rates, load
+        guesses, guessed, _ = _at_full_speed(unknown, capacity, carried=self.carried)
+        return rates | dict(zip(unknown, guesses, strict=True)), tuple(dict(guessed + load).items())
 
     def carried(self, amounts: Iterable[tuple[TransferState, float]]) -> dict[Link, float]:
         """What each link carries when its transfers carry these bytes, or these rates."""
@@ -293,7 +316,7 @@ class JobState:
         self._usual = None
         self.active = sorted(self._sending, key=lambda transfer: transfer.key)
         crossings = Counter([link for transfer in self.active for link in transfer.links])
-        rates, self.load, self.burst_s = at_full_speed(self.active, capacity)
+        rates, self.load, self.burst_s = _at_full_speed(self.active, capacity)
         claim = dict.fromkeys(crossings, 0.0)
         for transfer, rate in zip(self.active, rates, strict=True):
             transfer.full_rate = rate
@@ -351,7 +374,7 @@ def _carried(amounts: Iterable[tuple[TransferState, float]]) -> dict[Link, float
     return carried
 
 
-def at_full_speed(
+def _at_full_speed(
     transfers: Iterable[TransferState],
     capacity: Mapping[Link, float],
     period_s: float = 0.0,

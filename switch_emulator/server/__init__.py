@@ -1,9 +1,17 @@
-"""The gRPC service: agents' streams, what is checked and steered, status and certificates."""
+"""The gRPC service. It does the switch's I/O and keeps its time, and decides nothing."""
 
-from switch_emulator.server.advice_server import serve_advice
-from switch_emulator.server.links import Links
+from switch_emulator.server.access import Access, Caller, Right
 from switch_emulator.server.messages import MAX_MESSAGE_SIZE
 from switch_emulator.server.service import SwitchService
 from switch_emulator.server.streams import Rules
+from switch_emulator.server.topology_file import TopologyFile
 
-__all__ = ["MAX_MESSAGE_SIZE", "Links", "Rules", "SwitchService", "serve_advice"]
+__all__ = [
+    "MAX_MESSAGE_SIZE",
+    "Access",
+    "Caller",
+    "Right",
+    "Rules",
+    "SwitchService",
+    "TopologyFile",
+]

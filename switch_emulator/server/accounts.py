@@ -1,16 +1,14 @@
-"""Turns the trials' stints into the history's entries, and answers for what has been saved."""
+"""Turns the trials' records into the history's entries, and answers for what has been saved."""
 
 import asyncio
 import time
 import uuid
-from collections.abc import Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from mlcc.rpc import switch_pb2
-from switch_emulator.checks import Stint
+from switch_emulator.checks import Record
 from switch_emulator.history import Entry, Store, summarise
-from switch_emulator.server.messages import split_job
 
 SAVE_S = 5.0
 """A crash loses at most this much of the history."""
@@ -20,20 +18,19 @@ FORECAST_ERROR = 0.1
 
 
 class Accounts:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._ids: WeakKeyDictionary[Stint, str] = WeakKeyDictionary()
-        self._changed: dict[Stint, tuple[Sequence[int], float]] = {}
-
-    def note(self, stint: Stint, gpus: Sequence[int]) -> None:
-        """The stint has grown. `gpus` has those of each host, with 0 for one that does not say."""
-        self._changed[stint] = gpus, time.monotonic()
+    def __init__(self, store: Store, unsaved: set[Record]) -> None:
+        """It empties `unsaved`, to which records are added as they grow."""
+        self._store, self._unsaved = store, unsaved
+        self._ids: WeakKeyDictionary[Record, str] = WeakKeyDictionary()
 
     async def keep_saving(self) -> None:
         try:
             while True:
                 await asyncio.sleep(SAVE_S)
-                await asyncio.to_thread(self._store.save, self._take_entries())
+                entries, growing = self._take_entries(), set(self._ids.values())
+                await asyncio.to_thread(self._store.save, entries)
+                if entries:
+                    await asyncio.to_thread(self._store.make_room, growing)
         finally:
             self._store.save(self._take_entries())
 
@@ -42,32 +39,34 @@ class Accounts:
 
         def read(latest: list[Entry]) -> switch_pb2.Savings:
             self._store.save(latest)
-            entries = self._store.entries(since)
+            entries, warnings = self._store.entries(since)
             savings = summarise(_forecast(entries, prediction) if prediction else entries, since)
             savings.simulated = prediction is not None
+            savings.warnings.extend(warnings)
             return savings
 
         return await asyncio.to_thread(read, self._take_entries())
 
     def _take_entries(self) -> list[Entry]:
-        changed, self._changed = self._changed, {}
         offset_s = time.time() - time.monotonic()
         entries = []
-        for stint, (gpus, at) in changed.items():
+        while self._unsaved:
+            record = self._unsaved.pop()
             entry = Entry(
-                self._ids.setdefault(stint, uuid.uuid4().hex),
-                *split_job(stint.job),
-                gpus=sum(count or 1 for count in gpus),
-                gpus_assumed=not all(gpus),
-                start=stint.started_at + offset_s,
-                end=at + offset_s,
-                used_s=stint.seconds,
-                unmeasured_s=stint.tried_s,
+                self._ids.setdefault(record, uuid.uuid4().hex),
+                record.job.user,
+                record.job.label,
+                gpus=sum(count or 1 for count in record.gpus),
+                gpus_assumed=not all(record.gpus),
+                start=record.started_at + offset_s,
+                end=record.ended_at + offset_s,
+                used_s=record.seconds,
+                unmeasured_s=record.tried_s,
             )
-            if gain := stint.gain:
-                saved_s, margin_s = (stint.steered_s * share for share in gain)
+            if gain := record.gain:
+                saved_s, margin_s = (record.steered_s * share for share in gain)
                 entry = entry._replace(
-                    saved_s=saved_s, margin_s=margin_s, measured_s=stint.steered_s, unmeasured_s=0
+                    saved_s=saved_s, margin_s=margin_s, measured_s=record.steered_s, unmeasured_s=0
                 )
             entries.append(entry)
         return entries

@@ -1,17 +1,17 @@
-"""The operator's orders: pauses and weights."""
+"""The operator's orders, pauses and weights, in the form in which they are stored."""
 
 import asyncio
 import copy
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
-from mlcc.model import MAX_NAME_LENGTH, parse_weight, suggest
+from mlcc.model import MAX_NAME_LENGTH, JobName, parse_weight, suggest
 from mlcc.rpc import switch_pb2
-from switch_emulator.cluster import EtcdError, Member
+from switch_emulator.cluster import Cluster
+from switch_emulator.etcd import EtcdError, Member
 from switch_emulator.history import Orders, Store
-from switch_emulator.server.messages import split_job
-from switch_emulator.server.supervisor import Supervisor
 
 EXPIRY_S = 600.0
 """An order for one job is dropped once the job has been gone for this long, which outlasts a
@@ -26,12 +26,14 @@ log = logging.getLogger(__name__)
 
 
 class Controls:
-    def __init__(self, supervisor: Supervisor, store: Store, member: Member | None) -> None:
+    def __init__(
+        self, cluster: Cluster, store: Store, member: Member | None, flush: Callable[[], None]
+    ) -> None:
         """With a `member`, orders are kept in etcd, and any in the store move there."""
-        self._supervisor, self._store, self._member = supervisor, store, member
+        self._cluster, self._store, self._member, self._flush = cluster, store, member, flush
         self._seen_at: dict[str, float] = {}
         self._changing = asyncio.Lock()
-        self._stored = store.read_orders()
+        self._orders = self._stored = store.read_orders()
         self._obey(self._stored)
         if member:
             member.on_orders = self._obey
@@ -41,7 +43,7 @@ class Controls:
     async def carry_out(self, request: _Request, who: str) -> switch_pb2.ControlReply:
         """A ValueError says what is wrong with the request."""
         async with self._changing:
-            done = self._apply(request, orders := copy.deepcopy(self._supervisor.orders))
+            done = self._apply(request, orders := copy.deepcopy(self._orders))
             await self._change(orders)
         log.info("the operator at %s %s", who, done)
         return switch_pb2.ControlReply(done=done, warning=self._store.problem)
@@ -60,9 +62,9 @@ class Controls:
             await asyncio.sleep(EXPIRY_S / 60)
 
     async def _expire(self, now: float) -> None:
-        orders = self._supervisor.orders
+        orders = self._orders
         jobs = (orders.paused - {""}) | orders.weights.keys()
-        running = set(filter(self._supervisor.scheduler.parts, jobs))
+        running = {key for key in jobs if self._cluster.scheduler.parts(JobName.parse(key))}
         if self._member:
             self._member.running = sorted(running)
             running |= jobs if self._member.problem else self._member.running_elsewhere
@@ -72,19 +74,21 @@ class Controls:
         if gone := {key for key, at in self._seen_at.items() if now - at > EXPIRY_S}:
             weights = {key: weight for key, weight in orders.weights.items() if key not in gone}
             await self._change(Orders(orders.paused - gone, weights))
+            names = sorted(JobName.parse(key).label for key in gone)
+            log.info("dropped the orders for %r, which have been gone for %g s", names, EXPIRY_S)
 
     async def _change(self, orders: Orders) -> None:
         if self._member:
-            await self._member.change_orders(self._supervisor.orders, orders)
+            await self._member.change_orders(self._orders, orders)
         else:
             self._obey(orders)
             await asyncio.to_thread(self._store.save, orders=orders)
 
     def _obey(self, orders: Orders) -> None:
-        before, self._supervisor.orders = self._supervisor.orders, orders
-        weighed = {key for key, _ in before.weights.items() ^ orders.weights.items()}
-        for key in sorted(weighed | (before.paused ^ orders.paused)):
-            self._supervisor.obey(time.monotonic(), key)
+        self._orders, paused = orders, set(map(JobName.parse, orders.paused - {""}))
+        weights = {JobName.parse(key): weight for key, weight in orders.weights.items()}
+        self._cluster.obey(time.monotonic(), "" in orders.paused, paused, weights)
+        self._flush()
 
     def _apply(self, request: _Request, orders: Orders) -> str:
         """Returns what it has done."""
@@ -106,17 +110,17 @@ class Controls:
         return done
 
     def _find(self, request: _Request) -> str:
-        running = {job.owner or job.name for job in self._supervisor.scheduler.jobs.values()}
-        jobs = {key: split_job(key) for key in running | (self._supervisor.orders.paused - {""})}
-        users = sorted(user for user, name in jobs.values() if name == request.job)
+        jobs = {job.owner or job.name for job in self._cluster.scheduler.jobs.values()}
+        jobs.update(map(JobName.parse, self._orders.paused - {""}))
+        users = sorted(job.user for job in jobs if job.label == request.job)
         if request.HasField("user"):
             users = [user for user in users if user == request.user]
         if len(users) > 1:
             listed = ", ".join(map(str, users))
             raise ValueError(f"users {listed} each have a job {request.job!r}; choose with --user")
         if not users:
-            wrong, names = request.job[:MAX_NAME_LENGTH], sorted({n for _, n in jobs.values()})
+            wrong, names = request.job[:MAX_NAME_LENGTH], sorted({job.label for job in jobs})
             fix = suggest(wrong, names) if 0 < len(names) <= SUGGESTED else "see mlcc status"
             whose = f" of user {request.user}" if request.HasField("user") else ""
             raise ValueError(f"no job {wrong!r}{whose} is running; {fix}")
-        return f"{users[0]}/{request.job}"
+        return str(JobName(users[0], request.job))

@@ -25,7 +25,9 @@ def as_metrics(
             "mlcc_host_connected", "Its agent is connected", [(k, h.connected) for k, h in hosts]
         ),
         Metric(
-            "mlcc_host_fallback", "It is not scheduled", [(k, bool(h.fallback)) for k, h in hosts]
+            "mlcc_host_fallback",
+            "It is not fully scheduled",
+            [(k, bool(h.fallback)) for k, h in hosts],
         ),
         Metric("mlcc_job_period_seconds", "Of an iteration", [(k, j.period) for k, j in periodic]),
         Metric("mlcc_job_volume_bytes", "Of an iteration", [(k, j.volume) for k, j in periodic]),
@@ -81,7 +83,7 @@ def as_metrics(
         Metric("mlcc_switch_plans_total", "Sent to agents", [({}, events["plans"])]),
         Metric("mlcc_switch_lapses_total", "Agents that fell silent", [({}, events["lapses"])]),
         Metric("mlcc_switch_load_ratio", "Of a core, taken by agents' messages", [({}, load)]),
-        Metric("mlcc_switch_refusals_total", "Streams that it ended", [({}, events["refusals"])]),
+        Metric("mlcc_switch_refusals_total", "Of streams and calls", [({}, events["refusals"])]),
     ]
 
 

@@ -3,75 +3,56 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from typing import Any, Generic, TypeVar
+from collections.abc import AsyncIterator, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
 
 import grpc
 from grpc import StatusCode
 
 from mlcc.cli import analysis
-from mlcc.rpc import SWITCHES_KEY, Metric, is_host, is_operator, switch_pb2
-from switch_emulator.cluster import EtcdError, Member
+from mlcc.model import MAX_NAME_LENGTH, MAX_PATHS, JobName, Transfer
+from mlcc.rpc import SWITCHES_KEY, Metric, Recent, switch_pb2
+from switch_emulator.cluster import Cluster
+from switch_emulator.etcd import EtcdError, Member
 from switch_emulator.history import Store
-from switch_emulator.scheduler import Policy
+from switch_emulator.server.access import Right, peer_of
 from switch_emulator.server.accounts import Accounts
-from switch_emulator.server.adviser import Adviser
 from switch_emulator.server.controls import Controls
-from switch_emulator.server.hosts import Hosts
-from switch_emulator.server.links import Links
 from switch_emulator.server.logs import Thinning
 from switch_emulator.server.metrics import as_metrics
 from switch_emulator.server.rounds import Rounds
 from switch_emulator.server.status import describe_status, describe_timeline
-from switch_emulator.server.streams import Rules, Streams, peer_of
-from switch_emulator.server.supervisor import Supervisor
+from switch_emulator.server.streams import Rules, Streams
+from switch_emulator.server.topology_file import TopologyFile
 
-REST = 9
-"""An answer is served again for this many times as long as it took, which caps it at 10% of CPU."""
-
-T = TypeVar("T")
 _Context = grpc.aio.ServicerContext
-
-
-class _Recent(Generic[T]):
-    def __init__(self, make: Callable[[], Awaitable[T]]) -> None:
-        self.until = 0.0
-        self._make = make
-        self._making = asyncio.Lock()
-
-    async def get(self) -> T:
-        async with self._making:
-            if (start := time.monotonic()) > self.until:
-                self._value = await self._make()
-                self.until = start + (time.monotonic() - start) * (1 + REST)
-            return self._value
 
 
 class SwitchService:
     def __init__(
-        self, links: Links, policy: Policy, store: Store, rules: Rules, member: Member | None
+        self,
+        cluster: Cluster,
+        file: TopologyFile,
+        store: Store,
+        rules: Rules,
+        member: Member | None,
     ) -> None:
-        self._links, self._store, self._rules, self._member = links, store, rules, member
-        self._hosts = Hosts(links)
-        self._accounts = Accounts(store)
-        checks = rules.observing or rules.policy_name == "mlcc"
-        self._supervisor = Supervisor(
-            links, self._hosts, policy, self._accounts, checks=checks, observing=rules.observing
-        )
-        self._controls = Controls(self._supervisor, store, member)
-        self._streams = Streams(self._hosts, self._supervisor, rules, member)
-        self._rounds = Rounds(self._supervisor, self._hosts, self._streams.queue_planned)
-        self._status = _Recent(self._describe)
-        self._prediction = _Recent(self._predict)
-        self._savings = _Recent(lambda: self._add_up(0.0))
+        self.adviser = cluster.adviser
+        self._cluster, self._file, self._store = cluster, file, store
+        self._rules, self._member = rules, member
+        self._accounts = Accounts(store, cluster.unsaved)
+        self._streams = Streams(cluster, rules, member)
+        self._controls = Controls(cluster, store, member, self._streams.flush)
+        self._rounds = Rounds(cluster, self._streams, file)
+        self._status = Recent(self._describe)
+        self._prediction = Recent(self._predict)
+        self._savings = Recent(lambda: self._add_up(0.0))
+        self._placing = ThreadPoolExecutor(1)  # its own, or readers could keep orders from the disk
         if member:
-            self._hosts.is_ours = member.is_ours
-            self._hosts.on_hello = lambda own: member.publish_host(own.host, own.hello.addresses)
+            cluster.hosts.is_ours = member.is_ours
             member.on_shares, member.on_hosts = self._streams.follow_shares, self._learn_hosts
-
-    @property
-    def adviser(self) -> Adviser:
-        return self._supervisor.adviser
 
     def tasks(self) -> list[Coroutine[Any, Any, None]]:
         return [
@@ -88,75 +69,96 @@ class SwitchService:
     ) -> None:
         await self._streams.serve(requests, context)
 
-    async def GetStatus(self, request: object = None, context: object = None) -> switch_pb2.Status:
+    async def GetStatus(self, request: object, context: "_Context[Any, Any]") -> switch_pb2.Status:
+        await self._require(context, Right.READ)
         return await self._status.get()
 
     async def GetSavings(
-        self, request: switch_pb2.SavingsRequest, context: object = None
+        self, request: switch_pb2.SavingsRequest, context: "_Context[Any, Any]"
     ) -> switch_pb2.Savings:
-        return await (self._add_up(request.since) if request.since > 0 else self._savings.get())
+        await self._require(context, Right.READ)
+        return await (self._add_up(request.since) if request.since > 0 else self.savings())
 
     async def Place(
         self, request: switch_pb2.PlaceRequest, context: "_Context[Any, Any]"
     ) -> switch_pb2.Placement:
+        await self._require(context, Right.READ)
         try:  # in a thread, so that no grant waits for all of it
-            return await asyncio.to_thread(self._supervisor.adviser.place, request)
+            place = partial(self.adviser.place, request.count, request.free, request.like)
+            advice = await asyncio.get_running_loop().run_in_executor(self._placing, place)
         except ValueError as error:
             await context.abort(StatusCode.INVALID_ARGUMENT, str(error))
+        return switch_pb2.Placement(hosts=advice.hosts, slowdown=advice.slowdown)
 
     async def Route(
         self, request: switch_pb2.RouteRequest, context: "_Context[Any, Any]"
     ) -> switch_pb2.RouteReply:
-        if self._rules.checks_identity and not is_host(context.peer_identities(), request.host):
-            await context.abort(StatusCode.PERMISSION_DENIED, "this needs the host's certificate")
-        may_choose = self._supervisor.may_steer(f"{request.user}/{request.job}")
-        try:
-            return self._supervisor.routes.answer(request, may_choose)
-        except ValueError as error:
-            await context.abort(StatusCode.INVALID_ARGUMENT, str(error))
+        await self._require(context, Right.SPEAK_AS_HOST, request.host)
+        if len(request.options) > MAX_PATHS or request.ByteSize() > MAX_PATHS * MAX_NAME_LENGTH:
+            await context.abort(StatusCode.INVALID_ARGUMENT, "the request is too large")
+        cluster = self._cluster
+        if (host := cluster.hosts.connected.get(request.host)) is None:
+            await context.abort(StatusCode.INVALID_ARGUMENT, "the host has no stream")
+        self._streams.agents.names.shorten([request])
+        dst, far_nic = cluster.hosts.locate(request.destination)
+        job, nics = JobName(request.user, request.job), (host.nic(request.nic), far_nic)
+        reply = switch_pb2.RouteReply(paths=cluster.links.topology.paths(host.name, dst, nics))
+        if reply.paths > 1 and request.probed:
+            key, now = Transfer(job, host.name, dst, nics=nics), time.monotonic()
+            reply.chosen[:] = cluster.routes.choose(
+                now, key, request.options, not cluster.order(job)
+            )
+        return reply
 
     async def Control(
         self, request: switch_pb2.ControlRequest, context: "_Context[Any, Any]"
     ) -> switch_pb2.ControlReply:
-        if self._rules.checks_identity and not is_operator(context.peer_identities()):
-            self._streams.events["refusals"] += 1
-            reason = "this needs the operator's certificate; give --tls that folder"
-            await context.abort(StatusCode.PERMISSION_DENIED, reason)
+        await self._require(context, Right.GIVE_ORDERS)
         try:
-            return await self._controls.carry_out(request, peer_of(context))
+            return await self._controls.carry_out(request, peer_of(context)[0])
         except ValueError as error:
             others = ((SWITCHES_KEY, ",".join(self._others)),)
             await context.abort(StatusCode.INVALID_ARGUMENT, str(error), others)
         except EtcdError as error:
             await context.abort(StatusCode.FAILED_PRECONDITION, f"etcd fails: {error}")
         finally:
-            self._streams.queue_planned()
-            self._status.until = 0.0
+            self._status.forget()
 
     async def measure(self) -> list[Metric]:
-        events = self._streams.events + Counter(errors=self._supervisor.errors)
+        events = self._streams.counts + Counter(errors=self._cluster.errors)
         # A forecast can take longer than a scrape may.
-        savings = None if self._rules.observing else await self._savings.get()
+        savings = None if self._cluster.is_observing else await self._savings.get()
         status, load = await self._status.get(), self._rounds.load
         return await asyncio.to_thread(as_metrics, status, savings, events, load)
 
     async def picture(self) -> tuple[switch_pb2.Status, list[list[tuple[float, float]]]]:
         """The status, and each of its jobs' latest bursts."""
         status = await self._status.get()
-        return status, describe_timeline(status, self._links, self._supervisor.scheduler)
+        return status, describe_timeline(status, self._cluster)
+
+    async def savings(self) -> switch_pb2.Savings:
+        return await self._savings.get()
+
+    async def _require(self, context: "_Context[Any, Any]", right: Right, host: str = "") -> None:
+        access = self._rules.access
+        if reason := access.refusal(access.caller(context), right, host):
+            self._streams.counts["refusals"] += 1
+            await context.abort(StatusCode.PERMISSION_DENIED, reason)
 
     @property
     def _others(self) -> list[str]:
         return self._member.others if self._member else []
 
     def _learn_hosts(self, host_at: dict[str, str]) -> None:
-        self._hosts.elsewhere |= host_at
-        self._streams.relocate(host_at)
+        self._cluster.hosts.elsewhere |= host_at
+        self._streams.agents.relocate(time.monotonic(), host_at)
+        self._streams.flush()
 
     async def _describe(self) -> switch_pb2.Status:
-        status = await describe_status(self._links, self._hosts, self._supervisor)
-        status.policy, status.observing = self._rules.policy_name, self._rules.observing
-        problems = [self._store.problem, self._member.problem if self._member else ""]
+        status = await describe_status(self._cluster)
+        status.policy = self._rules.policy_name
+        problems = [self._file.problem, *self._cluster.warnings(time.monotonic())]
+        problems += [self._store.problem, self._member.warning if self._member else ""]
         status.warnings.extend(filter(None, problems))
         status.switches.extend(self._others)
         return status
@@ -167,7 +169,7 @@ class SwitchService:
         return prediction | {"running": {(j.user, j.name): bool(j.period) for j in status.jobs}}
 
     async def _add_up(self, since: float) -> switch_pb2.Savings:
-        prediction = await self._prediction.get() if self._rules.observing else None
+        prediction = await self._prediction.get() if self._cluster.is_observing else None
         savings = await self._accounts.savings(since, prediction)
         savings.switches.extend(self._others)
         return savings

@@ -10,13 +10,13 @@ from commands import complaint, output
 from grpc import StatusCode
 from switches import assert_still_served, on_the_loop, refusal, running_switch, two_senders
 
-from mlcc.rpc import Credentials, switch_pb2
+from mlcc.rpc import PROTOCOL, Credentials, switch_pb2
 
 pytestmark = pytest.mark.timeout(60)
 
 
 def hello(host="c", **fields):
-    return switch_pb2.AgentMessage(hello=switch_pb2.Hello(host=host, **fields))
+    return switch_pb2.AgentMessage(hello=switch_pb2.Hello(host=host, protocol=PROTOCOL, **fields))
 
 
 def demands(count=1, first=0, **fields):
@@ -68,11 +68,10 @@ async def test_strangers_and_impostors_are_refused(switch, certs, tmp_path):
 @on_the_loop
 async def test_absurd_messages_are_refused(switch, certs):
     tls, Span = Credentials.read(certs / "hosts" / "c"), switch_pb2.Span
-    known = [hello(measures=True), demands(), phases(sizes=[1], silences=[1])]
     async with two_senders(switch, certs=certs) as senders:
         for messages, reason in [
             ([demands()], "hello.host"),
-            ([hello(link_rate=math.inf)], "link_rate is inf"),
+            ([hello(nics=[switch_pb2.Nic(name="eth0", rate=math.inf)])], "rate is inf"),
             ([hello(addresses=["x" * 999])], "length of an address"),
             ([hello(), demands(weight=math.nan)], "weight is nan"),
             ([hello(), demands(rate=-1)], "rate is -1"),
@@ -84,8 +83,11 @@ async def test_absurd_messages_are_refused(switch, certs):
             ([hello(), phases(sizes=[1] * 3000, silences=[1] * 3000)], "number of phases.sizes"),
             ([hello(nics=[switch_pb2.Nic(name="eth0", share=2)])], "share is 2"),
             ([hello(), hello("b")], "hello.host may not change"),
-            ([*known, report(laps=[Span(start=1e9, seconds=1, iterations=1)])], "lap's size"),
-            ([*known, report(bursts=[Span(start=math.nan)])], "start is nan"),
+            (
+                [hello(), report(samples=[Span(start=1e9, seconds=1, iterations=1)])],
+                "sample's size",
+            ),
+            ([hello(), report(bursts=[Span(start=math.nan)])], "start is nan"),
             ([hello(), demands(5000)], "number of demands"),
             ([hello(), demands(3000), demands(3000, first=3000)], "more than 4096 transfers"),
             (

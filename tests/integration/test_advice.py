@@ -34,8 +34,14 @@ def ask(tmp_path):
 
 
 def test_jobs_in_quick_succession_get_different_hosts(ask):
-    answers = [ask("/slurm?count=2&like=unheard", "h[1-5]\n") for _ in range(3)]
-    assert answers == ["h[1,3]", "h[2,4]", (400, "2 hosts are wanted, and 1 are free")]
+    answers = [ask("/slurm?count=2&like=unheard", "h[1-5]\n") for _ in range(2)]
+    assert answers == ["h[1,3]", "h[2,4]"]
+
+
+def test_one_who_asks_for_all_hosts_denies_nobody(ask):
+    assert ask("/slurm?count=5", "h[1-5]") == "h[2,4-5,1,3]"
+    assert [ask("/slurm?count=2", "h[1-5]") for _ in range(2)] == ["h[1,3]", "h[2,4]"]
+    assert ask("/slurm?count=6", "h[1-5]") == (400, "6 hosts are wanted, and 5 are free")
 
 
 def test_a_groups_pods_get_one_answer_and_other_pods_none(ask):
@@ -55,5 +61,8 @@ def test_bad_questions_are_told_why(ask):
     for path, body in [("/slurm?count=x", "h1"), ("/slurm?count=1", "h[1-")]:
         assert ask(path, body)[0] == 400
     for body in ("", "[]", '{"Pod": {"metadata": 1}, "NodeNames": []}'):
+        assert ask("/kubernetes/prioritize", body)[0] == 400
+    for namespace, nodes in [("n" * 257, []), ("n", ["h" * 257]), ("n", [["h1"]]), ("n", [1])]:
+        body = json.dumps({"Pod": {"metadata": {"namespace": namespace}}, "NodeNames": nodes})
         assert ask("/kubernetes/prioritize", body)[0] == 400
     assert ask("/slurm?count=1", "h5") == "h5"

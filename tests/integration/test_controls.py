@@ -2,14 +2,13 @@
 
 import asyncio
 import json
-import math
 import re
 import ssl
 import urllib.request
 
 import pytest
 from commands import complaint, output
-from switches import LINK, Host, on_the_loop, running_switch, two_senders, until
+from switches import LINK, Host, advantage, on_the_loop, running_switch, two_senders, until
 
 from mlcc.client import fetch
 
@@ -27,23 +26,34 @@ async def test_orders_take_effect_are_logged_and_survive_a_restart(tmp_path):
     with running_switch("--state", tmp_path) as switch:
         async with two_senders(switch) as (a, b):
             assert await tell(switch, "weight", "x", 3) == "The switch gave job 'x' the weight 3.\n"
-            await a.is_granted(LINK * 3 / 4)
+            await until(lambda: advantage(a, b) == 3)
             await tell(switch, "pause", "y")
-            await b.is_granted(math.inf)
+            await b.runs_plain()
             assert "the operator has paused it" in await tell(switch, "status")
             await tell(switch, "resume", "y")
-            await b.is_granted(LINK / 4)
+            await b.takes_turns()
             await tell(switch, "pause")
-            await a.is_granted(math.inf)
+            await a.runs_plain()
             assert "all jobs are paused" in await tell(switch, "resume", "x", how=complaint)
             switch.kill()
             assert "the operator at 127.0.0.1 paused all jobs" in switch.stderr.read()
             with running_switch("--state", tmp_path, "--listen", switch.address):
                 while len((status := await fetch([switch.address])).jobs) < 2:
                     await asyncio.sleep(0.05)
-                assert (status.paused, status.jobs[0].weight, a.grant) == (True, 3, math.inf)
+                assert (status.paused, status.jobs[0].weight, a.plan.voices) == (True, 3, ())
                 await tell(switch, "resume")
-                await a.is_granted(LINK * 3 / 4)
+                await until(lambda: advantage(a, b) == 3)
+
+
+@pytest.mark.parametrize(("flags", "weight"), [([], 4), (["--max-weight=9"], 9)])
+@on_the_loop
+async def test_a_jobs_own_weight_is_capped_and_the_operators_is_not(flags, weight):
+    with running_switch("--policy=crux", *flags) as switch:
+        async with two_senders(switch, endless=True) as (a, b):
+            a.weight = 1000
+            await b.is_granted(LINK / (weight + 1))
+            await tell(switch, "weight", "x", 19)
+            await b.is_granted(LINK / 20)
 
 
 @on_the_loop
@@ -60,8 +70,8 @@ async def test_a_wrong_order_is_explained():
 @on_the_loop
 async def test_the_topology_is_read_again_and_a_bad_one_changes_nothing(tmp_path):
     (path := tmp_path / "topology.toml").write_text(TOPOLOGY.format("8Mbit"))
-    with running_switch("--topology", path) as switch:
-        async with two_senders(switch) as (a, _):
+    with running_switch("--policy=crux", "--topology", path) as switch:
+        async with two_senders(switch, endless=True) as (a, _):
             path.write_text(TOPOLOGY.format("80Mbit"))
             await a.is_granted(10 * LINK / 2)
             path.write_text(TOPOLOGY.format("fast"))
@@ -73,20 +83,22 @@ async def test_the_topology_is_read_again_and_a_bad_one_changes_nothing(tmp_path
                 TOPOLOGY.format("80Mbit").replace('"a", ', "").replace("1Gbit", "8Mbit")
             )
             await a.is_granted(LINK)
-            assert not (await fetch([switch.address])).warnings
+            status = await fetch([switch.address])
+            assert not status.warnings
+            assert ["in no rack" in host.fallback for host in status.hosts] == [True, False, False]
+            table = await tell(switch, "status")
+            assert re.search(r" a +fallback: it is in no rack", table)
 
 
 @on_the_loop
 async def test_a_nic_that_changes_its_speed_is_followed():
     with running_switch() as switch:
-        hosts = [
-            Host(*own, [switch.address], None) for own in [("sink", None), ("a", "x"), ("b", "y")]
-        ]
+        hosts = [Host(*own, [switch.address]) for own in [("sink", None), ("a", "x"), ("b", "y")]]
         try:
-            await hosts[1].is_granted(LINK / 2)
+            await hosts[1].takes_turns()
             hosts[0].link_rate = LINK / 2
             hosts[0].client.update_hello()
-            await until(lambda: hosts[1].grant == pytest.approx(LINK / 4))
+            await until(lambda: hosts[1].plan.exchange.rate == pytest.approx(LINK / 2))
         finally:
             await Host.stop(hosts)
 

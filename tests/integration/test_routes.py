@@ -19,7 +19,7 @@ async def test_jobs_load_all_paths_alike_however_many_sockets_each_has(tmp_path,
     (file := tmp_path / "topology.toml").write_text(tomli_w.dumps({"rack": racks}))
     spines, chosen = [f"s{n}" for n in range(paths)], []
     with running_switch("--topology", file) as switch:
-        hosts = {name: Host(name, None, [switch.address], None) for name in names["a"] + names["b"]}
+        hosts = {name: Host(name, None, [switch.address]) for name in names["a"] + names["b"]}
         try:
             await until(lambda: all(host.client.connected for host in hosts.values()))
             for src, dst in zip(names["a"], names["b"], strict=True):

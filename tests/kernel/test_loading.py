@@ -49,7 +49,8 @@ def test_twenty_cycles_in_use_leave_nothing_behind():
 def flow_allocations():
     """What slub_debug has traced to the module, in the cache that holds its flows."""
     traces = Path("/sys/kernel/debug/slab/kmalloc-2k/alloc_traces").read_text().split("\n\n")
-    return [trace for trace in traces if "[ccp]" in trace and "netlink" not in trace]
+    for_life = "netlink", "register_btf_kfunc_id_set"  # the kernel frees these with the module
+    return [t for t in traces if "[ccp]" in t and not any(name in t for name in for_life)]
 
 
 def boards():

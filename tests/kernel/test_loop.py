@@ -14,8 +14,8 @@ from statistics import median
 
 import pytest
 from rig import (
+    CWND,
     MODULE_FOLDER,
-    PACING_RATE,
     RATE,
     eventually,
     inside,
@@ -25,7 +25,6 @@ from rig import (
     tcp_info,
 )
 
-from mlcc.model import PAYLOAD
 from mlcc_lab.testbed import address_of, owned_testbed, replay
 from mlcc_workloads.scenarios import JobSpec, Network
 
@@ -53,8 +52,8 @@ print(checksum)
 @pytest.fixture(scope="module")
 def cluster(datapath):
     with owned_testbed() as testbed:
-        testbed.build(Network(hosts=2, link=f"{LINK * 8}bit"), None)
-        testbed.start_switch()
+        testbed.build(Network(hosts=2, link=f"{LINK * 8}bit"), "cubic")
+        testbed.start_switch("--max-weight=9")
         testbed.start_agents(["h1", "h2"], "--datapath", datapath, f"--metrics={METRICS}")
         testbed.await_switch(["h1", "h2"])
         yield testbed
@@ -69,7 +68,7 @@ def logs_for_a_failure(cluster):
 
 @contextmanager
 def checked_transfer(testbed, **environment):
-    """Sends random bytes from h1 during the block. Yields a function that gives its pacing rate."""
+    """Sends random bytes from h1 during the block. Yields a function that gives its window."""
     with inside(testbed, "h2"):
         server = socket.create_server((address_of("h2"), 0))
     address, port = server.getsockname()
@@ -83,17 +82,17 @@ def checked_transfer(testbed, **environment):
         while data := connection.recv(1 << 17, socket.MSG_WAITALL):
             checksum = zlib.crc32(data, checksum)
 
-    def pacing_rate():
+    def window():
         """Through a copy of the sender's socket, which is its descriptor 3."""
         process = os.pidfd_open(sender.pid)
         with socket.socket(fileno=libc.syscall(PIDFD_GETFD, process, 3, 0)) as copy:
             os.close(process)
-            return tcp_info(copy, PACING_RATE)
+            return tcp_info(copy, CWND)
 
     with sender, server, server.accept()[0] as connection:
         receiver = threading.Thread(target=receive, daemon=True)
         receiver.start()
-        yield pacing_rate
+        yield window
         sent = sender.communicate()[0].strip()
         receiver.join()
     assert checksum == int(sent)
@@ -143,11 +142,12 @@ def test_two_jobs_take_turns(cluster):
 def test_transfers_outlive_the_agent_and_the_switch(cluster, datapath):
     with (
         checked_transfer(cluster, MLCC_JOB="heavy", MLCC_WEIGHT="9"),
-        checked_transfer(cluster, SLURM_JOB_ID="17") as pacing_rate,
+        checked_transfer(cluster, SLURM_JOB_ID="17") as window,
     ):
 
         def scheduled():
-            return pacing_rate() == pytest.approx(LINK * PAYLOAD / 10, rel=0.01)
+            """Only a job that waits its turn has so small a window."""
+            return window() == 2
 
         eventually(scheduled, PATIENCE_S)
         kill(cluster, "h1")

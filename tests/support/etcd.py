@@ -8,7 +8,7 @@ from pathlib import Path
 from rig import eventually
 
 from mlcc.model import Topology
-from switch_emulator.cluster.member import _choose, share_of
+from switch_emulator.etcd.member import _choose, share_of
 
 ETCD = Path(__file__).parents[2] / "build" / "bin" / "etcd"
 
@@ -19,8 +19,8 @@ def free_addresses(count):
         return [f"127.0.0.1:{probe.getsockname()[1]}" for probe in probes]
 
 
-def etcd_command(folder, addresses, peer):
-    urls = ",".join(f"http://{address}" for address in addresses)
+def etcd_command(folder, addresses, peer, scheme="http"):
+    urls = ",".join(f"{scheme}://{address}" for address in addresses)
     return [
         str(ETCD),
         f"--data-dir={folder}/etcd",
@@ -31,11 +31,12 @@ def etcd_command(folder, addresses, peer):
 
 
 @contextmanager
-def running_etcd(folder):
+def running_etcd(folder, *flags, scheme="http"):
     address, peer = free_addresses(2)
+    command = [*etcd_command(folder, [address], peer, scheme), *flags]
     with (
         (folder / "etcd.log").open("w") as log,
-        subprocess.Popen(etcd_command(folder, [address], peer), stderr=log) as process,
+        subprocess.Popen(command, stderr=log) as process,
     ):
         try:
             eventually(lambda: "ready to serve" in (folder / "etcd.log").read_text())

@@ -7,6 +7,7 @@ from pathlib import Path
 import wire
 
 from ccp_agent.native import forecast_message, grant_message, join_message, plan_message
+from ccp_agent.shaping.datapaths import Seat
 from mlcc.model import Rule
 
 machine, tcp = map(Path, sys.argv[1:])
@@ -23,8 +24,13 @@ for opcode in range(15):
 for mode in range(4):
     story = [wire.ATTACH, wire.lease(10**9), wire.install(7), wire.change_program(3, 7)]
     for job in range(2):
-        rule = Rule(1, 0.1, classes=(16, 8, 0), bounds_s=(0.01, 0.1))
-        story += [join_message(job + 1, job, job), plan_message(job, mode, 1e7, rule)]
+        rule = Rule(1, 0.1, classes=(16, 8, 0), level=1)
+        rule = rule if mode % 2 else Rule(1, 0.1)
+        seat = Seat(
+            0.001, job + 1, 3, mode > 1, [(1.0, [(2 - job, 0.5, 2, True), (4, 1, 1, False)])]
+        )
+        story += [join_message(job + 1, job, job), plan_message(job, 1e7, rule, seat)]
+        story += [wire.claim(3 + job, 10**6, 64, 10**7)]
         story += [forecast_message(job, 0, [(9000, 10**4, 10**5)] * 3)]
         story += [grant_message(job, 1e6 * job, True, 0.02, True)]
     for verb, amount in enumerate([200_000, 5, 1, 1000, 3000, 0, 0, 0, 32, 0]):

@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parents[2]
 CACHE = ROOT / "build" / "vm"
 SERIES = ["6.1", "6.12"]
 MODULES = ["virtio_pci", "9pnet_virtio", "9p", "veth", "sch_tbf", "sch_netem", "sch_fq", "tcp_bbr"]
-MODULES += ["sch_prio", "cls_u32", "tcp_diag", "inet_diag"]
+MODULES += ["sch_prio", "cls_u32", "tcp_diag", "inet_diag", "tcp_dctcp"]
 SHARE = ["-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"]
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 SOURCES = f"""\

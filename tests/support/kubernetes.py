@@ -51,21 +51,28 @@ tar -c * | ctr -n k8s.io images import -
 
 
 @contextmanager
-def kubernetes_cluster(testbed, *, vxlan=False, scheduling=""):
+def kubernetes_cluster(testbed, *, vxlan=False, scheduler=True):
     """Yields the operator's machine, and the nodes."""
     route_pods(testbed, vxlan=vxlan)
     with machines(testbed) as (core, *nodes):
-        config = _start_control_plane(core, scheduling)
+        config = _start_control_plane(core, scheduler)
         for node in nodes:
             _start_node(node, config, 1450 if vxlan else 1500)
         for node in nodes:
             node.sh(f"{PAUSE}\nctr -n k8s.io images import {ROOT}/dist/mlcc-image.tar")
         ready = ["kubectl", "wait", "--for=condition=Ready", *(f"node/{n.name}" for n in nodes)]
         eventually(lambda: core.succeeds(*ready), 60)
-        yield core, nodes
+        try:
+            yield core, nodes
+        except BaseException:
+            print(core.attempt("kubectl", "get", "pods,events", "--all-namespaces")[0][-6000:])
+            for node in nodes:
+                for log in sorted(node.path("/var/log/pods").glob("*/*/*.log")):
+                    print(f"\n{log}\n{log.read_text(errors='replace')[-1500:]}")
+            raise
 
 
-def _start_control_plane(core, scheduling):
+def _start_control_plane(core, scheduler):
     token, own = secrets.token_hex(), "/var/lib/kubernetes"
     core.path(f"{own}/tokens").write_text(f"{token},admin,admin,system:masters\n")
     core.sh(f"""
@@ -93,12 +100,11 @@ def _start_control_plane(core, scheduling):
     eventually(lambda: core.succeeds("kubectl", "get", "--raw=/readyz"), 60)
     common = ["--kubeconfig=/var/lib/root/.kube/config", "--leader-elect=false", "--secure-port=0"]
     core.start("kube-controller-manager", *common, f"--root-ca-file={own}/cert")
-    if scheduling:
-        access = "clientConnection: {kubeconfig: /var/lib/root/.kube/config}\n"
-        core.path(f"{own}/scheduling.yaml").write_text(scheduling + access)
-        common.append(f"--config={own}/scheduling.yaml")
-    core.start("kube-scheduler", *common)
-    return core.path("/var/lib/root/.kube/config").read_text()
+    config = core.path("/var/lib/root/.kube/config").read_text()
+    core.path("/etc/kubernetes/scheduler.conf").write_text(config)  # where kubeadm puts it
+    if scheduler:
+        core.start("kube-scheduler", *common)
+    return config
 
 
 def _start_node(node, config, mtu):
@@ -110,6 +116,8 @@ def _start_node(node, config, mtu):
     node.path("/etc/containerd/config.toml").write_text(CONTAINERD)
     node.path("/etc/kubernetes/config").write_text(config)
     node.path("/etc/kubernetes/kubelet").write_text(json.dumps(KUBELET))
+    # The control plane has no route to pods.
+    node.sh(f"iptables -t nat -A POSTROUTING -s {ipam['subnet']} -d {CORE_ADDRESS} -j MASQUERADE")
     node.start("containerd")
     eventually(node.path("/run/containerd/containerd.sock").exists)
     access = "--kubeconfig=/etc/kubernetes/config"
@@ -119,14 +127,38 @@ def _start_node(node, config, mtu):
 
 
 def install_chart(testbed, core, nodes, *values):
-    """The nodes share a kernel, so their agents need a name each. No DNS server runs."""
-    values = [f"agent.flags={{--name=ml_{testbed.name}_$(NODE)}}", *values]
+    start_chart(testbed, core, nodes, *values)
+    await_agents(core)
+
+
+def start_chart(testbed, core, nodes, *values, chart="deploy/chart"):
+    """No DNS server runs."""
     for node in nodes:
         node.sh("echo 10.96.0.200 mlcc-switch.mlcc.svc >>/etc/hosts")
-    core.run(*readme_line("helm install").split(), *(f"--set={value}" for value in values))
+    command = readme_line("helm install").replace("deploy/chart", chart).split()
+    core.run(*command, *(f"--set={value}" for value in [agent_flags(testbed), *values]))
     patch = {"spec": {"externalIPs": ["10.96.0.200"]}}
     core.run("kubectl", "-n", "mlcc", "patch", "service", "mlcc-switch", "-p", json.dumps(patch))
-    eventually(lambda: [h["connected"] for h in status(core).get("hosts", [])] == [True] * 2, 90)
+
+
+def agent_flags(testbed, *more):
+    """The nodes share a kernel, so their agents need a name each."""
+    return f"agent.flags={{{','.join([f'--name=ml_{testbed.name}_$(NODE)', *more])}}}"
+
+
+def await_agents(core, count=2):
+    eventually(lambda: sum(h["connected"] for h in status(core).get("hosts", [])) == count, 120)
+
+
+def replace_switch(core, *flags):
+    """The new pod starts while the old one is still ending."""
+    core.run("kubectl", "delete", "pods", "-n", "mlcc", "-lapp=mlcc-switch", *flags)
+    await_switch(core)
+
+
+def await_switch(core):
+    core.run("kubectl", "rollout", "status", "-n", "mlcc", "deploy/mlcc-switch", "--timeout=120s")
+    eventually(lambda: status(core), 120)
 
 
 def status(core):

@@ -65,7 +65,7 @@ def steered_jobs(testbed, within_s=40, look=status):
         jobs = look(testbed).get("jobs", [])
         are_steered = [
             job["volume"] > 0
-            and job["steering"] in ("TURNS", "GRANTS")
+            and job["steering"] == "TURNS"
             and {t["source"]: t["destination"] for t in job["transfers"] if not t["side"]} == PEER
             for job in jobs
         ]

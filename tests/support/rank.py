@@ -29,6 +29,7 @@ replayer = Replayer(
         "sequential": False,
         "jitter": 0.0,
         "spread": 0.0,
+        "imbalance": 0.0,
         "job": name,
         "iterations": None,
         "checked": False,

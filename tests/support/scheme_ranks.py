@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import torch
 import torch.distributed as dist
+from networks import join_network
 from torch import nn
 
 from mlcc import hooks
@@ -161,8 +162,8 @@ def speculate(rank, rule):
         dist.barrier(workers)
 
 
-def train_with_hook(rank, address):
-    hooks.ADDRESS = address
+def train_with_hook(rank, namespace):
+    join_network(namespace)
     model = hooks.ddp(nn.parallel.DistributedDataParallel(network()))
     copy.deepcopy(model)
     for _ in range(2):

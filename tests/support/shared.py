@@ -15,7 +15,7 @@ from rig import eventually, is_steered
 from watching import on
 
 from mlcc_lab.testbed import SWITCH
-from switch_emulator.cluster.member import SHARES
+from switch_emulator.etcd.member import SHARES
 
 CORE_ADDRESS = SWITCH.partition(":")[0]
 SWITCHES = [f"{CORE_ADDRESS}:{port}" for port in (7411, 7412, 7413)]

@@ -24,8 +24,9 @@ AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=core
 GresTypes=gpu
 ReturnToService=2
-NodeName=h[1-COUNT] CPUs=8 Gres=gpu:4
-PartitionName=all Nodes=ALL Default=YES
+NodeName=DEFAULT CPUs=8
+NODES
+PartitionName=gpu Nodes=ALL Default=YES
 """
 ACCOUNTING = """
 DbdHost=localhost
@@ -37,10 +38,10 @@ StorageUser=root
 
 
 @contextmanager
-def slurm_cluster(testbed, settings=""):
+def slurm_cluster(testbed, settings="", nodes="NodeName=h[1-2] Gres=gpu:4"):
     """Yields the machine from which jobs are submitted."""
     with machines(testbed) as (core, *hosts):
-        text = SETTINGS.replace("COUNT", str(len(hosts))) + settings
+        text = SETTINGS.replace("NODES", nodes) + settings
         for machine in (core, *hosts):
             machine.path("/etc/slurm/slurm.conf").write_text(text)
             machine.path("/etc/slurm/cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
@@ -82,8 +83,8 @@ def rank_script(testbed, job):
     return path
 
 
-def submit(core, testbed, script, *flags, user=USER):
-    """Returns the job's id."""
+def submit(core, testbed, script, *flags, user=USER, under=()):
+    """Returns the job's id. sbatch is run `under` a command like env."""
     output = f"--output={testbed.folder}/ranks/%j.out"
     command = ["sbatch", "--parsable", "--nodes=2", "--chdir=/", output, *flags, f"--wrap={script}"]
-    return core.run("setpriv", f"--reuid={user}", *command).strip()
+    return core.run("setpriv", f"--reuid={user}", *under, *command).strip()

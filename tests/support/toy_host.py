@@ -20,6 +20,7 @@ WRITE, ACK, ECHO, SET_RTT, ADVANCE, LOSE, TIME_OUT, UNDO, SET_TOS, CLOSE = range
 Burst = namedtuple("Burst", "job at_us silence_us acked")
 Progress = namedtuple("Progress", "transfer at_us acked job_acked busy_sockets")
 Outlasted = namedtuple("Outlasted", "sid")
+Claim = namedtuple("Claim", "number priority_ns lasts_ns fall speed")
 Measure = namedtuple("Measure", "sid values")
 
 
@@ -40,6 +41,16 @@ def library():
     built.ccp_user_new.restype = built.ccp_host_new.restype = ctypes.POINTER(ctypes.c_char)
     built.ccp_host_view.restype = View
     return built
+
+
+class Numbers:
+    """In place of the agent's voices: each has its own id for its number on the board."""
+
+    def follow(self, job, plan):
+        pass
+
+    def number(self, voice):
+        return voice
 
 
 class Host:
@@ -66,6 +77,10 @@ class Host:
         self.now += seconds
         self.sockets[0].do(ADVANCE, round(seconds * 1e6))
 
+    def hear(self, number, priority_s, lasts_s=1.0, fall=0, speed=4096):
+        """As from the relay."""
+        self.deliver(wire.claim(number, round(priority_s * 1e9), fall, round(lasts_s * 1e9), speed))
+
     def adds_up(self):
         return bool(library().ccp_host_adds_up(self._host) & 0xFF)
 
@@ -84,6 +99,8 @@ class Host:
                 messages.append(Progress(sid, *struct.unpack_from("<3QI", data, 8)))
             elif kind == 72:
                 messages.append(Outlasted(sid))
+            elif kind == wire.CLAIM:
+                messages.append(Claim(sid, *struct.unpack_from("<qIhH", data, 8)))
             data = data[size:]
         return [message for message in messages if isinstance(message, kinds)]
 

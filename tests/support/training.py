@@ -17,7 +17,7 @@ print(build_opener(ProxyHandler({{}})).open("http://{METRICS}/metrics").read().d
 def train(network, jobs, algorithm, iterations):
     """Each job's times, and under mlcc what h2's agent knows: [job, source, figure]."""
     with owned_testbed() as testbed:
-        testbed.build(network, None if algorithm == "mlcc" else algorithm)
+        testbed.build(network, "cubic" if algorithm == "mlcc" else algorithm)
         if algorithm == "mlcc":
             testbed.start_switch()
             testbed.start_agents(network.host_names, f"--metrics={METRICS}")

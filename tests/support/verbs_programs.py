@@ -1,5 +1,6 @@
 """Builds the C programs in verbs/."""
 
+import fcntl
 import json
 import os
 import subprocess
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from guests import ROOT, sh
 
+from ccp_agent.rdma import page, server
 from mlcc.shim import following_rdma
 
 SOURCES = Path(__file__).with_name("verbs")
@@ -25,22 +27,22 @@ def build_ordering(folder):
     return folder / "ordering"
 
 
-def build_posting(folder, manner="links", version=KNOWN):
+def build_posting(folder, manner="links", version=KNOWN, cc=("cc",)):
     """It links the model, opens it, or loads a plugin that links it. Returns the command."""
     (script := folder / "versions").write_text(f"{version} {{ global: *; }};")
     model, program = folder / "libibverbs.so.1", folder / manner
     options = f"-Wl,-soname,{model.name},--version-script={script}"
-    sh("cc", "-O2", "-shared", "-fPIC", options, "-o", model, SOURCES / "model.c")
+    sh(*cc, "-O2", "-shared", "-fPIC", options, "-o", model, SOURCES / "model.c")
     flags = {
         "links": [model],
         "opens": [f'-DOPENS="{version}"'],
         "plugin": ["-shared", "-fPIC", model],
     }
-    sh("cc", "-O2", f"-Wl,-rpath,{folder}", "-o", program, SOURCES / "posting.c", *flags[manner])
+    sh(*cc, "-O2", f"-Wl,-rpath,{folder}", "-o", program, SOURCES / "posting.c", *flags[manner])
     if manner == "plugin":
         host = "#include <dlfcn.h>\nint main(int n, char **words) { return ((int (*)(int, char **))"
         host += f'dlsym(dlopen("{program}", RTLD_NOW), "main"))(n, words); }}'
-        sh("cc", "-xc", "-o", program := folder / "host", "-", input=host)
+        sh(*cc, "-xc", "-o", program := folder / "host", "-", input=host)
     return program
 
 
@@ -55,6 +57,16 @@ def posting(program, *arguments, preload=LIBRARY, socket="/nonexistent"):
             child.kill()
             raise
     assert child.returncode == 0
+
+
+def page_memory(
+    size=page.SIZE, seals=fcntl.F_SEAL_SHRINK, version=page.VERSION, name=server.PAGE_NAME
+):
+    fd = os.memfd_create(name, os.MFD_ALLOW_SEALING)
+    os.write(fd, version.to_bytes(8, "little"))
+    os.ftruncate(fd, size)
+    fcntl.fcntl(fd, fcntl.F_ADD_SEALS, seals)
+    return fd
 
 
 def said(child):

@@ -15,11 +15,16 @@ from rig import inside
 from mlcc_lab.testbed import SWITCH, replay
 
 SENDER = """
-import os, socket, sys
-connection = socket.create_connection((sys.argv[1], int(sys.argv[2])))
-os.setuid(int(sys.argv[3]))
+import os, socket, sys, time
+address, port, user, rate, device = sys.argv[1:]
+connection = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
+connection.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, device.encode())
+connection.connect((address, int(port)))
+os.setuid(int(user))
 while True:
     connection.sendall(bytes(1 << 16))
+    if int(rate):
+        time.sleep((1 << 16) / int(rate))
 """
 
 
@@ -45,15 +50,25 @@ def playing(testbed, jobs, **options):
         player.result()
 
 
-def start_sending(testbed, job, node, address, port, user=0, source="h1"):
+def drain(testbed, node, address, port, count=1):
+    """Takes that many connections, and all that they bring."""
     with inside(testbed, node):
         server = socket.create_server((address, port))
-    command = [sys.executable, "-c", SENDER, address, str(port), str(user)]
-    testbed.popen(source, command, env=os.environ | {"MLCC_JOB": job or ""})
 
-    def drain():
-        with suppress(OSError), server, server.accept()[0] as connection:
+    def receive(connection):
+        with suppress(OSError), connection:
             while connection.recv(1 << 20):
                 pass
 
-    threading.Thread(target=drain, daemon=True).start()
+    def accept():
+        with suppress(OSError), server:
+            for _ in range(count):
+                threading.Thread(target=receive, args=server.accept()[:1], daemon=True).start()
+
+    threading.Thread(target=accept, daemon=True).start()
+
+
+def start_sending(testbed, job, node, address, port, user=0, source="h1", rate=0, device=""):
+    drain(testbed, node, address, port)
+    command = [sys.executable, "-c", SENDER, address, str(port), str(user), str(rate), device]
+    testbed.popen(source, command, env=os.environ | {"MLCC_JOB": job or ""})

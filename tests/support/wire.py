@@ -3,6 +3,7 @@
 import struct
 
 CREATE, MEASURE, INSTALL, UPDATE, CHANGE_PROGRAM, READY = range(6)
+CLAIM = 74
 BIND, DEF = 1, 2
 CONTROL, IMMEDIATE, IMPLICIT, LOCAL, PRIMITIVE, VOLATILE_REPORT, REPORT, TEMPORARY = range(8)
 EVENT, SHOULD_REPORT, RATE = (IMPLICIT, 0), (IMPLICIT, 2), (IMPLICIT, 5)
@@ -40,6 +41,10 @@ def change_program(sid, uid, *fields):
 
 def lease(micros):
     return message(65, 0, struct.pack("<I", micros))
+
+
+def claim(number, priority_ns, fall, lasts_ns, speed=4096):
+    return message(CLAIM, number, struct.pack("<qIhH", priority_ns, lasts_ns, fall, speed))
 
 
 ATTACH = message(64, 0)

@@ -2,15 +2,18 @@
 
 import json
 import sys
+import threading
 import time
+from collections import Counter, defaultdict
+from statistics import median
 
 import pytest
 from commands import MLCC
-from rig import eventually
+from rig import eventually, is_steered
 from watching import on, playing, start_sending, status
 
 from ccp_agent.host import STATE
-from mlcc_lab.testbed import SWITCH, address_of, owned_testbed
+from mlcc_lab.testbed import SWITCH, address_of, owned_testbed, replay
 from mlcc_lab.testbed.network import SWITCH_ADDRESS
 from mlcc_workloads.scenarios import JobSpec, Network, find_scenario, load_scenario
 
@@ -20,7 +23,7 @@ pytestmark = pytest.mark.kernel
 @pytest.fixture
 def testbed():
     with owned_testbed() as testbed:
-        testbed.build(Network(hosts=3, link="200Mbit"), None)
+        testbed.build(Network(hosts=3, link="200Mbit"), "cubic")
         yield testbed
 
 
@@ -94,44 +97,59 @@ def jobs_when(testbed, condition):
 def queued_bytes(testbed):
     """What has passed each queue of the port to h1."""
     queues = json.loads(on(testbed, "r1", "tc", "-s", "-j", "qdisc", "show", "dev", "to-h1"))
-    return [queue["bytes"] for queue in queues if queue["kind"] == "bfifo"]
+    by_class = {queue["parent"]: queue["bytes"] for queue in queues if queue["kind"] == "bfifo"}
+    return [by_class[name] for name in sorted(by_class)]
 
 
-@pytest.mark.parametrize(
-    ("name", "steering"), [("sharded", "TURNS"), ("sharded-uplink", "CLASSES")]
-)
-def test_sharded_jobs_are_learned_and_steered_by_the_datapath(name, steering):
-    def is_steered(job):
-        return job["volume"] and job["steering"] == steering
+def share_sent_in_turn(arrivals, since_s):
+    """Into the second rack, in the median 4 ms in which both jobs have a burst under way."""
+    moments = defaultdict(Counter)
+    for arrival in arrivals:
+        if arrival.dst in ("h3", "h4") and arrival.start_s > since_s:
+            moments[arrival.start_s][arrival.job] += arrival.size
+    return median(max(both.values()) / both.total() for both in moments.values() if len(both) == 2)
 
-    scenario = load_scenario(find_scenario(name), queues=4)
+
+@pytest.mark.parametrize("queues", [1, 4])
+def test_sharded_jobs_across_an_uplink_send_in_turn(queues):
+    def on_progress(done):
+        """A trial may end at any time, so they are judged only while they are steered."""
+        if not all(is_steered(testbed.log("switch"), rf"\d+/{name}") for name in "ab"):
+            steered_at.clear()
+        elif round(done * 100) > (steered_at or [0])[-1]:
+            steered_at.append(round(done * 100))
+            if len(steered_at) == 4:
+                seen.append(status(testbed)["jobs"])
+                stop.set()
+
+    scenario = load_scenario(find_scenario("sharded-uplink"), queues=queues)
+    stop, steered_at, seen = threading.Event(), [], []
     with owned_testbed() as testbed:
         testbed.build(scenario.network, "mlcc")
-        with playing(testbed, scenario.jobs):
-            first = jobs_when(testbed, is_steered)
-            # A plan shows in the status before its first packet has left.
-            goal = sum(queued_bytes(testbed)) + 2 * 4 * 54e6  # four iterations of each job
-            eventually(lambda: sum(queued_bytes(testbed)) > goal)
-            jobs = jobs_when(testbed, is_steered)
-            used = [size > 10**6 for size in queued_bytes(testbed)]
-    assert [job["grant"] for job in first] == pytest.approx([125e6] * 2, rel=0.1)
-    assert [job["volume"] for job in jobs] == pytest.approx([54e6] * 2, rel=0.02)
-    assert sum(used) == (4 if steering == "CLASSES" else 1)
+        times, arrivals = replay(testbed, scenario.jobs, 100, on_progress, stop=stop)
+        used = [size > 10**6 for size in queued_bytes(testbed)]
+    assert share_sent_in_turn(arrivals, times[0].marks_s[steered_at[0]]) > 0.7  # TCP gives 0.58
+    assert [job["volume"] for job in seen[0]] == pytest.approx([54e6] * 2, rel=0.02)
+    assert used == ([True, False, False, True] if queues > 1 else [])
 
 
-def test_a_fabric_that_ignores_the_classes_is_noticed():
-    scenario = load_scenario(find_scenario("sharded-uplink"))
+def test_jobs_whose_claims_do_not_arrive_are_left_alone_and_the_status_says_so():
+    scenario = load_scenario(find_scenario("faster-uplink"))
     with owned_testbed() as testbed:
-        testbed.build(scenario.network, None)
-        topology = testbed.folder / "topology.toml"
-        topology.write_text(topology.read_text().replace("classes = []", "classes = [16, 0]"))
-        testbed.start_switch()
-        testbed.start_agents(scenario.network.host_names)
+        testbed.build(scenario.network, "mlcc")
+        firewall = "add table ip t; add chain ip t c { type filter hook input priority 0; }; "
+        assert on(testbed, "h2", "nft", firewall + "add rule ip t c udp dport 7413 drop") == ""
         with playing(testbed, scenario.jobs):
-            warnings = eventually(
-                lambda: [w for w in status(testbed)["warnings"] if w.startswith("job")], within_s=60
+            a, b = jobs_when(
+                testbed,
+                lambda job: (
+                    job["reason"] and any("UDP" in j["reason"] for j in status(testbed)["jobs"])
+                ),
             )
-    assert "check the fabric's queues" in warnings[0]
+    assert (
+        b["reason"] == "claims from host 'h1' do not reach 'h2'; let UDP through to 10.78.2.2:7413"
+    )
+    assert a["steering"] == b["steering"] == "SHARE"
 
 
 @pytest.mark.parametrize("host", ["h2", "h3"], ids=["to a rank's host", "to another host"])
@@ -147,7 +165,7 @@ def test_uploads_are_told_from_exchanges(testbed, host):
             lambda job: (
                 any(transfer["side"] for transfer in job["transfers"])
                 and job["volume"] == pytest.approx(4e6, rel=0.03)
-                and job["steering"] in ("TURNS", "GRANTS")
+                and job["steering"] == "TURNS"
             ),
         )
     assert [job["reason"] for job in jobs] == ["", ""]
@@ -167,7 +185,7 @@ def test_each_nic_is_a_link_and_a_change_of_route_is_followed(testbed):
 
 def test_a_nic_that_has_just_come_up_is_not_taken_for_the_main_one():
     with owned_testbed() as testbed:
-        testbed.build(Network(hosts=2, link="200Mbit", nics=2), None)
+        testbed.build(Network(hosts=2, link="200Mbit", nics=2), "cubic")
         on(testbed, "r1", "ip", "link", "set", "to-h1e1", "down")
         testbed.start_switch()
         testbed.start_agents(["h1"])
@@ -176,3 +194,28 @@ def test_a_nic_that_has_just_come_up_is_not_taken_for_the_main_one():
         start_sending(testbed, "train", "h2", address_of("h2", 1), 9000)
         links = eventually(lambda: [link["name"] for link in status(testbed)["links"]])
     assert [link for link in links if link.startswith("host/h1/")] == ["host/h1/eth1/up"]
+
+
+def test_a_socket_counts_on_the_nic_that_its_packets_leave_by(testbed):
+    """The main routes prefer eth0. Each job gets to ctl0 by a means that they do not show."""
+    script = f"""
+        ip route replace {SWITCH_ADDRESS} via {address_of("h1")[:-1]}1 dev eth0
+        ip route add {SWITCH_ADDRESS} dev ctl0 metric 9
+        ip route add {SWITCH_ADDRESS} dev ctl0 table 9
+        ip rule add ipproto tcp dport 9001 table 9
+        ip rule add fwmark 9 table 9
+        nft 'add table ip t; add chain ip t c {{ type route hook output priority 0; }}'
+        nft add rule ip t c tcp dport 9002 meta mark set 9
+    """
+    assert on(testbed, "h1", "sh", "-ec", script) == ""
+    testbed.start_switch()
+    testbed.start_agents(["h1"])
+    start_sending(testbed, "bound", "core", SWITCH_ADDRESS, 9000, rate=10**7, device="ctl0")
+    start_sending(testbed, "rule", "core", SWITCH_ADDRESS, 9001, rate=10**7)
+    start_sending(testbed, "netfilter", "core", SWITCH_ADDRESS, 9002, rate=10**7)
+
+    def counts():
+        links = status(testbed)["links"]
+        return {link["name"]: len(link["jobs"]) for link in links if link["jobs"]}
+
+    eventually(lambda: counts() == {"host/h1/ctl0/up": 3, "rack/r1/up": 3})

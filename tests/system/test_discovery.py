@@ -1,9 +1,13 @@
 """Which sockets a real agent takes, wherever their jobs run, and how it leaves them."""
 
 import os
+import signal
+import socket
 import subprocess
+import sys
 
 import pytest
+from commands import MLCC
 from pairs import (
     HOSTS,
     PORTS,
@@ -17,11 +21,12 @@ from pairs import (
     two_hosts,
 )
 from pods import WIRINGS, pods_for_jobs, sh
-from rig import eventually, kill
-from watching import on, start_sending, status
+from rig import eventually, inside, kill
+from watching import drain, on, start_sending, status
 
 from ccp_agent.host import AVAILABLE_CONTROLS, DEFAULT_CONTROL, STATE
-from mlcc_lab.testbed import address_of
+from mlcc_lab.testbed import SWITCH, address_of, owned_testbed
+from mlcc_workloads.scenarios import Network
 
 pytestmark = pytest.mark.kernel
 
@@ -51,40 +56,58 @@ def test_jobs_in_pods_take_turns(testbed, wiring):
     }
 
 
-def test_running_jobs_are_taken_and_handed_back_and_nothing_else_is_touched(testbed):
-    def seen():
+def test_sockets_are_taken_only_while_they_are_steered_and_nothing_else_is_touched(testbed):
+    def become(control):
+        eventually(lambda: set(controls(testbed, "h1", PORTS["a"])) == {control}, within_s=40)
         assert controls(testbed, "h1", 9000) == ["reno"]
         assert on(testbed, "h1", "cat", DEFAULT_CONTROL) == default
-        return set(controls(testbed, "h1", PORTS["a"]))
+
+    def is_gone():
+        left = {path.suffix for path in STATE.glob(f"{ours}.*")} - {".lock"}
+        return ours not in AVAILABLE_CONTROLS.read_text().split() and not left
 
     default, ours = on(testbed, "h1", "cat", DEFAULT_CONTROL), f"ml_{testbed.name}_h1"
     for job, host in RANKS:
         start_rank(testbed, job, host)
     release(testbed)
     eventually(lambda: iteration_ends(testbed, "a"))
-    start_mlcc(testbed)
-    assert names(steered_jobs(testbed)) == ["a", "b"]
-    start_sending(testbed, None, "h2", address_of("h2"), 9000)
-    eventually(lambda: "no-job" in [sender["cause"] for sender in status(testbed)["unsteered"]])
-    assert seen() == {ours}
+    start_sending(testbed, None, "h2", address_of("h2"), 9000, rate=200_000)
+    start_mlcc(testbed, "--policy", "crux")  # so that no trial hands the sockets back
+    become(ours)
+    for order, control in [("pause", "reno"), ("resume", ours)]:
+        on(testbed, "core", *MLCC, order, "--switch", SWITCH)
+        become(control)
+    for number, control in [(signal.SIGSTOP, "reno"), (signal.SIGCONT, ours)]:
+        testbed.daemons["h1"].send_signal(number)
+        become(control)
 
     kill(testbed, "h1")
+    become("reno")
+    eventually(is_gone)
     testbed.start_agents(["h1"])
-    eventually(lambda: "sends to" in testbed.log("h1"))
+    become(ours)
     testbed.daemons["h1"].terminate()
     assert testbed.daemons["h1"].wait() == 0
-    assert seen() == {"reno"}
-    assert ours not in AVAILABLE_CONTROLS.read_text().split()
-    assert not list(STATE.glob(f"{ours}.*"))
+    assert set(controls(testbed, "h1", PORTS["a"])) == {"reno"}
+    assert is_gone() and not list(STATE.glob(f"{ours}.*"))
 
 
-def test_observing_changes_no_socket(testbed):
-    start_mlcc(testbed, "--observe")
+def test_a_job_that_meets_no_other_keeps_its_hosts_control(testbed):
+    start_mlcc(testbed)
     for host in HOSTS:
         start_rank(testbed, "a", host)
     release(testbed, 2)
     [job] = eventually(lambda: [job for job in status(testbed)["jobs"] if job["volume"]])
     assert job["volume"] == pytest.approx(24e6, rel=0.01)
+    assert controls(testbed, "h1", PORTS["a"]) == ["reno"] * 8
+
+
+def test_observing_changes_no_socket(testbed):
+    start_mlcc(testbed, "--observe")
+    for job, host in RANKS:
+        start_rank(testbed, job, host)
+    release(testbed)
+    eventually(lambda: sum(job["period"] > 0 for job in status(testbed)["jobs"]) == 2)
     assert controls(testbed, "h1", PORTS["a"]) == ["reno"] * 8
 
 
@@ -133,3 +156,60 @@ def test_a_download_beside_many_processes_hides_no_job(testbed):
     eventually(lambda: status(testbed)["unsteered"])
     start_sending(testbed, "train", "h2", address_of("h2"), 9001)
     assert eventually(lambda: names(status(testbed)["jobs"])) == ["train"]
+
+
+MEET_ELSEWHERE = """
+import socket, sys, time
+store, peer, listens = sys.argv[1], sys.argv[2], sys.argv[3] == "h1"
+if listens:
+    meeting = socket.create_server((store, 29500)).accept()[0]
+else:
+    while (meeting := socket.socket()).connect_ex((store, 29500)):
+        time.sleep(0.05)
+data = socket.create_connection((peer, 9000))
+while True:
+    data.sendall(bytes(1 << 16))
+"""
+
+
+def test_ranks_that_meet_outside_the_managed_nics_are_joined():
+    with owned_testbed() as testbed:
+        testbed.build(Network(hosts=3, link="200Mbit", nics=2), "cubic")
+        testbed.start_switch()
+        testbed.start_agents(HOSTS, "--interfaces", "eth0")
+        testbed.await_switch(HOSTS)
+        drain(testbed, "h3", address_of("h3"), 9000, count=2)
+        for host, given in [("h1", {"MLCC_JOB": "a"}), ("h2", {"RANK": "1"})]:
+            arguments = [address_of("h1", 1), address_of("h3"), host]
+            testbed.popen(
+                host, [sys.executable, "-c", MEET_ELSEWHERE, *arguments], env=os.environ | given
+            )
+
+        def senders():
+            return [(j["name"], len(j["transfers"])) for j in status(testbed)["jobs"]]
+
+        eventually(lambda: senders() == [("a", 2)])
+
+
+SENDS_FROM_MPTCP = """
+import socket, sys
+door = socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_MPTCP)
+door.bind(("", 9000)), door.listen(), print(flush=True)
+connection = door.accept()[0]
+while True:
+    connection.sendall(bytes(1 << 16))
+"""
+
+
+@pytest.mark.parametrize(
+    "protocol", [0, socket.IPPROTO_MPTCP], ids=["plain peer", "multipath peer"]
+)
+def test_a_job_that_sends_from_an_mptcp_listener_is_found(testbed, protocol):
+    start_mlcc(testbed)
+    command, given = [sys.executable, "-c", SENDS_FROM_MPTCP], os.environ | {"MLCC_JOB": "a"}
+    testbed.popen("h1", command, env=given, stdout=subprocess.PIPE).stdout.readline()
+    with inside(testbed, "h2"):
+        peer = socket.socket(proto=protocol)
+    with peer:
+        peer.connect((address_of("h1"), 9000))
+        eventually(lambda: peer.recv(1 << 20) and names(status(testbed)["jobs"]) == ["a"])

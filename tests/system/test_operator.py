@@ -58,7 +58,9 @@ def testbed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("prometheus")
     (folder / "settings.yaml").write_text(SCRAPING)
     with owned_testbed() as testbed, ExitStack() as stack:
-        testbed.build(Network(hosts=2, link="400Mbit"), None, told=Network(hosts=2, link="40Mbit"))
+        testbed.build(
+            Network(hosts=2, link="400Mbit"), "cubic", told=Network(hosts=2, link="40Mbit")
+        )
         testbed.start_switch("--metrics=127.0.0.1:7413", "--page=127.0.0.1:7414")
         testbed.start_agents(["h1", "h2"], "--metrics=0.0.0.0:7412")
         flags = [f"--config.file={folder}/settings.yaml", f"--storage.tsdb.path={folder}"]

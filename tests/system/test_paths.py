@@ -94,9 +94,9 @@ def test_a_job_moves_to_the_path_that_another_has_left():
             running[name].enter_context(playing(testbed, [job], first_port=FIRST_PORT + n))
             [paths[name]] = eventually(lambda name=name: paths_of(testbed, 3).get(name, {0}) - {0})
         assert paths["a"] != paths["b"]
-        assert "moves to path" not in testbed.log("switch")
+        assert "moves to the path" not in testbed.log("switch")
         running["b" if paths["c"] == paths["a"] else "a"].close()
-        eventually(lambda: "moves to path" in testbed.log("switch"), 30)
+        eventually(lambda: "moves to the path" in testbed.log("switch"), 30)
         eventually(lambda: carried(testbed) == pytest.approx([0.5, 0.5], abs=0.1))
 
 

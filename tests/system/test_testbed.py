@@ -77,6 +77,24 @@ def test_bench_gives_a_result_and_a_picture(tmp_path):
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_repeats_give_every_algorithm_the_same_starts(tmp_path):
+    uneven = QUICK.replace('"ring"', '"all-to-all", imbalance = 0.5')
+    (scenario := tmp_path / "quick.toml").write_text(uneven)
+    flags = ["--algorithms", "cubic,reno", "--repeats", 2, "--warm-up", "1s"]
+    table = output("bench", scenario, *flags, "--save", tmp_path / "r.json")
+    bench = json.loads((tmp_path / "r.json").read_text())
+    runs, (cubic, reno) = bench["runs"], bench["summary"]
+    assert [run["algorithm"] for run in runs] == ["cubic", "reno", "reno", "cubic"]
+    starts = [[job["start_s"] for job in run["jobs"]] for run in runs]
+    assert starts[0] == starts[1] != starts[2] == starts[3]
+    assert len({run["jobs"][0]["alone_s"] for run in runs}) == 1
+    for job in (job for run in runs for job in run["jobs"]):
+        assert job["start_s"] + sum(job["iterations_s"][: job["counted"][0]]) > 0.999
+    gap = reno["mean_slowdown"]["mean"] - cubic["mean_slowdown"]["mean"]
+    assert reno["difference"]["mean"] == pytest.approx(gap, abs=0.0002)
+    assert f"{reno['difference']['mean']:+.3f}" in table
+
+
 STOLEN_AT_FIRST = """
 import itertools, runpy, psutil
 real, calls = psutil.cpu_times, itertools.count()

@@ -14,6 +14,9 @@ from mlcc.model import POD_USER, Job
 
 UID = "0f1e2d3c-4b5a-6978-8796-a5b4c3d2e1f0"
 CONTAINER = "ab" * 32
+SLUID = "s7M2QX4B9TZC00"
+LWS = "leaderworkerset.sigs.k8s.io/"
+KUEUE = "kueue.x-k8s.io/pod-group-name"
 
 
 @pytest.mark.parametrize(
@@ -39,6 +42,24 @@ def test_the_environment_names_the_job(environment, job):
 def test_slurms_cgroup_is_believed_before_its_variables():
     facts = Facts({"SLURM_JOB_ID": "1", "SLURM_JOB_QOS": "high"}, 1000, Cgroups("17", "batch"))
     assert identify(facts) == Identity(Job("17", user=1000), allocation="17", qos="high")
+
+
+@pytest.mark.parametrize(
+    ("cgroups", "environment", "name"),
+    [
+        (Cgroups(SLUID, "0"), {}, SLUID),
+        (Cgroups(SLUID, "2"), {"SLURM_JOB_ID": "801"}, "801.2"),
+        (Cgroups(SLUID), {"SLURM_JOB_ID": "801", "SLURM_JOB_SLUID": SLUID}, "801"),
+        (Cgroups(SLUID), {"SLURM_JOB_ID": "3", "SLURM_JOB_SLUID": "s7M2QX4BA1RD00"}, SLUID),
+        (Cgroups("701", "0"), {"SLURM_JOB_ID": "700", "SLURM_HET_SIZE": "2"}, "700"),
+        (Cgroups("701", "1"), {"SLURM_JOB_ID": "700", "SLURM_HET_SIZE": "2"}, "700.1"),
+        (Cgroups(SLUID, "0"), {"SLURM_JOB_ID": "700", "SLURM_HET_SIZE": "2"}, "700"),
+        # A job that a heterogeneous one has submitted inherits its variables.
+        (Cgroups("900", "0"), {"SLURM_JOB_ID": "900", "SLURM_HET_SIZE": "2"}, "900"),
+    ],
+)
+def test_a_slurm_job_goes_by_its_number_in_all_of_its_cgroups(cgroups, environment, name):
+    assert identify(Facts(environment, cgroups=cgroups)).job.name == name
 
 
 def test_a_container_or_a_unit_is_a_job_only_if_it_is_a_rank_or_is_asked_for():
@@ -67,13 +88,30 @@ def test_a_pod_cannot_name_itself_into_another_namespace_or_a_users_job():
         ({"job-name": "a-launcher", "training.kubeflow.org/job-name": "a"}, "a"),
         ({"ray.io/cluster": "a"}, "a"),
         ({"ray.io/cluster": "b", "mlcc/job": "a"}, "a"),
-        ({"app": "web"}, ""),
+        ({"volcano.sh/job-name": "a", "volcano.sh/task-spec": "worker"}, "a"),
+        ({f"{LWS}name": "a", f"{LWS}group-index": "0", KUEUE: "leaderworkerset-a-0-5f1c"}, "a-0"),
+        ({f"{LWS}name": "a", f"{LWS}group-index": "1", f"{LWS}worker-index": "3"}, "a-1"),
+        ({KUEUE: "a", "kueue.x-k8s.io/queue-name": "team"}, "a"),
+        ({"app": "web", "kueue.x-k8s.io/queue-name": "team"}, ""),
     ],
 )
 def test_a_pods_outermost_owner_names_it(labels, job):
     containers = [{"resources": {"limits": {"nvidia.com/gpu": "4"}}}, {}]
     item = {"metadata": {"namespace": "n", "name": "p", "labels": labels}}
     assert read_pod(item | {"spec": {"containers": containers}}) == Pod("n", "p", job, gpus=4)
+
+
+@pytest.mark.parametrize(
+    ("annotations", "job"),
+    [
+        ({KUEUE: "a"}, "a"),
+        ({"scheduling.k8s.io/group-name": "a"}, "a"),
+        ({"scheduling.k8s.io/group-name": f"podgroup-{UID}"}, ""),
+    ],
+)
+def test_a_group_that_a_user_has_made_names_its_pods(annotations, job):
+    metadata = {"namespace": "n", "name": "p", "annotations": annotations}
+    assert read_pod({"metadata": metadata, "spec": {"containers": []}}).job == job
 
 
 @pytest.mark.parametrize(
@@ -120,6 +158,9 @@ def test_a_worker_that_has_set_its_title_belongs_to_its_launchers_job():
         ),
         ("0::/system.slice/slurmstepd.scope/job_18/step_0/user/task_3\n", Cgroups("18", "0")),
         ("0::/system.slice/n1_slurmstepd.scope/job_19\n", Cgroups("19")),
+        (f"0::/system.slice/slurmstepd.scope/{SLUID}/step_1/user/task_0\n", Cgroups(SLUID, "1")),
+        ("0::/system.slice/n1_slurmstepd.scope/system\n", Cgroups()),
+        ("0::/system.slice/pbs.service\n", Cgroups()),
         (f"0::/kubepods/burstable/pod{UID}/{CONTAINER}\n", Cgroups(pod=UID)),
         (
             f"0::/kubepods.slice/kubepods-pod{UID.replace('-', '_')}.slice/c.scope\n",
@@ -177,3 +218,32 @@ def test_a_name_spreads_to_no_other_user_and_no_other_allocation():
     step = Identity(Job("18.1"), 1, "18")
     ranks = [Identity(Job("17"), 0, "17"), stranger("a", user=1000), step]
     assert settle(ranks, [(0, 1), (0, 2)], random.Random(0)) == [Job("17"), None, Job("18.1")]
+
+
+def test_a_rank_with_only_a_sluid_learns_its_jobs_number_and_no_other():
+    environments = [{}, {"SLURM_JOB_ID": "801"}, {}]
+    ranks = [
+        identify(Facts(environment, cgroups=Cgroups(sluid, "0")))
+        for environment, sluid in zip(environments, [SLUID, SLUID, "s7M2QX4BA1RD00"], strict=True)
+    ]
+    names = [job.name for job in settle(ranks, [(0, 1), (1, 2)], random.Random(0))]
+    assert names == ["801", "801", "s7M2QX4BA1RD00"]
+
+
+@pytest.mark.parametrize(
+    "facts", [Facts({"TORCHELASTIC_RUN_ID": "x"}), Facts({"RANK": "0"}, house="x")]
+)
+def test_runs_of_one_name_are_told_apart_by_their_stores_unless_they_talk(facts):
+    def rank(address, port):
+        store = {"MASTER_ADDR": address, "MASTER_PORT": port}
+        return identify(facts._replace(environment=facts.environment | store))
+
+    ranks = [rank("h1", "1"), rank("localhost", "1"), rank("h1", "2"), rank("h3", "1")]
+    names = [job.name for job in settle(ranks, [(0, 1)], random.Random(0))]
+    assert names == ["x@tcp://h1:1", "x@tcp://h1:1", "x@tcp://h1:2", "x@tcp://h3:1"]
+
+
+def test_a_run_keeps_its_id_when_it_talks_to_another_job():
+    run = identify(Facts({"TORCHELASTIC_RUN_ID": "x", "MASTER_ADDR": "h1", "MASTER_PORT": "1"}))
+    ranks = [run, Identity(Job("datasets")), stranger("a")]
+    assert settle(ranks, [(0, 1), (0, 2)], random.Random(0)) == [run.job, Job("datasets"), run.job]

@@ -1,13 +1,14 @@
+import json
 import tomllib
 from pathlib import Path
 
 import pytest
-from commands import complaint, output, result
+from commands import complaint, mlcc, output, result
+from samples import GAVEL, as_from_a_spreadsheet
 
 from mlcc.model import UserError
 from mlcc.schema import load_topology
-from mlcc_lab.traces import Gpus, read_profile, read_trace
-from mlcc_lab.traces.traces import TraceJob
+from mlcc_lab.traces import Gpus, read_collectives, read_profile, read_trace
 from mlcc_workloads.scenarios import JobSpec, Network
 from mlcc_workloads.scenarios.models import catalogue
 
@@ -16,11 +17,6 @@ public_data = pytest.mark.skipif(not DATA.exists(), reason="the public data sets
 
 RATES = ["--link", "100Gbit", "--rack-uplink", "400 Gbps", "--pod-uplink", "1Tbit"]
 HOSTS = "ip,DSW,PSW,ASW\nA,G,P1,S1\nB,G,P1,S1\nC,G,P2,S1\nD,G,P2,S1\n"
-GAVEL = (
-    "LM (batch size 20)\ttrain a,b\t-n\t1\t80000\t0.000000\t8\n"
-    "Transformer (batch size 32)\ttrain\t-n\t1\t80000\t12.500000\t8\n"
-    "ResNet-50 (batch size 32)\ttrain\t-n\t1\t1000\t20.000000\t1\n"
-)
 PROFILE = "".join(
     f"node{n} -- {kind} -- forward_compute_time={forward}, backward_compute_time={backward}, "
     f"activation_size=[1.0; 2.0], parameter_size={size}\n"
@@ -42,11 +38,6 @@ def imported_topology(tmp_path, source):
     return saved(tmp_path, output("import", "topology", source, *RATES), "topology.toml")
 
 
-def as_from_a_spreadsheet(text, delimiter):
-    rows = [line.replace(delimiter, ";") for line in text.splitlines()]
-    return "\r\n".join(["\ufeffExport of May;;;", ";;;", *rows[:2], "", *rows[2:], ";;;", ""])
-
-
 def test_racks_of_one_name_in_two_pods_are_two(tmp_path):
     topology = load_topology(imported_topology(tmp_path, saved(tmp_path, HOSTS)))
     assert topology.hosts_by_rack() == {"P1/S1": ["A", "B"], "P2/S1": ["C", "D"]}
@@ -58,70 +49,6 @@ def test_racks_of_one_name_in_two_pods_are_two(tmp_path):
 def test_a_host_listed_twice_is_refused(tmp_path):
     path = saved(tmp_path, HOSTS + "A,G,P2,S1\n")
     assert "line 6: ip: 'A' is on line 2 too" in complaint("import", "topology", path, *RATES)
-
-
-def test_both_forms_of_trace(tmp_path):
-    jobs = read_trace(saved(tmp_path, GAVEL))
-    assert jobs[:2] == [TraceJob("1", "gnmt", 8, 0, 10000), TraceJob("2", "bert", 8, 12.5, 10000)]
-    messy = as_from_a_spreadsheet(
-        GAVEL.replace("12.500000", "12,5").replace("80000", "80 000"), "\t"
-    )
-    assert read_trace(saved(tmp_path, messy)) == jobs
-    elastic = "job_id,submit_time,model_name,num_gpu,iteration\n7,60,inception3,4,900\n"
-    assert read_trace(saved(tmp_path, elastic)) == [TraceJob("1", "inceptionv3", 4, 60, 900)]
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "message"),
-    [
-        ("\t1000\t", "\t1,000\t", "line 3: steps: '1,000' is ambiguous"),
-        ("12.500000", "soon", "line 2: arrival: 'soon' must be a plain number"),
-        ("ResNet-50", "Llama", "line 3: job type: unknown model 'Llama'"),
-        ("20.000000\t1", "20.000000", "line 3: GPUs: is empty"),
-        ("\t0.000000\t8", "\t0.000000\t", "line 1: GPUs: is empty"),
-        (GAVEL, "", "no jobs found"),
-        (GAVEL, "when,what\n1,2", "submit_time.*sacct.*job type"),
-    ],
-    ids=range(7),
-)
-def test_a_wrong_trace_names_the_line(tmp_path, old, new, message):
-    with pytest.raises(UserError, match=message):
-        read_trace(saved(tmp_path, GAVEL.replace(old, new)))
-
-
-def test_the_forms_that_gavel_and_elasticflow_also_publish(tmp_path):
-    wide = "ResNet-50 (batch size 64)\trun\tfolder\t--steps\t1\t4000\t16\t1\t-1\t30\n"
-    assert read_trace(saved(tmp_path, wide)) == [TraceJob("1", "resnet50", 16, 30, 250)]
-    published = (
-        "job_id,submission_time,num_iteration,model_name,num_gpu,duration\nj,5,700,ncf,8,9\n"
-    )
-    assert read_trace(saved(tmp_path, published)) == [TraceJob("1", "vgg16", 8, 5, 700)]
-    raw = "job_id,submission_time,duration,num_gpu\nj,5,306,4\n"
-    assert read_trace(saved(tmp_path, raw)) == [TraceJob("1", "gpt2", 4, 5, 1000, is_assumed=True)]
-
-
-def test_a_user_can_say_what_a_model_is_like(tmp_path):
-    path = saved(tmp_path, GAVEL.replace("ResNet-50", "Llama 3"))
-    for models in ({"llama-3": "gpt2"}, {"": "gpt2"}):
-        assert [job.model for job in read_trace(path, models)] == ["gnmt", "bert", "gpt2"]
-
-
-SACCT = """JobID|JobName|Submit|Elapsed|AllocTRES
-71|tune|2026-03-01T08:00:00|00:04:29|billing=8,cpu=8,gres/gpu:h100=16,gres/gpu=16,mem=64G,node=2
-71.batch|batch|2026-03-01T08:00:05|00:04:29|cpu=8,gres/gpu=8,mem=64G,node=1
-72|unpack|2026-03-01T07:00:00|01:00:00|billing=8,cpu=8,mem=64G,node=1
-73_[1-9]|waiting|2026-03-01T08:30:00|00:00:00|
-74_1|big, "new"|2026-03-01T09:00:00|1-01:30:00|cpu=8,gres/gpu:a=1,gres/gpu:b=2,gres/gpumem=9G
-"""
-
-
-def test_sacct_gives_the_jobs_that_ran_on_gpus(tmp_path):
-    assert read_trace(saved(tmp_path, SACCT), {"tune": "bert"}) == [
-        TraceJob("71.2", "bert", 16, 0, 1000),
-        TraceJob("74_1.6", "gpt2", 3, 3600, 300_000, is_assumed=True),
-    ]
-    with pytest.raises(UserError, match=r"line 2: Submit: .* SLURM_TIME_FORMAT"):
-        read_trace(saved(tmp_path, SACCT.replace("2026-03-01T08:00:00", "1 Mar")))
 
 
 def test_buckets_fill_from_the_last_layer_back(tmp_path):
@@ -163,14 +90,26 @@ def test_a_trace_replays(tmp_path):
     assert "needs 8 GPUs" in complaint(*command, "--gpus-per-host", "1")
 
 
+def test_a_replay_says_what_it_leaves_out(tmp_path):
+    topology = imported_topology(tmp_path, saved(tmp_path, HOSTS))
+    odd = "LM\ttrain\t-n\t1\t\x1b[2J\t30\t8\nLM\ttrain\t-n\t1\t80000\t30\t64\n"
+    command = ["trace", saved(tmp_path, GAVEL + odd), "--topology", topology, "--algorithms=fair"]
+    done = mlcc(*command, "--json")
+    played = json.loads(done.stdout)
+    assert [job["name"] for job in played["runs"][0]["jobs"]] == ["1", "2", "3"]
+    unreadable, large = played["notes"]
+    assert ("line 4: steps" in unreadable, "job 5 needs 64 GPUs" in large) == (True, True)
+    assert done.stderr.splitlines()[:2] == played["notes"]
+
+
 @public_data
 def test_the_public_data_sets(tmp_path):
     racks = load_topology(
         imported_topology(tmp_path, DATA / "lingjun-topology.csv")
     ).hosts_by_rack()
     assert (len(racks), sum(map(len, racks.values()))) == (119, 847)
-    assert len(read_trace(DATA / "gavel-2869ce.trace")) == 533
-    assert len(read_trace(DATA / "elasticflow-philly.csv")) == 876
+    assert len(read_trace(DATA / "gavel-2869ce.trace").jobs) == 533
+    assert len(read_trace(DATA / "elasticflow-philly.csv").jobs) == 876
     for name in ("resnet18", "resnet50", "vgg16", "inception_v3", "gnmt"):
         profile, model = (
             read_profile(DATA / "pipedream" / f"{name}.txt", 25 << 20),
@@ -212,6 +151,54 @@ def test_lists_of_collectives_become_steps(tmp_path, save):
         "pattern": "all-to-all",
         "steps": [["1ms", "900B", 1], ["8ms", "200B", 1], ["6ms", "900B", 1]],
     }
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("\t", " "),
+        ("\t", ";"),
+        ("\tNONE\t", "\t\t\tNONE  \t"),
+        ("\t10\n", "\t10 HYBRID_DATA_MODEL\n"),
+        ("\t10\n", "\t10\t DATA \n"),
+        ("top", '"top layer'),
+        ("\t4\n", " checkpoints: 3 1 2 3 checkpoint_initiates: 4 4 5 6 7\n"),
+        ("ALLTOALL", "ALLTOALL_EP"),
+        ("ALLREDUCE", "ALLREDUCE_DP_EP"),
+    ],
+)
+def test_astra_sims_layers_are_read_however_they_are_spaced(tmp_path, old, new):
+    plain, other = (
+        read_collectives(saved(tmp_path, text), None, False)
+        for text in (ASTRA, ASTRA.replace(old, new))
+    )
+    assert (len(plain.steps), other) == (3, plain)
+
+
+def test_of_a_pipelines_stages_the_last_is_read_and_that_is_said(tmp_path):
+    ranks = ", ".join(f"rank{n}" for n in range(16))
+    first, last = (AICB.replace("rank0 ~ rank7", f" pp_stage{n}: [{ranks}] ") for n in (0, 1))
+    job = read_collectives(saved(tmp_path, first.replace("400", "800") + last), 0.08, False)
+    assert job.steps == [(0.02, 100, 2), (0.04, 400, 1)]
+    assert "has 2 pipeline stages" in job.note
+
+
+def test_no_layer_is_lost_silently(tmp_path):
+    with pytest.raises(UserError, match="line 3: has 11 fields"):
+        read_collectives(saved(tmp_path, ASTRA.replace("embed\t-1", "embed")), None, False)
+    done = mlcc("import", "profile", saved(tmp_path, ASTRA.replace("\n2\n", "\n3\n")))
+    assert "says that it has 3 layers, but has 2" in done.stderr
+    for old, new, problem in [
+        ("node3 -- C", "ode3 -- C", "neither"),
+        ("3 -- C", "2 -- C", "above"),
+    ]:
+        with pytest.raises(UserError, match=f"line 3.*{problem}"):
+            read_profile(saved(tmp_path, PROFILE.replace(old, new)), 200)
+
+
+def test_a_profile_in_no_known_form_is_told_the_forms(tmp_path):
+    refusal = complaint("import", "profile", saved(tmp_path, "a,b\n1,2\n"))
+    assert all(form in refusal for form in ("PipeDream", "AICB", "ASTRA-sim"))
 
 
 def test_a_list_of_collectives_says_what_it_lacks(tmp_path):

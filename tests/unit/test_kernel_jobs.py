@@ -1,43 +1,80 @@
-"""How the datapath follows and steers jobs. The link carries 100 MB/s."""
+"""How the datapath follows and steers jobs."""
 
 import pytest
 import wire
-from toy_host import CLOSE, LOSE, SET_TOS, TIME_OUT, Burst, Host, Outlasted, Progress
+from toy_host import (
+    CLOSE,
+    LOSE,
+    SET_RTT,
+    SET_TOS,
+    TIME_OUT,
+    Burst,
+    Claim,
+    Host,
+    Numbers,
+    Outlasted,
+    Progress,
+)
 
 from ccp_agent.shaping.datapaths import KernelJobs
-from mlcc.model import Grant, Plan, Rule, Steering
+from mlcc.model import Contest, Grant, Part, Plan, Rival, Rule, Steering
 
-RATE, MB = 100e6, 1_000_000
+RATE, MB = 120e6, 1_200_000
+"""A job's rate, and what it sends in 10 ms."""
+WINDOW = 144
+"""Packets: 1 ms and two round trips."""
 SHORTEST = Rule(remaining_weight=1)
-CLASSES = Rule(remaining_weight=1, classes=(24, 16, 0), bounds_s=(0.002, 0.006))
+CLASSES = Rule(remaining_weight=1, classes=(24, 16, 0), level=1)
+OWN, LEADER, RIVAL, OTHER = 1, 2, 3, 4
+"""Claims on the board."""
+FULL = (Contest(1, (Rival(RIVAL, 1, False),)),)
+"""Either job could fill the link."""
 
 
 @pytest.fixture
 def host():
     host = Host()
-    host.jobs = KernelJobs(host)
+    host.jobs = KernelJobs(host, Numbers())
     for socket in host.sockets:  # so that their windows are not what limits them
         socket.write(2 * MB)
         socket.drain()
     return host
 
 
-def job(host, number, size, steering=Steering.TURNS, rule=SHORTEST, *, sockets=1, yields=False):
-    """Its sockets. Joining credits it with the 2 MB that each has sent."""
-    host.jobs.set_plan(number, Plan(steering, RATE, rule), yields=yields)
+def turns(contests=FULL, rule=SHORTEST, rate=RATE, own=OWN, leader=0):
+    return Plan(Steering.TURNS, rule, Part(rate, contests), own_voice=own, leader_voice=leader)
+
+
+def job(host, number, size, plan=Plan(), *, sockets=1, is_background=False):  # noqa: B008
+    """Its sockets. Joining credits it with what each has sent."""
+    place = 2 * number + is_background
+    host.jobs.set_plan(2 * number, plan)
     host.jobs.set_grant(number, Grant(), 0.1, False)
     own = host.sockets[number * 4 :][:sockets]
     for socket in own:
-        host.jobs.join(socket.sid, number, number)
+        host.jobs.join(socket.sid, place, number)
         socket.ack(0)
-    host.jobs.set_forecast(number, 2 * MB * sockets, [(size, size, size)] * 32)
+    host.jobs.set_forecast(place, 2 * MB * sockets, [(size, size, size)] * 32)
     host.advance(0.01)
     host.read()
     return own[0] if sockets == 1 else own
 
 
-def fill_nic(socket):
-    socket.write(1)  # the datapath sees what was sent at its next call
+def window(socket):
+    socket.ack(0)
+    return socket.cwnd
+
+
+def test_a_socket_that_was_taken_in_a_full_queue_does_not_keep_it_full():
+    host = Host(rtt=0.002)
+    host.jobs = KernelJobs(host, Numbers())
+    host.sockets[0].write(2 * MB)
+    host.sockets[0].drain()
+    socket = job(host, 0, MB, turns())
+    for rtt_us in (100, 2000):  # TCP has seen the first, and the datapath has not
+        socket.do(SET_RTT, rtt_us)
+    socket.write(MB)
+    assert window(socket) == 180  # three quarters of a round trip
 
 
 def test_a_burst_is_reported_once_however_many_sockets_carry_it(host):
@@ -53,7 +90,7 @@ def test_a_burst_is_reported_once_however_many_sockets_carry_it(host):
 
 
 def test_a_grant_is_split_among_the_busy_sockets(host):
-    sockets = job(host, 0, MB, Steering.GRANTS, sockets=4)
+    sockets = job(host, 0, MB, sockets=4)
     host.jobs.set_grant(0, Grant(60e6), 0.02, True)
     for socket in sockets[:3]:
         socket.write(MB)
@@ -64,58 +101,182 @@ def test_a_grant_is_split_among_the_busy_sockets(host):
     assert [progress.busy_sockets for progress in host.read(Progress)] == [1, 0]
 
 
-def test_the_shorter_burst_goes_first_and_then_hands_over(host):
-    long, short = job(host, 0, 3 * MB), job(host, 1, MB)
+@pytest.mark.parametrize(
+    ("rate", "priority_ns", "lasts_ns"), [(120e6, 10_000_000, 6_250_000), (96e9, 12_500, 0)]
+)
+def test_a_claim_says_what_is_left_and_for_how_long(host, rate, priority_ns, lasts_ns):
+    """At 800 Gbit/s these bytes are less than half a queue, and are not worth a claim."""
+    job(host, 0, MB, turns(rate=rate)).write(MB)
+    assert host.read(Claim) == [Claim(OWN, priority_ns, lasts_ns, 1024, 4096)] * bool(lasts_ns)
+
+
+def test_at_800_gbits_the_times_scale_and_count_nanoseconds(host):
+    socket = job(host, 0, 100_000_001, turns(rate=96e9))
+    socket.write(100_000_001)
+    assert host.read(Claim) == [Claim(OWN, 1_041_666, 651_040, 1024, 4096)]
+    host.hear(RIVAL, 0.001_041_667)
+    assert window(socket) > 2
+    host.hear(RIVAL, 0.001_041_665)
+    assert window(socket) == 2
+
+
+def test_a_claim_is_renewed_and_is_withdrawn_with_half_a_queue_left(host):
+    socket = job(host, 0, MB, turns())
+    socket.write(MB)
+    seen = []
+    for step in range(100):  # of 0.1 ms
+        seen += [(step, claim.priority_ns, claim.lasts_ns > 0) for claim in host.read(Claim)]
+        host.advance(0.0001)
+        socket.ack(12)
+    steps = [0, 25, 44, 58, 69, 79, 89, 95]
+    assert seen == [(step, (100 - step) * 100_000, step < 95) for step in steps]
+
+
+@pytest.mark.parametrize(
+    ("contests", "packets"),
+    [
+        pytest.param(FULL, 2, id="a better claim fills the link"),
+        pytest.param((Contest(0.75, (Rival(RIVAL, 0.625, False),)),), WINDOW // 2, id="half fits"),
+        pytest.param((Contest(0.5, (Rival(RIVAL, 0.5, False),)),), WINDOW, id="both fit"),
+        pytest.param(
+            (Contest(0.5, (Rival(RIVAL, 0.5, False), Rival(OTHER, 0.25, False))),),
+            WINDOW // 2,
+            id="claims on one link add up",
+        ),
+        pytest.param(
+            (Contest(1, (Rival(RIVAL, 0.5, False),)), Contest(1, (Rival(OTHER, 0.25, False),))),
+            WINDOW // 2,
+            id="the fullest link decides",
+        ),
+    ],
+)
+def test_a_job_takes_what_better_claims_leave(host, contests, packets):
+    socket = job(host, 0, MB, turns(contests))
+    socket.write(MB)
+    assert window(socket) == WINDOW
+    host.hear(RIVAL, 0.001)
+    host.hear(OTHER, 0.002)
+    assert window(socket) == packets
+
+
+@pytest.mark.parametrize(("wins_ties", "packets"), [(True, 2), (False, WINDOW)])
+def test_ties_go_by_the_plan(host, wins_ties, packets):
+    socket = job(host, 0, MB, turns((Contest(1, (Rival(RIVAL, 1, wins_ties),)),)))
+    host.hear(RIVAL, 0.01)
+    socket.write(MB)
+    assert socket.cwnd == packets
+
+
+def test_a_claim_gets_better_as_its_job_sends_and_then_runs_out(host):
+    socket = job(host, 0, MB, turns())
+    host.hear(RIVAL, 0.012, lasts_s=0.005, fall=1024)
+    socket.write(MB)
+    seen = []
+    for _ in range(5):
+        host.advance(0.001)
+        seen.append(window(socket))
+    assert seen == [WINDOW, WINDOW, 2, 2, WINDOW]
+
+
+def test_a_job_has_its_leaders_priority_while_that_claims(host):
+    socket = job(host, 0, MB, turns(leader=LEADER))
+    host.hear(RIVAL, 0.02)
+    host.hear(LEADER, 0.03, lasts_s=0.002)
+    socket.write(MB)
+    assert (socket.cwnd, host.read(Claim)[0].priority_ns) == (2, 30_000_000)
+    host.advance(0.002)
+    assert window(socket) == WINDOW
+
+
+def test_a_claim_takes_only_what_its_own_job_may_send(host):
+    socket = job(host, 0, MB, turns())
+    host.hear(RIVAL, 0, speed=1024)
+    socket.write(MB)
+    assert (socket.cwnd, host.read(Claim)[0].speed) == (WINDOW * 3 // 4, 3072)
+
+
+def test_a_job_that_falls_behind_its_fair_share_moves_up(host):
+    socket = job(host, 0, MB, turns(rule=Rule(remaining_weight=1, lag_weight=1)))
+    host.hear(RIVAL, 0.0051)
+    socket.write(MB)
+    waited_ms = 0
+    while window(socket) == 2:
+        host.advance(0.001)
+        waited_ms += 1
+    assert waited_ms == 14  # due half of the link, it gains 4.9 ms and two queues
+
+
+def test_no_plan_holds_a_job_back_for_over_a_second(host):
+    socket = job(host, 0, 100 * MB, turns())
+    host.hear(RIVAL, 0, lasts_s=4)
+    socket.write(100 * MB)
+    goes = []
+    for step in range(1, 1100):
+        host.advance(0.001)
+        goes += [step] * (window(socket) > 2)
+    assert goes == list(range(1000, 1067))
+    assert min(claim.priority_ns for claim in host.read(Claim)) == -(2**60)
+
+
+def test_on_one_host_the_shorter_burst_goes_first_and_then_hands_over(host):
+    long = job(host, 0, 3 * MB, turns())
+    short = job(host, 1, MB, turns((Contest(1, (Rival(OWN, 1, True),)),), own=RIVAL))
     long.write(3 * MB)
-    fill_nic(long)
-    assert not long.paced
     short.write(MB)
-    long.ack(4)
-    assert (long.paced, long.cwnd, short.paced) == (1, 4, 0)
+    assert (window(long), long.paced, window(short), short.paced) == (2, 0, WINDOW, 0)
     short.drain()
-    long.ack(4)
-    assert not long.paced
+    assert (window(long), long.paced) == (WINDOW, 0)
 
 
-def test_nobody_waits_for_a_job_that_leaves_the_nic_idle(host):
-    long, stalled = job(host, 0, 3 * MB), job(host, 1, MB)
-    stalled.write(MB)
-    fill_nic(stalled)
-    host.advance(0.005)
-    long.write(3 * MB)
-    fill_nic(long)
-    assert not long.paced
+def test_a_waiting_job_is_paced_if_two_packets_a_socket_are_too_many(host):
+    sockets = job(host, 0, MB, turns(rate=RATE / 8), sockets=5)
+    host.hear(RIVAL, 0)
+    for socket in sockets:
+        socket.write(MB // 4)
+    for socket in sockets:
+        socket.ack(0)
+    assert [(s.cwnd, s.paced, s.pacing_rate) for s in sockets] == [(2, 1, RATE / 64 / 5)] * 5
+
+
+def test_jobs_with_no_end_share_by_their_weights(host):
+    heavy = job(host, 0, 0, turns((Contest(1, (Rival(RIVAL, 1, False, 1 / 3),)),), Rule(2 / 3, 1)))
+    light = job(host, 1, 0, turns((Contest(1, (Rival(OWN, 1, True, 3),)),), Rule(2, 1), own=RIVAL))
+    steps = [0, 0]
+    for _ in range(10_000):
+        host.advance(0.0001)
+        for i, socket in enumerate((heavy, light)):
+            socket.write()
+            socket.ack(200 * (socket.cwnd > 2))
+            steps[i] += socket.cwnd > 2
+        host.read()
+    assert steps[0] / sum(steps) == pytest.approx(0.75, abs=0.02)
 
 
 def test_a_loss_while_it_waits_leaves_its_window_alone(host):
-    long, short = job(host, 0, 3 * MB), job(host, 1, MB)
-    short.write(MB)
-    fill_nic(short)
-    long.write(3 * MB)
-    long.do(LOSE)
-    short.drain()
-    long.ack(4)
-    long.ack(0)
-    assert long.cwnd == 145  # 1.25 ms and two round trips
+    socket = job(host, 0, 3 * MB, turns())
+    host.hear(RIVAL, 0)
+    socket.write(3 * MB)
+    socket.do(LOSE)
+    host.hear(RIVAL, 0, lasts_s=0)
+    socket.ack(4)
+    assert window(socket) == WINDOW
 
 
 def test_a_control_connection_is_never_held(host):
-    control, bulk = job(host, 0, 3 * MB), job(host, 1, MB)
+    control = job(host, 0, 3 * MB, turns())
     host.jobs.set_grant(0, Grant(1e4), 0.02, True)
-    bulk.write(MB)
-    fill_nic(bulk)
+    host.hear(RIVAL, 0)
     control.write(30_000)
-    assert (control.paced, control.in_flight) == (0, 30)
+    assert (control.paced, control.in_flight, host.read(Claim)) == (0, 30, [])
 
 
-def test_side_traffic_yields_to_an_exchange_but_keeps_a_trickle(host):
-    upload, exchange = job(host, 0, 0, yields=True), job(host, 1, 100 * MB, Steering.SHARE)
+def test_background_traffic_yields_to_every_claim_and_makes_none(host):
+    plan = Plan(Steering.TURNS, background=Part(RATE, FULL))
+    upload = job(host, 0, 0, plan, is_background=True)
     upload.write()
-    fill_nic(upload)
-    assert not upload.paced
-    exchange.write(100 * MB)
-    upload.ack()
-    assert (upload.paced, upload.pacing_rate, exchange.paced) == (1, RATE / 32, 0)
+    assert window(upload) == WINDOW
+    host.hear(RIVAL, 10**6)
+    assert (window(upload), host.read(Claim)) == (2, [])
 
 
 def test_a_socket_that_stays_busy_through_the_silences_is_reported(host):
@@ -129,50 +290,39 @@ def test_a_socket_that_stays_busy_through_the_silences_is_reported(host):
     assert host.read(Outlasted) == [Outlasted(upload.sid)]
 
 
-def test_a_burst_moves_up_the_classes_only_once_it_has_drained(host):
-    socket = job(host, 0, MB, Steering.CLASSES, CLASSES)
-    assert socket.dscp == 24  # idle, for its ACKs
-    socket.write(MB)
-    seen = [socket.dscp]
-    while socket.in_flight:
-        left = socket.in_flight - 1
-        socket.ack()
-        if socket.dscp != seen[-1]:
-            assert left <= 2
-            seen.append(socket.dscp)
-    assert seen == [0, 16, 24]
-
-
-@pytest.mark.parametrize(("own", "at_start", "at_end"), [(46, 46, 46), (16, 0, 16), (24, 0, 24)])
-def test_a_jobs_own_mark_is_kept_but_wins_nothing(host, own, at_start, at_end):
+@pytest.mark.parametrize(
+    ("own", "sending", "idle"), [(0, 16, 24), (46, 46, 46), (16, 16, 16), (24, 16, 24)]
+)
+def test_a_jobs_own_mark_is_kept_but_wins_nothing(host, own, sending, idle):
     host.sockets[0].do(SET_TOS, own << 2 | 2)
-    socket = job(host, 0, MB, Steering.CLASSES, CLASSES)
+    socket = job(host, 0, MB, turns(rule=CLASSES))
     socket.write(MB)
-    assert socket.tos == at_start << 2 | 2
+    assert socket.tos == sending << 2 | 2
     socket.drain()
-    assert socket.dscp == at_end
+    assert socket.dscp == idle
 
 
 def test_a_starved_class_gets_its_probe_through(host):
-    socket = job(host, 0, MB, Steering.CLASSES, CLASSES)
+    socket = job(host, 0, MB, turns(rule=CLASSES))
     socket.write(MB)
     socket.do(TIME_OUT)
     assert socket.dscp == 24
 
 
 def test_marks_and_limits_end_with_the_lease(host):
-    host.sockets[0].do(SET_TOS, 16 << 2)
-    socket = job(host, 0, MB, Steering.CLASSES, CLASSES)
+    host.sockets[0].do(SET_TOS, 0)
+    socket = job(host, 0, MB, turns(rule=CLASSES))
+    host.hear(RIVAL, 0)
     socket.write(MB)
-    assert (socket.dscp, socket.cwnd) == (0, 145)
+    assert (socket.dscp, socket.cwnd) == (16, 2)
     host.lease(0)
     socket.ack()
-    assert (socket.dscp, socket.paced) == (16, 0)
+    assert (socket.dscp, socket.paced) == (0, 0)
     assert socket.cwnd > 500
 
 
 def burst_across_a_lapse(host, lapse_s):
-    """Its reported bytes and microseconds. The agent is back when half of its 2 MB are sent."""
+    """Its reported bytes and microseconds. The agent is back when half is sent."""
     socket = job(host, 0, 2 * MB)
     host.lease(0)
     host.advance(lapse_s)
@@ -181,7 +331,7 @@ def burst_across_a_lapse(host, lapse_s):
         host.advance(0.001)
         if step == 100:
             host.lease(10)
-        socket.ack(10)
+        socket.ack(12)
     host.advance(0.01)
     socket.write(MB)
     assert host.adds_up()
@@ -205,12 +355,11 @@ def test_a_new_agent_hears_nothing_under_the_old_ones_numbers(host):
 
 
 def test_a_socket_that_closes_in_mid_burst_frees_the_turn(host):
-    long, short = job(host, 0, 3 * MB), job(host, 1, MB)
+    long = job(host, 0, 3 * MB, turns())
+    short = job(host, 1, MB, turns((), own=RIVAL))
     short.write(MB)
-    fill_nic(short)
     long.write(3 * MB)
-    assert long.paced
+    assert long.cwnd == 2
     short.do(CLOSE)
-    host.advance(0.003)
-    long.ack(4)
-    assert (long.paced, host.adds_up()) == (0, True)
+    host.advance(0.00625)
+    assert (window(long), host.adds_up()) == (WINDOW, True)

@@ -1,11 +1,10 @@
 import json
 
 import pytest
+import yaml
 from commands import complaint, mlcc
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from mlcc.model import UserError, format_hostlist, parse_hostlist
+from mlcc.model import UserError
 from mlcc.schema import load_topology
 from mlcc_lab.traces import read_layout
 
@@ -37,6 +36,15 @@ YAML = """---
       - {switch: spine2, children: "leaf[1-2]"}
       - {switch: spine3, children: leaf3}
 """
+SCONTROL = """SwitchName=leaf1 Level=0 LinkSpeed=100 Nodes=node[01-02],login1
+SwitchName=leaf2 Level=0 LinkSpeed=1 Nodes=node[03,09]
+SwitchName=leaf3 Level=0 LinkSpeed=1 Nodes=node10
+SwitchName=spine1 Level=1 LinkSpeed=1 Nodes=login1,node[01-03,09] Switches=leaf[1-2]
+SwitchName=spine2 Level=1 LinkSpeed=1 Nodes=login1,node[01-03,09] Switches=leaf[1-2]
+SwitchName=spine3 Level=1 LinkSpeed=1 Nodes=node10 Switches=leaf3
+SwitchName=core Level=2 LinkSpeed=1 Nodes=login1,node[01-03,09-10] Switches=spine[1-3]
+"""
+LEFT = "in no rack, and left out: "
 RACKS = {
     ("spine[1-2]", "leaf1"): ["node01", "node02", "login1"],
     ("spine[1-2]", "leaf2"): ["node03", "node09"],
@@ -52,47 +60,6 @@ def read(tmp_path, text, *labels):
 def nodes(**labels):
     items = [{"metadata": {"name": name, "labels": own}} for name, own in labels.items()]
     return json.dumps({"kind": "List", "items": items})
-
-
-@pytest.mark.parametrize(
-    ("text", "hosts"),
-    [
-        ("gpu[08-10,7],login", "gpu08 gpu09 gpu10 gpu7 login"),
-        ("r[1-2]n[9-10]-ib", "r1n9-ib r1n10-ib r2n9-ib r2n10-ib"),
-        ("a, b\nc a", "a b c"),
-    ],
-)
-def test_host_lists_expand(text, hosts):
-    assert parse_hostlist(text) == hosts.split()
-
-
-@pytest.mark.parametrize(
-    ("text", "problem"),
-    [
-        ("a[1-2", "no partner"),
-        ("a[3-1]", "no range"),
-        ("a[x]", "no range"),
-        ("a[0-999]b[0-999]", "limit"),
-    ],
-)
-def test_a_wrong_host_list_is_explained(text, problem):
-    with pytest.raises(ValueError, match=problem):
-        parse_hostlist(text)
-
-
-@settings(derandomize=True, max_examples=200, deadline=None)
-@given(
-    st.lists(
-        st.from_regex(r"[ab]{0,1}(0{0,2}(8|9|10|11|99|100))?x?", fullmatch=True).filter(bool),
-        unique=True,
-    )
-)
-def test_a_host_list_gives_back_its_hosts(hosts):
-    assert parse_hostlist(format_hostlist(hosts)) == hosts
-
-
-def test_runs_of_hosts_are_folded():
-    assert format_hostlist(["n08", "n09", "n10", "n12", "login", "m1"]) == "n[08-10,12],login,m1"
 
 
 @pytest.mark.parametrize("text", [CONF, YAML], ids=["conf", "yaml"])
@@ -111,8 +78,52 @@ def test_blocks_and_rails_are_racks(tmp_path):
 def test_kubernetes_nodes_are_placed_by_their_labels(tmp_path):
     rack, pod = (f"topology.k8s.aws/network-node-layer-{n}" for n in (3, 2))
     text = nodes(a={rack: "x", pod: "p"}, b={rack: "y", pod: "q", "row": "7"}, head={})
-    assert read(tmp_path, text) == ({("p", "p/x"): ["a"], ("q", "q/y"): ["b"]}, ["head"])
-    assert read(tmp_path, text, "row", None) == ({("", "7"): ["b"]}, ["a", "head"])
+    assert read(tmp_path, text) == ({("p", "p/x"): ["a"], ("q", "q/y"): ["b"]}, [f"{LEFT}head"])
+    assert read(tmp_path, text, "row", None) == ({("", "7"): ["b"]}, [f"{LEFT}a,head"])
+    assert read(tmp_path, yaml.dump(json.loads(text))) == read(tmp_path, text)
+    with pytest.raises(UserError, match="no node has the label hall"):
+        read(tmp_path, text, "row", "hall")
+
+
+@pytest.mark.parametrize(
+    ("rack", "pod"),
+    [
+        ("fabric.topograph.run/tier-0", "fabric.topograph.run/tier-1"),
+        ("network.topology.nvidia.com/leaf", "network.topology.nvidia.com/spine"),
+        ("network.topology.nvidia.com/block", "network.topology.nvidia.com/spine"),
+        ("cloud.google.com/gce-topology-subblock", "cloud.google.com/gce-topology-block"),
+        ("oci.oraclecloud.com/rdma.local_block_id", "oci.oraclecloud.com/rdma.network_block_id"),
+    ],
+)
+def test_the_labels_of_each_cloud_need_no_flag(tmp_path, rack, pod):
+    text = nodes(a={rack: "x", pod: "p"}, b={rack: "y", pod: "q"}, c={rack: "no-imds-data"})
+    assert read(tmp_path, text) == ({("p", "p/x"): ["a"], ("q", "q/y"): ["b"]}, [f"{LEFT}c"])
+
+
+def test_networks_of_different_depths_all_give_racks(tmp_path):
+    def layers(*names):
+        return {f"topology.k8s.aws/network-node-layer-{n}": v for n, v in enumerate(names, start=1)}
+
+    text = nodes(a=layers("top", "m", "p", "x"), b=layers("top", "q", "y"), c=layers("top", "z"))
+    racks = {("p", "p/x"): ["a"], ("q", "q/y"): ["b"], ("", "top/z"): ["c"]}
+    assert read(tmp_path, text) == (racks, [])
+    text = CONF.replace("SwitchName=spine3 Switches=leaf3\n", "").replace("[1-3]", "[1-2],leaf3")
+    assert read(tmp_path, text).racks[("", "leaf3")] == ["node10"]
+
+
+def test_what_scontrol_prints_gives_the_same_as_the_files(tmp_path):
+    assert read(tmp_path, SCONTROL) == (RACKS, [])
+    blocks = """BlockName=b1 BlockIndex=0 Nodes=n[1-2] BlockSize=2
+BlockName=b2 BlockIndex=1 Nodes=n3 BlockSize=2
+AggregatedBlock=b[1-2] BlockIndex=2 Nodes=n[1-3] BlockSize=4"""
+    assert read(tmp_path, blocks).racks == {("", "b1"): ["n1", "n2"], ("", "b2"): ["n3"]}
+    all_keys = YAML.replace("flat: true", "flat: true\n  tree: {}\n  block: {}")
+    assert read(tmp_path, all_keys) == (RACKS, ["left out: the topology 'blocks'"])
+
+
+def test_an_odd_row_of_a_table_costs_only_itself(tmp_path):
+    racks, [note] = read(tmp_path, 'ip,PSW,ASW\na,P,R\n"b,P,\nc,P,R\na,P,R\n')
+    assert (racks, "line 3: ASW: is empty" in note) == ({("P", "P/R"): ["a", "c"]}, True)
 
 
 @pytest.mark.parametrize(
@@ -126,9 +137,11 @@ def test_kubernetes_nodes_are_placed_by_their_labels(tmp_path):
         ("- topology: a\n  flat: true", "no switch or block has nodes"),
         (nodes(a={}), "--rack-label"),
         ('{"items": [1]}', "is no topology.yaml or list of Kubernetes nodes"),
-        ("name,rack\na,1", "ip, PSW and ASW.*topology.conf"),
+        ("name,rack\na,1", "ip, PSW and ASW.*topology.conf.*scontrol.*kubectl"),
+        ('{"jobs": []}', "ip, PSW and ASW.*topology.conf.*scontrol.*kubectl"),
+        ("SwitchName=a Nodes=n[1-100000]\n" * 11, "limit of 1,000,000 names"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_wrong_file_is_explained(tmp_path, text, problem):
     with pytest.raises(UserError, match=problem):

@@ -2,20 +2,22 @@
 
 import pytest
 
-from mlcc.model import Demand, Progress, Transfer
+from mlcc.model import Demand, JobName, Progress, Transfer
 from mlcc_workloads.scenarios import Network
 from switch_emulator.policies import make_policy
 from switch_emulator.scheduler import Scheduler
-from switch_emulator.server.loads import load_of
 
 UNLEARNED, LEARNED = Progress(True), Progress(True, volume=10**6, period_s=1.0, gap_s=0.5)
 
 
 def load(**progress_by_ends):
     scheduler = Scheduler(Network(hosts=3, link="1Gbit").topology(), make_policy("mlcc"))
-    demands = [Demand(Transfer("a", *ends.split("_")), p) for ends, p in progress_by_ends.items()]
+    demands = [
+        Demand(Transfer(JobName(0, "a"), *ends.split("_")), p)
+        for ends, p in progress_by_ends.items()
+    ]
     scheduler.handle(0.0, demands)
-    return dict(load_of(scheduler.jobs["a"], scheduler.capacity))
+    return dict(scheduler.jobs[JobName(0, "a")].full_speed(scheduler.capacity)[1])
 
 
 @pytest.mark.parametrize("first", [UNLEARNED, LEARNED])

@@ -5,7 +5,7 @@ import json
 import pytest
 from commands import complaint, output
 
-from mlcc.model import EVERYONE, Topology, Transfer
+from mlcc.model import EVERYONE, JobName, Topology, Transfer
 from mlcc_lab.simulator import Simulation, all_routes
 from mlcc_lab.traces import with_load
 from mlcc_lab.traces.shapes import SHAPES, spec_of
@@ -112,6 +112,6 @@ def test_the_simulated_switch_learns_the_volume_of_a_host_with_many_transfers(pa
     keys = {"name": "x", "pattern": pattern, "compute": "200ms", "size": "6MB", "nics": nics}
     job, topology = JobSpec.model_validate(keys | {"hosts": network.host_names}), network.topology()
     (simulation := Simulation(topology, [job], make_policy("mlcc"))).run(10)
-    transfers = simulation._scheduler.jobs["x"].by_host["h3"].values()
+    transfers = simulation._scheduler.jobs[JobName(0, "x")].by_host["h3"].values()
     sent = {"all-to-all": 5e6, "ring": 10e6, "pipeline": 12e6}[pattern]
     assert sum(transfer.usual_volume for transfer in transfers) == pytest.approx(sent, rel=0.01)

@@ -4,7 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mlcc.model import Topology, format_hostlist, parse_hostlist
-from switch_emulator.placement import Traffic, advise
+from switch_emulator.placement import Holds, Traffic, advise
+from switch_emulator.placement.holds import HELD_S, MAX_HELD
 from switch_emulator.scheduler import Forecast
 
 
@@ -83,3 +84,18 @@ def test_with_a_topology_it_needs_no_switch(tmp_path):
     assert result(*command, "n[1-4]") == {"hosts": ["n1", "n2"], "slowdown": 1}
     assert "'n6' is in no rack" in complaint(*command, "n[1-6]")
     assert "has only 1" in complaint(*command, "n1")
+
+
+def test_the_oldest_holds_give_way_and_all_end():
+    holds, free = Holds(), list("abcde")
+    holds.hold(["a", "b"], now=0)
+    holds.hold(["c", "d"], now=1)
+    assert ["".join(holds.offer(free, n, now=2)) for n in (1, 2, 4)] == ["e", "abe", "abcde"]
+    assert holds.offer(free, 1, now=HELD_S) == ["a", "b", "e"]
+
+
+def test_the_oldest_holds_are_forgotten_past_the_limit():
+    holds = Holds()
+    holds.hold(["old"], now=0)
+    holds.hold([f"h{n}" for n in range(MAX_HELD)], now=1)
+    assert holds.offer(["old", "h0", "idle"], 1, now=2) == ["old", "idle"]

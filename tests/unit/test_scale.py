@@ -1,4 +1,4 @@
-"""Groups that are kept up to date one job at a time, wide jobs, and the rationing of grants."""
+"""Groups that are kept up to date one job at a time, and wide jobs."""
 
 import random
 from collections import Counter
@@ -6,12 +6,11 @@ from itertools import permutations
 
 import pytest
 
-from mlcc.model import EVERYONE, PAYLOAD, Demand, Progress, Topology, Transfer, islands
+from mlcc.model import EVERYONE, PAYLOAD, Demand, JobName, Progress, Topology, Transfer, islands
 from mlcc_lab.simulator import Simulation
 from mlcc_workloads.scenarios import JobSpec, Network
 from switch_emulator.policies import make_policy
 from switch_emulator.scheduler import Crowding, Scheduler, forecast
-from switch_emulator.server.rations import FIRST_LIMIT, Rations
 
 
 def test_groups_are_as_if_worked_out_afresh_and_every_change_is_named():
@@ -50,14 +49,14 @@ def test_a_merged_job_is_forecast_by_its_uplinks_and_never_paced():
     scheduler = Scheduler(network.topology(), make_policy("mlcc"))
     progress = Progress(True, volume=63_000, period_s=1, gap_s=0.5)
     demands = [
-        Demand(Transfer(job, host, EVERYONE), progress)
+        Demand(Transfer(JobName(0, job), host, EVERYONE), progress)
         for job in "xy"
         for host in network.host_names
     ]
     assert scheduler.handle(0, demands) == {}
-    model = forecast(scheduler.jobs["x"], scheduler.capacity)
+    model = forecast(scheduler.jobs[JobName(0, "x")], scheduler.capacity)
     assert model.burst_s == pytest.approx(32 * 32 * 1000 / (8e6 * PAYLOAD))
-    assert not model.is_worth_grants
+    assert not model.takes_grants
 
 
 def test_wide_all_to_all_jobs_take_turns_in_the_simulator_with_a_transfer_a_host():
@@ -68,21 +67,3 @@ def test_wide_all_to_all_jobs_take_turns_in_the_simulator_with_a_transfer_a_host
     times = simulation.run(30)
     assert len(simulation._stream_of) == 2 * 256
     assert [job.steady_mean_s for job in times] == pytest.approx([0.45] * 2, rel=0.03)
-
-
-def test_an_overloaded_switch_keeps_grants_for_the_most_valuable_and_takes_the_rest_back():
-    rations, size = Rations(), FIRST_LIMIT // 2
-    assert [
-        rations.ask((name,), value, size) for name, value in zip("abc", (1, 2, 9), strict=True)
-    ] == [
-        True,
-        True,
-        False,
-    ]
-    assert sorted(rations.follow_load(0.4)) == ["a", "c"]
-    assert (rations.follow_load(0.9), rations.denied) == (["b"], 2)
-    for _ in range(20):
-        rations.follow_load(0.1)
-    assert rations.denied == 0
-    rations.withdraw("a")
-    assert not rations.denies(("a",))

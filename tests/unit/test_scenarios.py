@@ -1,7 +1,12 @@
+from itertools import permutations
+
 import pytest
 
 from mlcc.model import UserError
 from mlcc.schema import load_topology
+from mlcc_lab.simulator import alone_s
+from mlcc_lab.testbed.replayed_jobs import describe_rank
+from mlcc_workloads.replay.replayer import expert_loads, unbalance
 from mlcc_workloads.scenarios import JobSpec, find_scenario, load_scenario
 from mlcc_workloads.scenarios.models import catalogue
 
@@ -22,6 +27,7 @@ RING = {"name": "a", "pattern": "ring", "hosts": ["h1", "h2", "h3"]}
         ('link = "1Gbit"', "", "network.link: is missing"),
         ('"ring"', '"ps"', "job[1].server: is missing"),
         ("sockets = 4", 'model = "resnet5"', "job[1].model: unknown model 'resnet5'; did you mean"),
+        ("sockets = 4", "imbalance = 0.5", 'job[1].imbalance: needs pattern "all-to-all"'),
         ("sockets = 4", "overlap = true", "job[1].overlap: true needs a model"),
         ("sockets = 4", "overlap = [[2, 1]]", "job[1].overlap: must list [ready, share]"),
     ],
@@ -46,6 +52,30 @@ def test_a_file_as_windows_saves_it(tmp_path, encoding):
 def test_a_ring_sends_twice_all_but_its_own_part():
     job = JobSpec(**RING, compute="1s", size="3MB")
     assert sum(s.size for step in job.exchange(job.size) for s in step if s.src == "h1") == 4e6
+
+
+def test_the_ranks_of_an_uneven_all_to_all_agree_and_tokens_come_back():
+    job = load_scenario(find_scenario("mesh-of-four")).jobs[0]
+    sent, received = [{}, {}], [{}, {}]
+    for host in job.hosts:
+        rank = describe_rank(job, host, 1, False, False)
+        loads, [step] = expert_loads(rank), rank["buckets"][0][1]
+        for i in range(2):
+            sends, receives = unbalance(step, host, *next(loads))
+            sent[i] |= {(host, peer): size for peer, size in sends.items()}
+            received[i] |= {(peer, host): size for peer, size in receives.items()}
+    assert sent == received
+    dispatch, combine = sent
+    assert all(dispatch[a, b] == combine[b, a] for a, b in permutations(job.hosts, 2))
+    assert len(set(dispatch.values())) == 4
+    assert sum(dispatch.values()) == pytest.approx(3 * job.schedule()[0].size, abs=12)
+
+
+@pytest.mark.parametrize("name", ["four", "four-uplink", "eight", "eight-uplink"])
+def test_a_mesh_leaves_room_for_turns(name):
+    scenario = load_scenario(find_scenario(f"mesh-of-{name}"))
+    for job in scenario.jobs:
+        assert 0.25 < 1 - job.compute / alone_s(scenario.network.topology(), job, 6) < 0.4
 
 
 @pytest.mark.parametrize("model", catalogue())

@@ -8,16 +8,36 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mlcc.model import PAYLOAD, Demand, JobReport, Phases, Progress, Steering, Topology, Transfer
+from mlcc.model import (
+    PAYLOAD,
+    Carrier,
+    Contest,
+    Demand,
+    JobName,
+    JobReport,
+    Part,
+    Phases,
+    Plan,
+    Progress,
+    Rival,
+    Steering,
+    Topology,
+    Transfer,
+)
 from switch_emulator.policies import NAMES, add_policy_arguments, make_policy
 from switch_emulator.policies.crux import compress
 from switch_emulator.policies.sincronia import order
 from switch_emulator.scheduler import Forecast, Scheduler, forecast
+from switch_emulator.scheduler.claims import Contender, Voices
 
 LINK = 100.0
 """Bytes of payload per second, so that rates read as percentages."""
 
 PACING = [name for name in NAMES if name not in ("fair", "cassini")]
+
+
+def named(label):
+    return JobName(0, label)
 
 
 class Cluster:
@@ -38,24 +58,29 @@ class Cluster:
         self, job, route="ab", *, active=True, volume=0, gap=1.0, weight=1.0, sockets=1, **more
     ):
         progress = Progress(active, volume=volume, gap_s=gap if volume else 0, **more)
-        demand = Demand(Transfer(job, *route), progress, weight, sockets)
+        demand = Demand(Transfer(named(job), *route), progress, weight, sockets)
         self.ceilings |= self.scheduler.handle(self.now, [demand])
 
-    def follow(self, job, hosts, sizes, silences, varies=False, **report):
+    def follow(self, job, hosts, sizes, silences, varies=False, carrier=Carrier.TCP):
         """An all-to-all whose agents follow plans."""
         period_s = sum(silences) + sum(sizes) / LINK
         progress = Progress(True, volume=sum(sizes), period_s=period_s, gap_s=silences[0])
         for route in permutations(hosts, 2):
-            self.scheduler.handle(self.now, [Demand(Transfer(job, *route), progress, summary=True)])
+            key = Transfer(named(job), *route, ord(route[1]), carrier=carrier)
+            self.scheduler.handle(self.now, [Demand(key, progress, summary=True)])
             phases = Phases(tuple(silences), tuple(sizes), varies)
-            self.scheduler.report(JobReport(job, route[0], phases, period_s, **report))
+            self.scheduler.report(JobReport(named(job), route[0], phases, period_s))
 
     def steering(self, job, host="a"):
         return self.plans[job, host].steering
 
     def leave(self, job, route="ab"):
-        self.ceilings |= self.scheduler.handle(self.now, [], [Transfer(job, *route)])
-        self.ceilings.pop(Transfer(job, *route), None)
+        self.ceilings |= self.scheduler.handle(
+            self.now,
+            [],
+            [Transfer(named(job), *route), Transfer(named(job), *route, ord(route[1]))],
+        )
+        self.ceilings.pop(Transfer(named(job), *route), None)
 
     def wait(self, seconds):
         end = self.now + seconds
@@ -66,10 +91,10 @@ class Cluster:
         list(self.scheduler.plan(end))
         ceilings, plans = self.scheduler.take_planned()
         self.ceilings |= ceilings
-        self.plans |= plans
+        self.plans |= {(job.label, host): plan for (job, host), plan in plans.items()}
 
     def rate(self, job, route="ab"):
-        return round(self.ceilings.get(Transfer(job, *route), math.inf), 3)
+        return round(self.ceilings.get(Transfer(named(job), *route), math.inf), 3)
 
 
 def test_a_job_that_shares_no_link_has_no_ceiling():
@@ -127,7 +152,7 @@ def test_an_oversized_iteration_waits_its_turn_but_leaves_the_forecast_alone():
     assert cluster.rate("x") == 97
     cluster.demand("x", volume=500, sent=15)
     assert cluster.rate("y") == 97
-    usual = forecast(cluster.scheduler.jobs["x"], cluster.scheduler.capacity)
+    usual = forecast(cluster.scheduler.jobs[named("x")], cluster.scheduler.capacity)
     assert usual.burst_s == pytest.approx(10 / LINK)
 
 
@@ -137,7 +162,7 @@ def test_a_job_that_leaves_is_forgotten():
     cluster.demand("y", volume=50)
     cluster.leave("x")
     assert cluster.rate("y") == math.inf
-    assert list(cluster.scheduler.jobs) == ["y"]
+    assert list(cluster.scheduler.jobs) == [named("y")]
 
 
 SHORT = [1, 1, 2, 2], [0.05, 0.01, 0.02, 0.02]
@@ -150,59 +175,108 @@ def narrow(cluster):
     return cluster
 
 
-@pytest.mark.parametrize(
-    ("other", "classes", "steering"),
-    [
-        pytest.param("ad", (), Steering.TURNS, id="on the same NICs"),
-        pytest.param("be", (16, 8, 0), Steering.CLASSES, id="across an uplink"),
-        pytest.param("be", (), Steering.SHARE, id="across an uplink without classes"),
-        pytest.param("bc", (16, 8, 0), Steering.SHARE, id="apart"),
-    ],
-)
-def test_short_bursts_are_left_to_the_datapath(other, classes, steering):
+def voices(plan):
+    return {voice.host: voice for voice in plan.voices}
+
+
+@pytest.mark.parametrize("shape", [SHORT, ([20], [0.3])], ids=["short", "long"])
+@pytest.mark.parametrize("classes", [(), (16, 8, 0)], ids=["one queue", "classes"])
+@pytest.mark.parametrize("other", ["ad", "be"], ids=["on the same NICs", "across an uplink"])
+def test_jobs_that_meet_take_turns_by_claims(other, classes, shape):
     cluster = narrow(Cluster(classes=classes))
-    cluster.follow("x", "ad", *SHORT)
-    cluster.follow("y", other, *SHORT)
+    cluster.follow("x", "ad", *shape)
+    cluster.follow("y", other, *shape)
     cluster.wait(0.5)
-    plan = cluster.plans["x", "a"]
-    assert (plan.steering, plan.rate, cluster.ceilings) == (steering, LINK, {})
-    assert len(plan.rule.bounds_s) == (2 if steering is Steering.CLASSES else 0)
+    plan, rival = cluster.plans["x", "a"], cluster.plans["y", other[0]]
+    assert (plan.steering, plan.rule.classes, cluster.ceilings) == (Steering.TURNS, classes, {})
+    assert plan.exchange == Part(LINK, (Contest(1, (Rival(rival.own_voice, 1, False),)),))
+    assert rival.exchange.contests == (Contest(1, (Rival(plan.own_voice, 1, True),)),)
+    assert (plan.leader_voice, cluster.plans["x", "d"].leader_voice) == (0, plan.own_voice)
 
 
-@pytest.mark.parametrize(("varies", "steering"), [(False, Steering.TURNS), (True, Steering.SHARE)])
-def test_an_uneven_all_to_all_is_left_to_share(varies, steering):
-    cluster = Cluster(classes=(8, 0))
-    for job in "xy":
-        cluster.follow(job, "abc", *SHORT, varies=varies)
+@pytest.mark.parametrize("hosts", [("ad", "bc"), ("ad", "be")], ids=["apart", "a wide uplink"])
+def test_jobs_that_fit_are_not_steered(hosts):
+    cluster = Cluster()
+    for rack in "12":
+        cluster.topology.add_rack(rack, 2 * LINK / PAYLOAD)
+    for job, own in zip("xy", hosts, strict=True):
+        cluster.follow(job, own, *SHORT)
     cluster.wait(0.5)
-    assert cluster.steering("x") is steering
+    assert set(cluster.plans.values()) == {Plan(Steering.SHARE)}
 
 
-def test_long_bursts_across_an_uplink_get_grants():
+def test_only_transfers_over_a_contended_link_are_steered():
     cluster = narrow(Cluster())
-    for job, hosts in [("x", "ad"), ("y", "be")]:
-        cluster.follow(job, hosts, [20], [0.3])
+    cluster.follow("x", "abd", *SHORT, varies=True)
+    cluster.follow("y", "ce", *SHORT)
     cluster.wait(0.5)
-    assert cluster.steering("x") is Steering.GRANTS
+    assert cluster.plans["x", "a"].free_transfers == {ord("b")}
+    assert voices(cluster.plans["x", "a"])["a"].listeners == ("b", "c", "d")
+    assert not cluster.plans["x", "b"].own_voice  # a speaks for it on the way up
 
 
-def test_classes_that_are_not_honoured_are_not_used():
-    cluster = narrow(Cluster(classes=(8, 0)))
-    cluster.follow("x", "ad", *SHORT, classes_ignored=True)
+def test_a_voice_keeps_its_id_only_while_it_keeps_its_listeners():
+    def own_voice():
+        cluster.follow("x", "ad", *SHORT)
+        cluster.wait(0.1)
+        return cluster.plans["x", "a"].own_voice
+
+    cluster = narrow(Cluster())
     cluster.follow("y", "be", *SHORT)
-    cluster.wait(0.5)
-    assert cluster.steering("y", "b") is Steering.SHARE
+    first = own_voice()
+    cluster.follow("y", "be", [4, 4], [0.1, 0.02])
+    assert own_voice() == first
+    cluster.leave("y", "be")  # as when the agent of b starts again
+    cluster.follow("y", "be", *SHORT)
+    second = own_voice()
+    cluster.follow("z", "cf", *SHORT)
+    assert len({first, second, own_voice()}) == 3
 
 
-def test_a_job_beside_an_agent_that_knows_only_grants_takes_grants_too():
+def test_a_wide_job_costs_each_host_a_few_copies():
+    hosts = [f"h{i:03}" for i in range(600)]
+    group = [
+        Contender(name, {"up": 1.0}, {host: Counter(up=1) for host in own}, own[0], False)
+        for name, own in [("x", hosts[::2]), ("y", hosts[1::2])]
+    ]
+    seats = Voices().seat(group, lambda speaker: True)
+    copies = [voices(seat)["h000"].listeners for seat in seats.values()]
+    assert (max(map(len, copies)), sorted(sum(copies, ()))) == (16, hosts[1:])
+    assert sum(bool(seat.own_voice) for seat in seats.values()) == 2
+
+
+def test_a_job_with_no_period_takes_turns_too():
     cluster = Cluster()
     cluster.follow("x", "ab", [20], [0.3])
-    cluster.demand("old", volume=20, gap=0.3)
-    cluster.wait(0.5)
-    assert (cluster.steering("x"), list(cluster.plans)) == (
-        Steering.GRANTS,
-        [("x", "a"), ("x", "b")],
+    cluster.scheduler.handle(
+        0, [Demand(Transfer(named("y"), "a", "b"), Progress(True), summary=True)]
     )
+    cluster.scheduler.report(JobReport(named("y"), "a", None))
+    cluster.wait(0.5)
+    assert [cluster.steering(job) for job in "xy"] == [Steering.TURNS] * 2
+
+
+def test_a_group_with_an_rdma_job_gets_ceilings():
+    cluster = Cluster()
+    cluster.follow("x", "ab", [20], [0.3])
+    cluster.follow("y", "ab", [20], [0.3], carrier=Carrier.WRITES)
+    cluster.wait(0.5)
+    assert set(cluster.plans.values()) == {Plan(Steering.GRANTS)}
+
+
+def test_side_traffic_has_the_last_priority_even_beside_its_own_job_alone():
+    cluster = Cluster()
+    upload = Demand(Transfer(named("x"), "a", "c"), Progress(True), summary=True, side=True)
+    cluster.follow("x", "ab", *SHORT)
+    cluster.scheduler.handle(0, [upload])
+    cluster.wait(0.5)
+    plan = cluster.plans["x", "a"]
+    [(_, [rival])] = plan.background.contests
+    assert (plan.background.rate, rival.voice) == (LINK, plan.own_voice)
+    assert (plan.exchange.contests, cluster.steering("x", "b")) == ((), Steering.SHARE)
+    cluster.scheduler.handle(cluster.now, [], [upload.transfer])
+    cluster.wait(0.1)
+    assert cluster.plans["x", "a"] == Plan(Steering.SHARE)
 
 
 def test_beside_an_idle_neighbour_a_job_runs_as_plain_tcp():
@@ -222,9 +296,12 @@ def test_a_host_that_learned_a_part_of_the_iteration_keeps_its_rate():
     cluster = Cluster()
     cluster.follow("x", "ab", [2] * 10, [0.02] * 10)
     part = Progress(True, volume=2, period_s=0.04, gap_s=0.02)
-    cluster.scheduler.handle(0, [Demand(Transfer("x", "b", "a"), part, summary=True)])
+    cluster.scheduler.handle(
+        0, [Demand(Transfer(named("x"), "b", "a", ord("a")), part, summary=True)]
+    )
+    cluster.follow("y", "ab", *SHORT)
     cluster.wait(0.5)
-    assert cluster.plans["x", "b"].rate == LINK
+    assert cluster.plans["x", "b"].exchange.rate == LINK
 
 
 def test_an_upload_neither_slows_its_job_nor_ends_its_turns():
@@ -235,7 +312,7 @@ def test_an_upload_neither_slows_its_job_nor_ends_its_turns():
             cluster.demand("y", route, volume=50)
         cluster.demand("x", "ac")
         cluster.wait(0.5)
-    assert cluster.scheduler.grant(Transfer("x", "a", "c"), 1).side
+    assert cluster.scheduler.grant(Transfer(named("x"), "a", "c"), 1).side
     assert max(cluster.rate("x"), cluster.rate("y")) > 90
     assert 1 < cluster.rate("x", "ac") < 5
 
@@ -312,7 +389,7 @@ def play(policy, events):
         cluster.now += event.pop("wait")
         cluster.ceilings |= cluster.scheduler.wake(cluster.now)
         cluster.demand(**event)
-        active[Transfer(event["job"], *event["route"])] = event["active"]
+        active[Transfer(named(event["job"]), *event["route"])] = event["active"]
         yield cluster, {key: cluster.ceilings.get(key, math.inf) for key in active if active[key]}
 
 
@@ -344,23 +421,12 @@ def test_a_plain_job_has_no_ceiling_and_holds_nobody_back():
     cluster = Cluster()
     cluster.demand("x", volume=50, sent=40)
     cluster.demand("y", volume=50)
-    cluster.scheduler.set_plain(0, "x", True)
+    cluster.scheduler.set_plain(0, named("x"), True)
     cluster.wait(0)
     assert (cluster.rate("x"), cluster.rate("y")) == (math.inf, math.inf)
-    cluster.scheduler.set_plain(0, "x", False)
+    cluster.scheduler.set_plain(0, named("x"), False)
     cluster.wait(0)
     assert (cluster.rate("x"), cluster.rate("y")) == (97, 3)
-
-
-def test_jobs_take_no_turns_on_a_nic_that_they_share_with_other_traffic():
-    cluster = Cluster()
-    for job in "xy":
-        cluster.follow(job, "ab", [1], [0.02])
-    cluster.wait(0.1)
-    assert cluster.steering("x") is Steering.TURNS
-    cluster.scheduler.set_shared_links({"host/a/up"})
-    cluster.wait(0.1)
-    assert cluster.steering("x") is Steering.SHARE
 
 
 @pytest.mark.parametrize("method", ["plan", "steering", "speeds"])
@@ -371,7 +437,7 @@ def test_an_error_in_the_policy_costs_only_its_group(method, monkeypatch):
     working = getattr(policy, method)
 
     def failing(*args, **options):
-        if "name='bad" in repr(args):
+        if "'bad" in repr(args):
             raise KeyError
         return working(*args, **options)
 
@@ -381,7 +447,7 @@ def test_an_error_in_the_policy_costs_only_its_group(method, monkeypatch):
     for job in ("bad1", "bad2") if method == "speeds" else ():
         cluster.demand(job, volume=1)
     cluster.wait(0.1)
-    assert (failed, cluster.steering("x", "d")) == ({"bad1", "bad2"}, Steering.TURNS)
+    assert (failed, cluster.steering("x", "d")) == ({named("bad1"), named("bad2")}, Steering.TURNS)
 
 
 def test_jobs_that_have_left_leave_nothing_even_in_the_middle_of_a_plan():
@@ -397,5 +463,5 @@ def test_jobs_that_have_left_leave_nothing_even_in_the_middle_of_a_plan():
         list(planning)
     cluster.wait(1)
     scheduler = cluster.scheduler
-    parts = scheduler, scheduler._planner, scheduler._policy
+    parts = scheduler, scheduler._planner, scheduler._planner._voices, scheduler._policy
     assert not re.findall(r"'[xyz]\d+", repr([vars(part) for part in parts]))

@@ -9,19 +9,17 @@ from ipaddress import ip_address
 from types import SimpleNamespace
 
 import pytest
-from toy_host import Burst, Host, Progress
+from toy_host import Burst, Host, Numbers, Progress
 
 from ccp_agent import FlowInfo
 from ccp_agent.control import SwitchClient
 from ccp_agent.host import Nics
 from ccp_agent.host import nics as nics_module
-from ccp_agent.progress import ClassCheck
 from ccp_agent.shaping.datapaths import KernelJobs
 from ccp_agent.shaping.jobs import KEEP_S, Jobs
-from ccp_agent.shaping.reference import ReferenceJobs
 from ccp_agent.shaping.transfer import Route
 from mlcc.model import EVERYONE, MAX_PEERS, Cause, Grant, Job, Plan, Steering
-from mlcc.rpc import grant_to_wire, switch_pb2
+from mlcc.rpc import PROTOCOL, grant_to_wire, switch_pb2
 
 MB = 1_000_000
 ROUTE = Route(Job("train"), "10.0.0.2", outlasted=False)
@@ -30,7 +28,7 @@ ROUTE = Route(Job("train"), "10.0.0.2", outlasted=False)
 class Agent:
     def __init__(self, sockets):
         self.host, self.client = Host(), SwitchClient(switch_pb2.Hello)
-        self.jobs = Jobs(KernelJobs(self.host), self.client)
+        self.jobs = Jobs(KernelJobs(self.host, Numbers()), self.client)
         self.sockets = self.host.sockets[:sockets]
         for socket in self.sockets:
             self.transfer = self.jobs.add_socket(socket.sid, os.getpid(), ROUTE, 0.9)
@@ -105,7 +103,7 @@ def test_a_grant_is_paced_as_payload_and_ignored_under_a_plan(agent_with):
         [socket] = agent.sockets
         socket.write(MB)
         assert (socket.paced, socket.pacing_rate) == (1, 9e6)
-        agent.job.follow(Plan(Steering.SHARE, 1e8))
+        agent.job.follow(Plan(Steering.SHARE))
         socket.ack()
         assert (socket.paced, agent.message().demands[0].summary) == (0, True)
 
@@ -135,61 +133,17 @@ def test_a_report_has_the_bursts_and_laps_since_the_last(agent_with):
     agent.iterate(4, 0.1, 0.2)
     report = agent.message().jobs[0]
     assert (report.bursts[-1].size, report.bursts[-1].seconds) == (MB, pytest.approx(0.1))
-    assert [(lap.size, lap.seconds) for lap in report.laps] == [(MB, pytest.approx(0.3))] * 2
+    assert [(lap.size, lap.seconds) for lap in report.samples] == [(MB, pytest.approx(0.3))] * 2
     agent.iterate(400, 0.001, 0.003)
     left_out, *bursts = agent.message().jobs[0].bursts
     assert (left_out.size, len(bursts)) == (0, 63)
     assert left_out.start + left_out.seconds == pytest.approx(bursts[0].start)
 
 
-def test_a_job_that_waits_its_turn_outlives_a_silent_switch_only_briefly(agent_with, monkeypatch):
-    async def story():
-        agent, timers = agent_with(1), []
-        agent.iterate(4, 0.1, 0.2)
-        loop = asyncio.get_running_loop()
-        monkeypatch.setattr(loop, "call_later", lambda *timer: timers.append(timer))
-        agent.receive(grants=[grant_to_wire(1, Grant(1e6, waiting=True))])
-        [(seconds, end_lease)] = timers
-        end_lease()
-        agent.sockets[0].write(MB)
-        assert (seconds, agent.sockets[0].paced) == (0.2, 0)
-
-    asyncio.run(story())
-
-
 def test_jobs_beyond_the_datapaths_room_are_left_alone(agent_with):
     jobs = agent_with(1).jobs
     added = [jobs.add_socket(2, 1, ROUTE._replace(job=Job(str(i))), 1) for i in range(128)]
     assert [transfer is None for transfer in added] == [False] * 127 + [True]
-
-
-def test_on_the_reference_module_the_agent_keeps_the_sums():
-    class Flow(dict):
-        update_field = dict.__setitem__
-
-    bursts, progress = [], []
-    jobs = ReferenceJobs(lambda *event: bursts.append(event), lambda *event: progress.append(event))
-    for sid in (1, 2, 3):
-        jobs.flows[sid] = Flow()
-        jobs.join(sid, 0, 0)
-    jobs.set_grant(0, Grant(60), 0.02, True)
-    jobs.on_report(1, 100, busy=True)
-    jobs.on_report(2, 50, busy=True)
-    assert [flow["Rate"] for flow in jobs.flows.values()] == [30, 30, 20]
-    jobs.on_close(1)
-    jobs.on_report(2, 50, busy=False)
-    assert (len(bursts), progress[-1][2:]) == (1, (200, 200, False))
-
-
-@pytest.mark.parametrize(
-    ("first", "others", "ignored"),
-    [(0.95, 0.5, False), (0.95, 0.95, False), (0.5, 0.1, False), (0.47, 0.51, True)],
-)
-def test_classes_that_make_no_difference_are_noticed(first, others, ignored):
-    check = ClassCheck()
-    for seconds in (0, 2):
-        check.observe(seconds, (first * seconds, seconds), (others * seconds, seconds), 1.0)
-    assert (check.ignored(3), check.ignored(1000)) == (ignored, False)
 
 
 def flow(local="10.0.0.1", remote="10.0.0.2", port=5000, mss=1448):
@@ -253,7 +207,9 @@ def test_a_job_with_many_peers_is_merged_but_not_for_its_control_traffic(agent_w
 def test_a_switch_that_has_been_replaced_is_not_obeyed():
     class Call:
         def __init__(self, epoch):
-            self.messages = [switch_pb2.SwitchMessage(epoch=epoch, grants=[grant])]
+            self.messages = [
+                switch_pb2.SwitchMessage(protocol=PROTOCOL, epoch=epoch, grants=[grant])
+            ]
 
         async def __aiter__(self):
             for message in self.messages:

@@ -5,6 +5,7 @@ from commands import complaint, output, result
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ccp_agent.progress import CALM_UPDATE_S
 from mlcc.model import PAYLOAD
 from mlcc_lab.results import JobTimes, summarise_run
 from mlcc_lab.simulator import Simulation, alone_s
@@ -68,6 +69,33 @@ def test_fair_shares_go_by_socket():
 def test_jobs_that_fit_run_as_if_alone(buckets):
     jobs = [ring(name, 0.45, 15, buckets=buckets, jitter=0.01) for name in "abc"]
     assert max(slowdowns("mlcc", *jobs)) < 1.03
+
+
+def test_with_checks_jobs_are_timed_under_plain_tcp_before_they_take_turns():
+    jobs = [ring(name, 0.25, 20) for name in "ab"]
+    checked, at_once = (
+        Simulation(TOPOLOGY, jobs, make_policy("mlcc"), checks=checks).run(30)[0].iterations_s
+        for checks in (True, False)
+    )
+    assert checked[:3] == pytest.approx([0.65] * 3)
+    assert sum(at_once) < sum(checked)
+    assert checked[8:] == pytest.approx([0.45] * 22)
+
+
+def test_what_agents_tell_the_switch_does_not_grow_with_the_bursts():
+    def demands_per_s(bursts):
+        steps = [[f"{0.3 / bursts}s", f"{20 / bursts}MB", bursts], ["0.1s"]]
+        jobs = [JobSpec(name=n, pattern="ring", hosts=["h1", "h2"], steps=steps) for n in "ab"]
+        simulation, heard = Simulation(TOPOLOGY, jobs, make_policy("mlcc"), checks=True), []
+        handle = simulation._scheduler.handle
+        simulation.run(15)
+        simulation._scheduler.handle = lambda now, own: heard.extend(own) or handle(now, own)
+        start = simulation.now
+        simulation.run(30)
+        assert all(demand.summary for demand in heard)
+        return len(heard) / 4 / (simulation.now - start)
+
+    assert 0 < demands_per_s(1) <= 1 / CALM_UPDATE_S >= demands_per_s(40) > 0
 
 
 def test_weight_protects_a_job():

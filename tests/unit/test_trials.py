@@ -5,9 +5,13 @@ from statistics import fmean
 
 import pytest
 
-from mlcc.model import Span
-from switch_emulator.checks import Member, Trials
-from switch_emulator.checks.comparison import Lap, compare
+from mlcc.model import JobName, Span
+from switch_emulator.checks import Member, Trials, Why, decide
+from switch_emulator.checks.comparison import Sample, compare
+
+
+def member(label, *figures):
+    return Member(Trials(JobName(0, label)), *figures)
 
 
 class Group:
@@ -15,32 +19,34 @@ class Group:
 
     def __init__(self, plain, steered, *, noise=0.005, seed=0, sockets=(1, 1)):
         self.times, self.noise, self.rng = {False: plain, True: steered}, noise, random.Random(seed)
-        self.members = [Member(n, n, 1.0, s, 1.0, True) for n, s in zip("ab", sockets, strict=True)]
-        self.trials, self.now, self.setting = Trials(), 0.0, "together"
+        self.members = [
+            member(name, 1.0, count, 1.0) for name, count in zip("ab", sockets, strict=True)
+        ]
+        self.now, self.setting = 0.0, "together"
         self.history, self.reason = [], ""
 
     def time(self, steered, i):
         time = self.times[steered]
         return (time[i] if isinstance(time, tuple) else time) * self.rng.gauss(1, self.noise)
 
-    def run(self, laps):
+    def run(self, samples):
         """Returns the share of them that were steered."""
-        for _ in range(laps):
-            for name in "ab":
-                self.trials.set_setting(self.now, name, self.setting, self.now)
-            self.reason = self.trials.decide(self.now, self.members)
+        for _ in range(samples):
+            for each in self.members:
+                each.trials.set_setting(self.now, self.setting, self.now)
+            self.reason = str(decide(self.now, self.members) or "")
             times = [self.time(not self.reason, i) for i in range(2)]
-            for name, time in zip("ab", times, strict=True):
-                self.trials.add_laps(name, [Span(self.now, time, 1, 1)])
+            for each, time in zip(self.members, times, strict=True):
+                each.trials.add_samples([Span(self.now, time, 1, 1)])
             self.now += max(times)
             self.history.append((not self.reason, fmean(times)))
-        return fmean(steered for steered, _ in self.history[-laps:])
+        return fmean(steered for steered, _ in self.history[-samples:])
 
 
 def test_jobs_are_timed_twice_and_then_steered():
     group = Group(1.46, 1.0)
     assert (group.run(2), group.run(100)) == (0, 1)
-    assert group.trials.stint("a").gain.value == pytest.approx(0.46, abs=0.02)
+    assert group.members[0].trials.record.gain.value == pytest.approx(0.46, abs=0.02)
 
 
 @pytest.mark.parametrize(
@@ -70,11 +76,20 @@ def test_unlike_jobs_are_not_steered_before_their_phases_have_settled():
     assert group.run(20) == 1
 
 
+def test_jobs_whose_first_samples_come_late_still_get_their_baseline_first():
+    group = Group(1.46, 1.0)
+    for each in group.members:
+        each.trials.set_setting(0, group.setting, 0)
+    group.now = 60
+    group.run(10)
+    assert [steered for steered, _ in group.history] == [False] * 2 + [True] * 8
+
+
 def test_a_job_may_lose_what_it_had_gained_by_its_sockets():
     assert Group((2.7, 1.1), (1.2, 1.6), sockets=(1, 8)).run(100) == 0.98
 
 
-def test_jobs_that_run_as_fast_as_alone_stay_steered_though_a_sample_shows_no_gain():
+def test_jobs_that_run_as_fast_as_alone_stay_steered_though_a_baseline_shows_no_gain():
     assert Group(1.0, 1.0).run(100) == 0.98
 
 
@@ -88,7 +103,7 @@ def test_trying_the_other_way_costs_under_one_percent(plain, steered):
     assert len({way for way, _ in group.history[100:]}) == 2
 
 
-def test_steering_that_turns_bad_ends_within_a_few_laps():
+def test_steering_that_turns_bad_ends_within_a_few_samples():
     group = Group(1.46, 1.0)
     group.run(50)
     group.times[True] = 3.0
@@ -105,7 +120,7 @@ def test_steering_comes_back_when_plain_jobs_drift_into_each_other():
     assert group.run(50) == 1
 
 
-def test_a_later_sample_waits_for_the_turns_to_wear_off():
+def test_a_later_baseline_waits_for_the_turns_to_wear_off():
     class Drifting(Group):
         def time(self, steered, i):
             plain_for = next((n for n, (way, _) in enumerate(reversed(self.history)) if way), 60)
@@ -116,10 +131,10 @@ def test_a_later_sample_waits_for_the_turns_to_wear_off():
     while group.run(1):
         pass
     assert 0.2 < group.run(100) < 0.4
-    assert group.trials.stint("a").gain.value == pytest.approx(0.46, abs=0.02)
+    assert group.members[0].trials.record.gain.value == pytest.approx(0.46, abs=0.02)
 
 
-def test_rivals_that_come_back_need_no_new_sample():
+def test_rivals_that_come_back_need_no_new_baseline():
     group = Group(1.46, 1.0)
     group.run(20)
     group.setting = "with a visitor"
@@ -128,27 +143,21 @@ def test_rivals_that_come_back_need_no_new_sample():
     assert group.run(10) == 1
 
 
-def test_jobs_with_no_period_are_left_alone_unless_their_agents_are_too_old_to_say():
-    trials = Trials()
-    trials.set_setting(0, "a", None, 0)
-    member = Member("a", "a", 1, 1, 0, is_timed=True)
-    assert "shows a period" in trials.decide(0, [member])
-    assert trials.decide(1, [member._replace(is_timed=False)]) == ""
+@pytest.mark.parametrize(("weight", "why"), [(1, Why.NO_PERIOD), (9, None)])
+def test_jobs_with_no_period_are_steered_only_for_unequal_weights(weight, why):
+    group = [member("a", 1, 1, 0), member("b", weight, 1, 0)]
+    for each in group:
+        each.trials.set_setting(0, None, 0)
+    reason = decide(0, group)
+    assert (reason and reason.why) == why
 
 
-def test_jobs_with_no_period_still_share_by_unequal_weights():
-    trials = Trials()
-    for name in "ab":
-        trials.set_setting(0, name, None, 0)
-    assert trials.decide(0, [Member(n, n, w, 1, 0, True) for n, w in [("a", 1), ("b", 9)]]) == ""
-
-
-@pytest.mark.parametrize("plain_laps", [2, 8, 32])
-def test_the_interval_holds_the_true_gain_nineteen_times_in_twenty(plain_laps):
+@pytest.mark.parametrize("plain_samples", [2, 8, 32])
+def test_the_interval_holds_the_true_gain_nineteen_times_in_twenty(plain_samples):
     rng = random.Random(1)
 
-    def laps(mean, count):
-        return [Lap(mean * rng.gauss(1, 0.05), 0) for _ in range(count)]
+    def samples(mean, count):
+        return [Sample(mean * rng.gauss(1, 0.05), 0) for _ in range(count)]
 
-    gains = [compare(laps(1.3, plain_laps), laps(1.0, 20)) for _ in range(400)]
+    gains = [compare(samples(1.3, plain_samples), samples(1.0, 20)) for _ in range(400)]
     assert 0.93 <= fmean(abs(gain.value - 0.3) <= gain.margin for gain in gains) < 1

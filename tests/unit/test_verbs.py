@@ -1,7 +1,6 @@
 """The verbs library against a model of a device, and the agent's end of its page."""
 
 import asyncio
-import fcntl
 import json
 import mmap
 import os
@@ -16,13 +15,21 @@ from ipaddress import ip_address
 import pytest
 from guests import sh
 from rig import eventually
-from verbs_programs import LIBRARY, build_ordering, build_posting, post_once, posting, said
+from verbs_programs import (
+    LIBRARY,
+    build_ordering,
+    build_posting,
+    page_memory,
+    post_once,
+    posting,
+    said,
+)
 
 from ccp_agent.progress import JobMonitor
 from ccp_agent.rdma import JobBursts, Page, Span, page, server
 from mlcc.model import lossless_class
 from mlcc.rpc import phases_to_wire, span_to_wire, switch_pb2
-from switch_emulator.server.messages import read_laps, read_report, read_spans
+from switch_emulator.server.messages import read_measures, read_report
 
 
 def test_no_program_can_tell_that_its_sends_are_deferred(tmp_path):
@@ -76,12 +83,11 @@ def attached(program, folder, *arguments, lossless=(), dscp=0):
         with (
             posting(program, *arguments, socket=folder / "agent") as job,
             listener.accept()[0] as peer,
+            closing(server._open_page(job.pid, peer.recv(99))) as own,
         ):
-            [fd] = socket.recv_fds(peer, 1, 1)[1]
-            with closing(Page(fd, time.monotonic())) as own:
-                own.renew(time.monotonic() + 1, lossless, dscp)
-                peer.send(b"\0")
-                yield job, peer, own
+            own.renew(time.monotonic() + 1, lossless, dscp)
+            peer.send(b"\0")
+            yield job, peer, own
 
 
 @pytest.mark.parametrize("calls", ["classic", "extended"])
@@ -162,17 +168,9 @@ def test_processes_that_overlap_make_one_burst():
     assert bursts.position == 335
 
 
-def memory(size=page.SIZE, seals=fcntl.F_SEAL_SHRINK, version=page.VERSION):
-    fd = os.memfd_create("page", os.MFD_ALLOW_SEALING)
-    os.write(fd, version.to_bytes(8, "little"))
-    os.ftruncate(fd, size)
-    fcntl.fcntl(fd, fcntl.F_ADD_SEALS, seals)
-    return fd
-
-
 @pytest.mark.parametrize("seed", range(10))
 def test_whatever_a_page_holds_the_switch_takes_the_report(seed):
-    rng, fd, now = random.Random(seed), memory(), 100.0
+    rng, fd, now = random.Random(seed), page_memory(), 100.0
     own, words = Page(fd, now), memoryview(mmap.mmap(fd, page.SIZE)).cast("Q")
     bursts, monitor = JobBursts(now), JobMonitor()
     for _ in range(100):
@@ -188,7 +186,7 @@ def test_whatever_a_page_holds_the_switch_takes_the_report(seed):
         spans, laps = (list(map(span_to_wire, each)) for each in monitor.spans.take())
         phases = phases_to_wire(monitor.phases)
         read_report(switch_pb2.JobReport(job="j", period=monitor.period_s, phases=phases), "h", {})
-        read_spans(spans, 0, 0), read_laps(laps, 0, 0)
+        read_measures(switch_pb2.JobReport(bursts=spans, samples=laps), 0, 0)
     assert len(own.lanes) <= page.MAX_LANES and bursts.position <= page.MAX_RATE * 5.1
 
 
@@ -201,19 +199,21 @@ def test_the_agent_takes_only_a_sealed_page_of_its_version(tmp_path, monkeypatch
         await asyncio.to_thread(stop.wait)
         serving.cancel()
 
-    def offer(*fds):
+    def offer(fd):
         with socket.socket(socket.AF_UNIX) as peer:
             eventually(lambda: not peer.connect_ex(str(server.socket_path("a"))))
-            socket.send_fds(peer, [b"\0"], fds)
+            peer.send(b"\0" if fd is None else server.HELLO.pack(fd))
             return peer.recv(1)
 
     (thread := threading.Thread(target=asyncio.run, args=[serve()])).start()
     try:
-        assert not offer() and not offer(os.pipe()[0])
-        assert not any(map(offer, [memory(seals=0), memory(size=4096), memory(version=2)]))
-        assert offer(memory())
+        assert not any(map(offer, [None, os.pipe()[0], page_memory(name="other")]))
+        assert not any(
+            map(offer, [page_memory(seals=0), page_memory(size=4096), page_memory(version=2)])
+        )
+        assert offer(page_memory())
         eventually(lambda: not seen)
     finally:
         stop.set()
         thread.join()
-    assert caplog.text.count("is not followed") == 5 and "restart the job" in caplog.text
+    assert caplog.text.count("is not followed") == 6 and "restart the job" in caplog.text

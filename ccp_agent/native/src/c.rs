@@ -29,15 +29,24 @@ pub unsafe trait Message: Copy {
     }
 }
 
+pub fn padded<T: Default, const N: usize>(items: impl IntoIterator<Item = T>) -> [T; N] {
+    let mut items = items.into_iter();
+    std::array::from_fn(|_| items.next().unwrap_or_default())
+}
+
 // SAFETY: those headers fill each struct up to its alignment.
 unsafe impl Message for ccp_header {}
 unsafe impl Message for ccp_join_message {}
 unsafe impl Message for ccp_plan_message {}
 unsafe impl Message for ccp_forecast_message {}
 unsafe impl Message for ccp_grant_message {}
+unsafe impl Message for ccp_claim {}
+unsafe impl Message for ccp_claim_message {}
 unsafe impl Message for ccp_burst_message {}
 unsafe impl Message for ccp_progress_message {}
 unsafe impl Message for ccp_bulk_event {}
+unsafe impl Message for ccp_socket_change {}
+unsafe impl Message for ccp_socket_facts {}
 unsafe impl Message for ccp_variable {}
 unsafe impl Message for ccp_label {}
 unsafe impl Message for ccp_environment {}

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, os::fd::RawFd};
 
-use crate::message::Event;
+use crate::{c::ccp_claim_message, message::Event};
 
 pub type Result<T> = std::result::Result<T, String>;
 
@@ -29,4 +29,19 @@ pub trait Channel: Send {
     fn send(&mut self, sid: u32, message: &[u8]) -> Result<()>;
 
     fn counters(&self) -> HashMap<&'static str, u64>;
+
+    /// The relay's own way to the datapath, so that it never waits for the agent.
+    fn open_board(&self) -> Result<Box<dyn Board>>;
+}
+
+/// A datapath's board of claims.
+pub trait Board: Send {
+    /// Readable when `take` has something.
+    fn fd(&self) -> RawFd;
+
+    /// The claims that this host's jobs have posted since the last call. Never blocks.
+    fn take(&mut self) -> Vec<ccp_claim_message>;
+
+    /// One that fails is as one that the network has lost.
+    fn post(&mut self, message: &ccp_claim_message);
 }

@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 
 use crate::{
-    c::{self, Message},
+    c::{self, Message, padded},
     message::Event,
 };
 
@@ -14,9 +14,6 @@ pub struct BurstStarted {
     at: f64,
     silence_s: f64,
     acked: u64,
-    /// Bytes and seconds so far.
-    first_class: (u64, f64),
-    other_classes: (u64, f64),
 }
 
 #[pyclass(frozen, get_all, module = "ccp_agent.native")]
@@ -37,16 +34,28 @@ pub struct Outlasted {
 /// Any object with these attributes.
 #[derive(FromPyObject)]
 pub struct Rule {
-    offset_s: f64,
     remaining_weight: f64,
-    age_weight: f64,
+    lag_weight: f64,
     classes: Vec<u8>,
-    bounds_s: Vec<f64>,
+    level: u8,
+}
+
+/// Its claim, its share, its weight over the job's, and whether it wins ties.
+type Rival = (u16, f64, f64, bool);
+
+/// A job's place on the board of claims. Any object with these attributes.
+#[derive(FromPyObject)]
+pub struct Seat {
+    queue_s: f64,
+    own_claim: u16,
+    leader_claim: u16,
+    is_background: bool,
+    /// For each link, the job's share of it, and its rivals there.
+    links: Vec<(f64, Vec<Rival>)>,
 }
 
 pub fn parse(header: c::ccp_header, bytes: &[u8]) -> Option<Event> {
     let seconds = |us: u64| us as f64 / 1e6;
-    let usage = |class: c::ccp_class_usage| (class.bytes, seconds(class.us));
     Some(match header.type_.into() {
         c::CCP_MSG_BURST => {
             let burst = c::ccp_burst_message::read(bytes)?;
@@ -55,8 +64,6 @@ pub fn parse(header: c::ccp_header, bytes: &[u8]) -> Option<Event> {
                 at: seconds(burst.start_us),
                 silence_s: seconds(burst.silence_us),
                 acked: burst.acked,
-                first_class: usage(burst.first_class),
-                other_classes: usage(burst.other_classes),
             })
         }
         c::CCP_MSG_PROGRESS => {
@@ -75,6 +82,11 @@ pub fn parse(header: c::ccp_header, bytes: &[u8]) -> Option<Event> {
 }
 
 #[pyfunction]
+pub fn watch_message(inode: u64) -> Vec<u8> {
+    c::ccp_header::header(c::CCP_MSG_WATCH, inode as u32).bytes()
+}
+
+#[pyfunction]
 pub fn join_message(sid: u32, job: u32, transfer: u32) -> Vec<u8> {
     let header = c::ccp_join_message::header(c::CCP_MSG_JOIN, sid);
     c::ccp_join_message {
@@ -87,18 +99,39 @@ pub fn join_message(sid: u32, job: u32, transfer: u32) -> Vec<u8> {
 
 /// Here and below, a cast saturates, and the datapath bounds what it uses.
 #[pyfunction]
-pub fn plan_message(job: u32, mode: u32, rate: f64, rule: Rule) -> Vec<u8> {
+pub fn plan_message(job: u32, rate: f64, rule: Rule, seat: Seat) -> Vec<u8> {
     let weight = |value: f64| (value * f64::from(c::CCP_WEIGHT_ONE)).round() as u32;
-    let micros = |seconds: f64| (seconds * 1e6).round() as i64;
+    let share = |value: f64| ((value * f64::from(c::CCP_WHOLE)).round() as u16).max(1);
+    let mut rivals = Vec::new();
+    for (own_share, on_link) in seat.links {
+        let room = c::CCP_MAX_RIVALS as usize - rivals.len();
+        let count = on_link.len().min(room);
+        for (i, (claim, their_share, weight, wins_ties)) in
+            on_link.into_iter().take(room).enumerate()
+        {
+            rivals.push(c::ccp_rival {
+                claim,
+                share: share(their_share),
+                own_share: if i + 1 == count { share(own_share) } else { 0 },
+                wins_ties: wins_ties.into(),
+                weighted_share: (their_share * weight * f64::from(c::CCP_WHOLE)) as u32,
+            });
+        }
+    }
     let plan = c::ccp_plan {
         rate: rate as u64,
-        offset_us: micros(rule.offset_s).max(0) as u64,
+        queue_ns: (seat.queue_s * 1e9).round() as u32,
         remaining_weight: weight(rule.remaining_weight),
-        age_weight: weight(rule.age_weight),
-        mode,
-        class_count: rule.classes.len() as u32,
-        class_bounds_us: padded(rule.bounds_s.into_iter().map(micros)),
+        lag_weight: weight(rule.lag_weight) as u16,
+        own_claim: seat.own_claim,
+        leader_claim: seat.leader_claim,
+        rival_count: rivals.len() as u16,
+        is_background: seat.is_background.into(),
+        class_count: rule.classes.len() as u8,
+        level: rule.level,
+        unused: [0; 5],
         dscp: padded(rule.classes),
+        rivals: padded(rivals),
     };
     let header = c::ccp_plan_message::header(c::CCP_MSG_PLAN, job);
     c::ccp_plan_message { header, plan }.bytes()
@@ -131,9 +164,4 @@ pub fn grant_message(
     };
     let header = c::ccp_grant_message::header(c::CCP_MSG_GRANT, transfer);
     c::ccp_grant_message { header, grant }.bytes()
-}
-
-fn padded<T: Default, const N: usize>(items: impl IntoIterator<Item = T>) -> [T; N] {
-    let mut items = items.into_iter();
-    std::array::from_fn(|_| items.next().unwrap_or_default())
 }

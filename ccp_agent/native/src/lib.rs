@@ -6,10 +6,12 @@
 mod bpf;
 mod c;
 mod channel;
+mod clock;
 mod jobs;
 mod message;
 mod netlink;
 mod program;
+mod relay;
 mod syntax;
 mod transport;
 
@@ -36,10 +38,11 @@ mod _binding {
         bpf::{Labels, Sensor, Watcher},
         jobs::{
             BurstStarted, Outlasted, Progressed, forecast_message, grant_message, join_message,
-            plan_message,
+            plan_message, watch_message,
         },
         message::{Closed, Created, Measured},
         program::Program,
+        relay::Relay,
         transport::{Transport, unload_bpf},
     };
 
@@ -48,11 +51,5 @@ mod _binding {
     #[pymodule_export]
     const FORECAST_BURSTS: u32 = super::c::CCP_FORECAST_BURSTS;
     #[pymodule_export]
-    const MODE_FOLLOW: u32 = super::c::CCP_MODE_FOLLOW;
-    #[pymodule_export]
-    const MODE_TURNS: u32 = super::c::CCP_MODE_TURNS;
-    #[pymodule_export]
-    const MODE_CLASSES: u32 = super::c::CCP_MODE_CLASSES;
-    #[pymodule_export]
-    const MODE_YIELD: u32 = super::c::CCP_MODE_YIELD;
+    const MAX_CLAIMS: u32 = super::c::CCP_MAX_CLAIMS;
 }

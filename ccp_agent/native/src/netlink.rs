@@ -17,11 +17,13 @@ use rustix::net::{
 };
 
 use crate::{
-    channel::{self, BATCH, Channel, Result},
+    c::{Message, ccp_claim_message},
+    channel::{self, BATCH, Board, Channel, Result},
     message::{self, Event},
 };
 
 const GROUP: c_int = 22;
+const RELAY_GROUP: c_int = 23;
 const HEADER_SIZE: usize = size_of::<libc::nlmsghdr>();
 /// The kernel doubles it. That holds about 40,000 messages.
 const RECEIVE_BUFFER: usize = 16 << 20;
@@ -43,7 +45,7 @@ impl Module {
         );
         // Before listening, or our module would take this for a standard agent.
         let extended = commands.ask(&message::attach())?;
-        reports.listen().map_err(failed)?;
+        reports.listen(GROUP).map_err(failed)?;
         Ok(Self {
             commands,
             reports,
@@ -83,6 +85,41 @@ impl Channel for Module {
     fn counters(&self) -> HashMap<&'static str, u64> {
         HashMap::from([("buffer_overruns", self.overruns)])
     }
+
+    fn open_board(&self) -> Result<Box<dyn Board>> {
+        let open = || {
+            let claims = Socket::new()?;
+            claims.listen(RELAY_GROUP)?;
+            Ok(ModuleBoard {
+                commands: Socket::new()?,
+                claims,
+            })
+        };
+        let board =
+            open().map_err(|error: io::Error| format!("cannot open a netlink socket: {error}"));
+        Ok(Box::new(board?))
+    }
+}
+
+struct ModuleBoard {
+    commands: Socket,
+    claims: Socket,
+}
+
+impl Board for ModuleBoard {
+    fn fd(&self) -> RawFd {
+        self.claims.0.as_raw_fd()
+    }
+
+    fn take(&mut self) -> Vec<ccp_claim_message> {
+        let mut buffer = [0; 64];
+        let next = || ccp_claim_message::read(self.claims.receive(&mut buffer).ok()?);
+        std::iter::from_fn(next).take(BATCH).collect()
+    }
+
+    fn post(&mut self, message: &ccp_claim_message) {
+        let _ = self.commands.ask(&message.bytes());
+    }
 }
 
 struct Socket(OwnedFd);
@@ -96,11 +133,11 @@ impl Socket {
         Ok(Self(fd))
     }
 
-    fn listen(&self) -> io::Result<()> {
+    fn listen(&self, group: c_int) -> io::Result<()> {
         sockopt::set_socket_recv_buffer_size_force(&self.0, RECEIVE_BUFFER)?;
         // The module then knows what did not fit, and sends it again.
         self.set_netlink_option(libc::NETLINK_BROADCAST_ERROR, 1)?;
-        self.set_netlink_option(libc::NETLINK_ADD_MEMBERSHIP, GROUP)
+        self.set_netlink_option(libc::NETLINK_ADD_MEMBERSHIP, group)
     }
 
     fn set_netlink_option(&self, option: c_int, value: c_int) -> io::Result<()> {

@@ -113,6 +113,10 @@ impl Transport {
 }
 
 impl Transport {
+    pub fn open_board(&self) -> PyResult<Box<dyn channel::Board>> {
+        self.with(|channel| channel.open_board())
+    }
+
     fn over(channel: channel::Result<impl Channel + 'static>) -> PyResult<Self> {
         let channel = Box::new(channel.map_err(DatapathError::new_err)?);
         Ok(Self {

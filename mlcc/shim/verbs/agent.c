@@ -17,10 +17,12 @@
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "libc.h"
 #include "queue.h"
 
 #define SOCKET "/run/mlcc/rdma/mlcc.socket"
@@ -50,24 +52,15 @@ u64 now_ns(void)
 	return now.tv_sec * 1000 * MS + now.tv_nsec;
 }
 
-/* Only root can make the socket's folder, so whoever listens there is the agent. */
+/*
+ * Only root can make the socket's folder, so whoever listens there is the agent. It takes no
+ * descriptors, and opens the page through /proc.
+ */
 static void connect_agent(void)
 {
-	union {
-		struct cmsghdr header;
-		char room[CMSG_SPACE(sizeof(int))];
-	} control = {.header = {.cmsg_len = CMSG_LEN(sizeof(int)),
-				.cmsg_level = SOL_SOCKET,
-				.cmsg_type = SCM_RIGHTS}};
-	struct msghdr hello = {.msg_iov = &(struct iovec){"", 1},
-			       .msg_iovlen = 1,
-			       .msg_control = &control,
-			       .msg_controllen = sizeof(control)};
-
-	memcpy(CMSG_DATA(&control.header), &page_fd, sizeof(int));
 	agent = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	if (agent >= 0 && (connect(agent, (void *)&address, sizeof(address)) ||
-			   sendmsg(agent, &hello, MSG_NOSIGNAL) < 0)) {
+			   send(agent, &page_fd, sizeof(page_fd), MSG_NOSIGNAL) < 0)) {
 		close(agent);
 		agent = -1;
 	}
@@ -170,7 +163,7 @@ static bool make_page(void)
 {
 	void *memory = MAP_FAILED;
 
-	page_fd = memfd_create("mlcc-verbs", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	page_fd = syscall(SYS_memfd_create, "mlcc-verbs", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 	if (page_fd >= 0 && !ftruncate(page_fd, sizeof(*page)) &&
 	    !fcntl(page_fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
 		memory = mmap(NULL, sizeof(*page), PROT_READ | PROT_WRITE, MAP_SHARED, page_fd, 0);
@@ -187,7 +180,7 @@ void agent_attach(void)
 	static bool watches_forks;
 
 	pthread_mutex_lock(&attaching);
-	watches_forks = watches_forks || !pthread_atfork(NULL, NULL, after_fork);
+	watches_forks = watches_forks || !__register_atfork(NULL, NULL, after_fork, __dso_handle);
 	if (!page) {
 		bool made = watches_forks && make_page();
 

@@ -13,6 +13,7 @@
 #include <stddef.h>
 #include <string.h>
 
+#include "libc.h"
 #include "queue.h"
 
 #define KNOWN_FLAGS (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE)

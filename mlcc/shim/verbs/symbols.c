@@ -11,18 +11,25 @@
 #include <string.h>
 
 #include "device.h"
+#include "libc.h"
 
 #define PUBLIC __attribute__((visibility("default")))
 #define VERSION "IBVERBS_1.1"
 #define CALLER __builtin_return_address(0)
 #define REAL(name) ((typeof(name) *)find(#name, CALLER))
 
+/* musl has no versions, and no dlvsym(). */
+static void *any_version(void *handle, const char *name, const char *version)
+{
+	return dlsym(handle, name);
+}
+
 static void *(*next_dlvsym(void))(void *, const char *, const char *)
 {
 	static void *(*_Atomic next)(void *, const char *, const char *);
 
 	if (!next)
-		next = dlsym(RTLD_NEXT, "dlvsym");
+		next = dlsym(RTLD_NEXT, "dlvsym") ?: (void *)any_version;
 	return next;
 }
 
@@ -77,7 +84,7 @@ PUBLIC struct ibv_context *ibv_open_device(struct ibv_device *device)
 	struct library library = {REAL(ibv_query_gid), REAL(ibv_qp_to_qp_ex)};
 	struct ibv_context *context = open(device);
 
-	if (context && library.query_gid && is_known(open, "ibv_open_device"))
+	if (context && libc_is_complete() && library.query_gid && is_known(open, "ibv_open_device"))
 		device_wrap(context, &library);
 	return context;
 }
@@ -132,7 +139,10 @@ static __attribute__((noinline)) void *stand_in(void *handle, const char *name, 
 /* RTLD_NEXT goes by the return address, so the real one must be reached by a jump: hence -O2. */
 PUBLIC void *dlvsym(void *restrict handle, const char *restrict name, const char *restrict version)
 {
-	void *ours = stand_in(handle, name, version);
+	void *ours;
 
+	if (!dlsym) /* only a module that the C library has loaded for itself has libdl */
+		return NULL;
+	ours = stand_in(handle, name, version);
 	return ours ?: next_dlvsym()(handle, name, version);
 }

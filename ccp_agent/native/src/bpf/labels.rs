@@ -2,7 +2,6 @@
 
 use std::{
     io,
-    os::fd::RawFd,
     ptr::{NonNull, null},
 };
 
@@ -11,10 +10,11 @@ use libbpf_rs::{
 };
 use pyo3::prelude::*;
 
-use super::{monotonic_us, objects};
+use super::objects;
 use crate::{
     DatapathError,
     c::{self, Message},
+    clock::monotonic_ns,
 };
 
 const OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/labels.bpf.o"));
@@ -53,8 +53,8 @@ impl Labels {
     }
 
     /// The socket goes from `current` to `next` in its first silence, or after `patience_s`.
-    fn set(&self, socket: RawFd, current: u32, next: u32, patience_s: f64) -> PyResult<()> {
-        let due_ns = (monotonic_us() + (patience_s * 1e6) as u64) * 1000;
+    fn set(&self, cookie: u64, current: u32, next: u32, patience_s: f64) -> PyResult<()> {
+        let due_ns = monotonic_ns() + (patience_s * 1e9) as u64;
         let label = c::ccp_label {
             current,
             next,
@@ -62,7 +62,7 @@ impl Labels {
         };
         let done = self
             .labels
-            .update(&socket.to_ne_bytes(), &label.bytes(), MapFlags::ANY);
+            .update(&cookie.to_ne_bytes(), &label.bytes(), MapFlags::ANY);
         done.map_err(|error| io::Error::other(error).into())
     }
 }

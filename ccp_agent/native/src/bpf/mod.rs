@@ -1,69 +1,58 @@
 //! The eBPF datapath as a channel: messages come up a ring buffer, and go down into shared memory.
 
+mod board;
 mod labels;
 mod load;
 mod objects;
+mod ring;
 mod sensor;
+mod visitor;
 mod watcher;
 
 use std::{
     collections::HashMap,
     os::fd::{AsRawFd, RawFd},
-    sync::mpsc,
 };
 
-use libbpf_rs::{MapCore, RingBuffer, RingBufferBuilder};
+use libbpf_rs::MapCore;
 use memmap2::{MmapOptions, MmapRaw};
-use rustix::time::{ClockId, clock_gettime};
 
 use crate::{
     c,
-    channel::{self, BATCH, Channel, Result},
+    channel::{self, BATCH, Board, Channel, Result},
+    clock::monotonic_ns,
     message::{self, Closed, Event},
 };
 pub use labels::Labels;
 use load::Loaded;
 pub use load::unregister;
+use ring::Ring;
 pub use sensor::Sensor;
 pub use watcher::Watcher;
 
 pub struct Datapath {
-    ring: RingBuffer<'static>,
-    parsed: mpsc::Receiver<Event>,
+    ring: Ring<Event>,
     shared: MmapRaw,
     mailboxes: MmapRaw,
     /// The flow in each slot. A late update must not reach the slot's next flow.
     flows: HashMap<u16, u32>,
-    _loaded: Loaded,
+    loaded: Loaded,
 }
 
 impl Datapath {
     pub fn load(name: &str) -> Result<Self> {
         let loaded = Loaded::new(name)?;
-        let (sender, parsed) = mpsc::channel();
-        let on_message = move |bytes: &[u8]| {
-            if let Some(event) = message::parse(bytes) {
-                let _ = sender.send(event);
-            }
-            0
-        };
-        let ring_map = loaded.map("mlcc_ring");
-        let mut builder = RingBufferBuilder::new();
-        let added = builder.add(&ring_map, on_message).map(drop);
-        let ring = added.and_then(|()| builder.build());
-        let ring = ring.map_err(|error| format!("cannot open the report ring: {error:#}"))?;
-
+        let ring = Ring::new(&loaded.map("mlcc_ring"), message::parse)
+            .map_err(|error| format!("cannot open the report ring: {error:#}"))?;
         // What an earlier agent left unread is about flows that will be announced again.
-        ring.consume_raw_n(1 << 16);
-        parsed.try_iter().for_each(drop);
+        ring.take(1 << 16);
 
         let mut datapath = Self {
             ring,
-            parsed,
             shared: mmap(&loaded.map("mlcc_shared"))?,
             mailboxes: mmap(&loaded.map("mlcc_mailboxes"))?,
             flows: HashMap::new(),
-            _loaded: loaded,
+            loaded,
         };
         datapath.send(0, &message::attach())?;
         Ok(datapath)
@@ -72,17 +61,12 @@ impl Datapath {
 
 impl Channel for Datapath {
     fn fd(&self) -> RawFd {
-        self.ring.epoll_fd()
+        self.ring.fd()
     }
 
     fn receive(&mut self) -> Result<Vec<Event>> {
-        let count = self.ring.consume_raw_n(BATCH);
-        if count < 0 {
-            let error = std::io::Error::from_raw_os_error(-count);
-            return Err(format!("cannot read the report ring: {error}"));
-        }
         let mut events = Vec::new();
-        for event in self.parsed.try_iter() {
+        for event in self.ring.take(BATCH) {
             match &event {
                 Event::Created(flow) => {
                     // The slot's last flow closed while the ring was full.
@@ -110,7 +94,7 @@ impl Channel for Datapath {
                 sid,
                 message.as_ptr(),
                 message.len(),
-                monotonic_us(),
+                monotonic_ns(),
             )
         };
         match verdict {
@@ -132,6 +116,10 @@ impl Channel for Datapath {
             ("failed_marks", counters.failed_marks),
         ])
     }
+
+    fn open_board(&self) -> Result<Box<dyn Board>> {
+        Ok(Box::new(board::SharedBoard::open(&self.loaded)?))
+    }
 }
 
 fn mmap(map: &impl MapCore) -> Result<MmapRaw> {
@@ -140,9 +128,4 @@ fn mmap(map: &impl MapCore) -> Result<MmapRaw> {
         .len(size)
         .map_raw(map.as_fd().as_raw_fd());
     mapping.map_err(|error| format!("cannot map {:?}: {error}", map.name()))
-}
-
-fn monotonic_us() -> u64 {
-    let now = clock_gettime(ClockId::Monotonic);
-    now.tv_sec as u64 * 1_000_000 + now.tv_nsec as u64 / 1_000
 }

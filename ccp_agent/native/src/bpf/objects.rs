@@ -35,6 +35,7 @@ pub fn attach(object: &Object) -> libbpf_rs::Result<Vec<Link>> {
     object
         .progs_mut()
         .filter(|program| program.autoload())
+        .filter(|program| !program.section().as_encoded_bytes().starts_with(b"iter/"))
         .map(|program| program.attach())
         .collect()
 }

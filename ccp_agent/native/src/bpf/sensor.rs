@@ -2,20 +2,22 @@
 
 use std::{
     os::{fd::RawFd, unix::fs::MetadataExt},
-    sync::{Mutex, mpsc},
+    sync::Mutex,
 };
 
-use libbpf_rs::{
-    Btf, Link, MapCore, MapFlags, MapHandle, ObjectBuilder, RingBuffer, RingBufferBuilder,
-    btf::types::Typedef,
-};
+use libbpf_rs::{Btf, Link, MapCore, MapFlags, MapHandle, ObjectBuilder, btf::types::Typedef};
 use pyo3::prelude::*;
 
-use super::{monotonic_us, objects};
+use super::{
+    objects,
+    ring::Ring,
+    visitor::{Change, Facts, Visitor},
+};
 use crate::{
     DatapathError,
     c::{self, Message},
     channel::BATCH,
+    clock::monotonic_ns,
 };
 
 const OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/sensor.bpf.o"));
@@ -23,9 +25,10 @@ const OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/sensor.bpf.o"));
 #[pyclass(frozen, module = "ccp_agent.native")]
 pub struct Sensor {
     _links: Vec<Link>,
-    ring: Mutex<(RingBuffer<'static>, mpsc::Receiver<c::ccp_bulk_event>)>,
+    ring: Mutex<Ring<c::ccp_bulk_event>>,
     muted: MapHandle,
     environments: MapHandle,
+    visitor: Mutex<Visitor>,
 }
 
 #[pymethods]
@@ -37,25 +40,34 @@ impl Sensor {
     }
 
     fn fileno(&self) -> RawFd {
-        self.ring.lock().unwrap().0.epoll_fd()
+        self.ring.lock().unwrap().fd()
     }
 
     /// Some of the waiting pairs of a process id and a socket's inode. Never blocks.
     fn receive(&self) -> Vec<(u32, u64)> {
-        let (ring, events) = &*self.ring.lock().unwrap();
-        ring.consume_raw_n(BATCH);
+        let events = self.ring.lock().unwrap().take(BATCH);
         events
-            .try_iter()
+            .iter()
             .map(|event| (event.pid, event.inode))
             .collect()
     }
 
     fn mute(&self, pid: u32, seconds: f64) {
-        let until_ns = (monotonic_us() + (seconds * 1e6) as u64) * 1000;
+        let until_ns = monotonic_ns() + (seconds * 1e9) as u64;
         // Failing that, the agent only hears more.
         let _ = self
             .muted
             .update(&pid.to_ne_bytes(), &until_ns.to_ne_bytes(), MapFlags::ANY);
+    }
+
+    /// Makes the changes, by inode, and describes those of the sockets that are still connected.
+    fn visit(
+        &self,
+        py: Python<'_>,
+        namespace: Option<RawFd>,
+        changes: Vec<(u64, Change)>,
+    ) -> PyResult<Vec<Facts>> {
+        Ok(py.detach(|| self.visitor.lock().unwrap().visit(namespace, &changes))?)
     }
 
     /// What it has kept of a process, as in /proc/PID/environ.
@@ -103,17 +115,11 @@ impl Sensor {
             objects::map(&object, "mlcc_variables").update(&key.bytes(), &[0], MapFlags::ANY)?;
         }
 
-        let (sender, events) = mpsc::channel();
-        let ring_map = objects::map(&object, "mlcc_bulk");
-        let mut builder = RingBufferBuilder::new();
-        builder.add(&ring_map, move |bytes| {
-            let _ = c::ccp_bulk_event::read(bytes).map(|event| sender.send(event));
-            0
-        })?;
-        let ring = builder.build()?;
+        let ring = Ring::new(&objects::map(&object, "mlcc_bulk"), c::ccp_bulk_event::read)?;
         Ok(Self {
             _links: objects::attach(&object)?,
-            ring: Mutex::new((ring, events)),
+            ring: Mutex::new(ring),
+            visitor: Mutex::new(Visitor::new(&object)?),
             muted: MapHandle::try_from(&objects::map(&object, "mlcc_muted"))?,
             environments: MapHandle::try_from(&objects::map(&object, "mlcc_environs"))?,
         })

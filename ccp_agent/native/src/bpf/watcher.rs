@@ -1,8 +1,8 @@
 //! The Python face of kernel/bpf/watcher.bpf.c.
 
-use std::os::fd::{AsFd, RawFd};
+use std::os::fd::AsFd;
 
-use libbpf_rs::{Link, MapCore, MapFlags, MapHandle, ObjectBuilder};
+use libbpf_rs::{Link, MapCore, ObjectBuilder};
 use pyo3::prelude::*;
 
 use super::{load, objects};
@@ -10,11 +10,10 @@ use crate::DatapathError;
 
 const OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/watcher.bpf.o"));
 
-/// While it lives, the sockets that it is given are flows of the datapath that only get followed.
+/// While it lives, the datapath follows the sockets that `watch_message` has named.
 #[pyclass(frozen, module = "ccp_agent.native")]
 pub struct Watcher {
     _links: Vec<Link>,
-    watched: MapHandle,
 }
 
 #[pymethods]
@@ -33,16 +32,8 @@ impl Watcher {
             let object = open.load()?;
             Ok(Self {
                 _links: objects::attach(&object)?,
-                watched: MapHandle::try_from(&objects::map(&object, "mlcc_watched"))?,
             })
         };
         objects::explained("watcher", load).map_err(DatapathError::new_err)
-    }
-
-    fn watch(&self, socket: RawFd) -> PyResult<()> {
-        let done = self
-            .watched
-            .update(&socket.to_ne_bytes(), &[0; 4], MapFlags::ANY);
-        done.map_err(|error| std::io::Error::other(error).into())
     }
 }

@@ -1,0 +1,52 @@
+"""All that the switch has measured and decided of one job. The scheduler has its transfers."""
+
+import math
+from dataclasses import dataclass, field
+
+from mlcc.model import JobName, Link
+from switch_emulator.checks import Reason, Trials
+from switch_emulator.scheduler import Forecast
+
+MAX_SUSPENSION_S = 60.0
+"""Each suspension lasts twice as long as the one before, up to this."""
+
+
+@dataclass(eq=False)
+class Job:
+    name: JobName
+    trials: Trials
+    accounted_at: float
+    reason: Reason | None = None
+    """For plain TCP, as of its latest review."""
+    is_steered: bool = False
+    is_awake: bool = False
+    forecast: Forecast | None = None
+    gpus: dict[str, int] = field(default_factory=dict)
+    """By host."""
+    qos: str = ""
+    group_terms: tuple[tuple[float, bool], ...] = ()
+    """For it and each rival, the weight, and whether it has shown a sample."""
+    timekeeper: str = ""
+    """The host whose samples its trial is waiting for."""
+    held_links: set[Link] = field(default_factory=set)
+    """That it loads while it is held to plain TCP beside jobs that may be steered."""
+    unmeasured_links: set[Link] = field(default_factory=set)
+    """On which the meter lacks some of its bursts."""
+    far_ends: set[Link] = field(default_factory=set)
+    """The links of its RDMA peers, whose agents cannot count that traffic."""
+    _suspension: Reason | None = None
+    _suspended_s: float = 0.0
+    _suspended_until: float = -math.inf
+
+    @property
+    def duty(self) -> float:
+        """The share of the time for which it sends, when alone."""
+        return self.forecast.burst_s / self.forecast.period_s if self.forecast else 1.0
+
+    def suspension(self, now: float) -> Reason | None:
+        return self._suspension if now < self._suspended_until else None
+
+    def suspend(self, now: float, reason: Reason, least_s: float) -> None:
+        is_first = now > self._suspended_until + MAX_SUSPENSION_S
+        self._suspended_s = least_s if is_first else min(2 * self._suspended_s, MAX_SUSPENSION_S)
+        self._suspension, self._suspended_until = reason, now + self._suspended_s

@@ -1,0 +1,18 @@
+"""What follows from the cluster's record and the time. It does no I/O."""
+
+from switch_emulator.decisions.intervals import Intervals
+from switch_emulator.decisions.measures import Measures, enter_report, enter_unheard, follow_links
+from switch_emulator.decisions.reviews import Steps, finish, lossless_classes, review, sweep
+
+__all__ = [
+    "Intervals",
+    "Measures",
+    "Steps",
+    "enter_report",
+    "enter_unheard",
+    "finish",
+    "follow_links",
+    "lossless_classes",
+    "review",
+    "sweep",
+]
