@@ -131,7 +131,8 @@ def unable_to_write(testbed: Testbed, host: str) -> Iterator[None]:
     unlimited = resource.RLIM_INFINITY
     for daemon in testbed.daemons.values():
         resource.prlimit(daemon.pid, resource.RLIMIT_FSIZE, (0, unlimited))
-    assert b"cannot write" in order(testbed, "resume")
+    assert b"cannot write" in order(testbed, "pause")  # one that changes nothing is not written
+    order(testbed, "resume")
     yield
     for daemon in testbed.daemons.values():
         resource.prlimit(daemon.pid, resource.RLIMIT_FSIZE, (unlimited, unlimited))
@@ -182,7 +183,7 @@ FAULTS: dict[str, Fault] = {
 
 
 async def until_scheduled() -> None:
-    """Until both jobs are learned, and under turns or a grant on both of their hosts."""
+    """Until both jobs are learned, and take turns on both of their hosts."""
     deadline = time.monotonic() + GIVE_UP_S
     while time.monotonic() < deadline:
         await asyncio.sleep(0.02)
@@ -193,7 +194,7 @@ async def until_scheduled() -> None:
                 for job in status.jobs
                 for t in job.transfers
                 if job.name != "visitor" and not job.reason and t.volume
-                if job.steering == switch_pb2.Plan.TURNS or t.HasField("grant")
+                if job.steering == switch_pb2.Plan.TURNS
             ]
             if len(steered) == 4 and not any(host.fallback for host in status.hosts):
                 return
@@ -232,8 +233,6 @@ def run(layout: str, names: list[str], rng: random.Random, outcomes: dict[str, O
     keys, places = LAYOUTS[layout]
     network = Network.model_validate({"link": "1Gbit", **keys})
     jobs = [job_on(name, hosts) for name, hosts in zip("ab", places, strict=True)]
-    if layout == "nic":  # with bursts short enough for turns, where the uplink's get grants
-        jobs = [job.model_copy(update={"compute": 0.065, "size": 6 * 10**6}) for job in jobs]
     cubic_s, visited_cubic_s = worst_under_cubic(network, jobs, min(len(names) / 2 + 2, 20))
     windows, logs = [], []
     with owned_testbed() as testbed:

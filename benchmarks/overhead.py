@@ -1,8 +1,9 @@
-"""What the datapath and its agent cost beside the kernel's Cubic. It needs root and iperf3.
+"""What it costs to watch a job that is not steered. It needs root and iperf3.
 
-The flows belong to a job, so the agent follows them and talks to a switch.
+The flows run the kernel's Cubic, with agents and a switch or with none.
 """
 
+import os
 import time
 from collections.abc import Callable
 from functools import partial
@@ -12,19 +13,19 @@ import iperf
 import psutil
 
 from mlcc_lab.results import describe_commit, watch_steal
-from mlcc_lab.testbed import Testbed, owned_testbed
+from mlcc_lab.testbed import owned_testbed
 from mlcc_workloads.scenarios import Network
 
-PAIRS = 20
+PAIRS = int(os.environ.get("PAIRS", 20))
 """Single runs on an unshaped link differ by 30%, so it takes the median ratio of many pairs."""
 CPU_PAIRS, CPU_S = 3, 4
 IDLE_S = 20
 
 
-def throughput(testbed: Testbed, flows: int, algorithm: str) -> float:
-    flags = [f"--parallel={flows}", "--affinity=0,1"]
-    flags += ["--congestion=cubic"] if algorithm == "cubic" else []
-    return sum(iperf.gbit_per_s(iperf.start(testbed, 1, *flags)))
+def throughput(flows: int, algorithm: str) -> float:
+    with iperf.serving(algorithm, None) as testbed:
+        client = iperf.start(testbed, 2, f"--parallel={flows}", "--affinity=0,1")
+        return sum(iperf.gbit_per_s(client))
 
 
 def cores(algorithm: str) -> float:
@@ -61,9 +62,8 @@ def idle() -> None:
 def main() -> None:
     stolen = watch_steal()
     print("| Case | Cubic | MLCC | Ratio |\n|---|---|---|---|")
-    with iperf.serving("mlcc", None) as testbed:
-        compare("Unshaped, 1 flow, Gbit/s", PAIRS, partial(throughput, testbed, 1))
-        compare("Unshaped, 64 flows, Gbit/s", PAIRS // 2, partial(throughput, testbed, 64))
+    compare("Unshaped, 1 flow, Gbit/s", PAIRS, partial(throughput, 1))
+    compare("Unshaped, 64 flows, Gbit/s", PAIRS // 2, partial(throughput, 64))
     compare("At 2 Gbit/s, cores", CPU_PAIRS, cores)
     idle()
     print(f"Measured on `{describe_commit()}`.")

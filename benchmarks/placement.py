@@ -18,7 +18,7 @@ from load.jobs import SHORT_BURSTS
 from parts import run_parts
 from scale import MLCC, Run, running
 
-from mlcc.model import Topology
+from mlcc.model import JobName, Topology
 from switch_emulator.placement import Traffic, advise
 from switch_emulator.scheduler import Forecast
 
@@ -50,7 +50,9 @@ def advice() -> Iterator[str]:
         ring, duty = hosts[4 * i : 4 * i + 4], rng.uniform(0.1, 0.6)
         links = Counter(n for hop in pairwise([*ring, ring[0]]) for n in topology.path(*hop))
         load = tuple((link, count / topology.capacity[link]) for link, count in links.items())
-        jobs.append(Forecast(str(i), 1.0, load, (1 - duty,), (duty,), duty, 1 - duty, 0.0))
+        jobs.append(
+            Forecast(JobName(0, str(i)), 1.0, load, (1 - duty,), (duty,), duty, 1 - duty, 0.0)
+        )
     for count in (4, 64, 1024):
         ask = partial(advise, topology, jobs, hosts[BUSY:], count, Traffic())
         yield f"{count} hosts beside {JOBS} jobs: {timed(ask)}"
@@ -72,19 +74,16 @@ def commands() -> Iterator[str]:
 
 
 def time_commands(run: Run, free: str) -> Iterator[str]:
-    [address] = re.findall(r"advice is on (\S+)", (run.folder / "log").read_text())
+    while not (said := re.search(r"advice is on (\S+)", (run.folder / "log").read_text())):
+        assert run.switch.poll() is None
+        time.sleep(0.02)
     place = [*MLCC, "place", "--count=64", f"--free={free}"]
     switch = [f"--switch=127.0.0.1:{run.cluster.port}", f"--tls={run.folder}/operator"]
+    curl = ["curl", "-fs", "--noproxy", "*", "--connect-to", f"::{said[1]}"]
+    for flag, name in (("--cacert", "ca"), ("--cert", "cert"), ("--key", "key")):
+        curl += [flag, f"{run.folder}/operator/{name}.pem"]
     cases = {
-        "Slurm's plugin's curl": [
-            "curl",
-            "-fs",
-            "--noproxy",
-            "*",
-            "-d",
-            free,
-            f"http://{address}/slurm?count=64",
-        ],
+        "Slurm's plugin's curl": [*curl, "-d", free, "https://mlcc-switch/slurm?count=64"],
         "`mlcc place`": [*place, *switch],
         "`mlcc place --topology`": [*place, f"--topology={run.folder}/topology.toml"],
         "`import grpc`": [sys.executable, "-c", "import grpc"],

@@ -17,14 +17,11 @@ from pathlib import Path
 import numpy as np
 import psutil
 import tomli_w
-from cryptography import x509
 from load.agents import Cluster, Group
 from load.jobs import LINK, LONG_BURSTS, SHORT_BURSTS, Job, Shape
 
 from mlcc.rpc import CERTIFICATE, KEY
-from mlcc.rpc.tls import ANY_HOST_NAME
 from mlcc_lab.results import describe_commit, watch_steal
-from switch_emulator.server import certs
 
 RACK, WIDEST = 20, 1024
 ARRIVALS_PER_HOST_S = 2e-4
@@ -33,19 +30,22 @@ ARRIVALS_PER_HOST_S = 2e-4
 MLCC = [sys.executable, "-m", "mlcc"]
 
 
+def agent_tls(folder: Path) -> ssl.SSLContext:
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    # The switch checks each agent. Checking it in turn would take a core that is the switch's.
+    tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    tls.load_cert_chain(folder / CERTIFICATE, folder / KEY)
+    tls.set_ecdh_curve("prime256v1")  # which costs the switch what a real agent does
+    tls.set_alpn_protocols(["h2"])
+    return tls
+
+
 class Run:
     def __init__(self, folder: Path, hosts: int) -> None:
         self.folder, self.names = folder, [f"h{i}" for i in range(hosts)]
-        subprocess.run([*MLCC, "certs", folder], check=True, stdout=subprocess.DEVNULL)
-        authority = certs._authority(folder)
-        agents = certs._issue(x509.DNSName(ANY_HOST_NAME), authority)
-        certs._save(folder / "agents", agents, authority[0])
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        # The switch checks each agent. Checking it in turn would take a core that is the switch's.
-        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
-        tls.load_cert_chain(folder / "agents" / CERTIFICATE, folder / "agents" / KEY)
-        tls.set_ecdh_curve("prime256v1")  # which costs the switch what a real agent does
-        tls.set_alpn_protocols(["h2"])
+        command = [*MLCC, "certs", str(folder), *self.names]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        tls = {name: agent_tls(folder / "hosts" / name) for name in self.names}
         racks = [
             {
                 "name": f"r{i}",
@@ -94,7 +94,7 @@ class Run:
         silent = (self.folder / "log").read_text()[logged:].count("is silent")
         say(f"{seconds:.0f} s: {counts['messages'] / seconds:.0f} messages a second")
         say(f"lapsed leases: {counts['lapses']} at agents, {silent} at the switch")
-        say(f"wrong plans or grants: {counts['wrong']}; plans checked: {counts['plans']}")
+        say(f"wrong plans: {counts['wrong']}; plans checked: {counts['plans']}")
         say(f"switch: {switch:.1%} of a core, {memory / 1e6:.0f} MB")
         say(f"generator: {generator:.1%} of a core; late by {spread(cluster.loop.lateness_s)}")
         for name, times_s in sorted(cluster.times_s.items()):
@@ -141,7 +141,7 @@ def replace_jobs(cluster: Cluster, every_s: float, until: float) -> None:
 def plans(args: argparse.Namespace) -> None:
     figures = []
     for hosts, seconds in (args.hosts // 10, args.seconds / 5), (args.hosts, args.seconds):
-        print(f"{hosts} agents, {hosts // 5} rings of 10 that take turns in pairs, by plans")
+        print(f"{hosts} agents, {hosts // 5} rings of 10 that take turns in pairs")
         with running(hosts) as run:
             run.fill(hosts, 10, SHORT_BURSTS)
             say(f"all take turns {run.await_turns(120):.1f} s after the first agent starts")
@@ -164,22 +164,13 @@ def plans(args: argparse.Namespace) -> None:
     print(f"Tenfold hosts: CPU {cpu / small_cpu:.1f}-fold, memory {memory / small_memory:.1f}-fold")
 
 
-def grants(args: argparse.Namespace) -> None:
-    print(f"{args.hosts // 10} agents, with rings of 4 in pairs that need grants")
-    with running(hosts := args.hosts // 10) as run:
-        run.fill(hosts, 4, LONG_BURSTS)
-        run.cluster.loop.run(30)
-        run.measure(args.seconds / 5)
-        say(f"{4 * len(run.cluster.steered)} hosts have grants, and the rest run plain TCP")
-
-
 def wide(args: argparse.Namespace) -> None:
     with running((hosts := 100) + WIDEST) as run:
         run.fill(hosts, 4, LONG_BURSTS)
         ring = run.cluster.add_group(run.names[hosts:][256:], LONG_BURSTS, 0, 5)
         mesh = run.cluster.add_group(run.names[hosts:][:256], LONG_BURSTS, 0, 5)
         run.cluster.loop.run(20)
-        print(f"{hosts} agents under grants, beside {WIDEST} idle ones")
+        print(f"{hosts} agents whose jobs take turns, beside {WIDEST} idle ones")
         run.measure(seconds := args.seconds / 5)
         print("The same, as an all-to-all job comes to 256 of those")
         mesh.arrive(Job(LONG_BURSTS, time.monotonic(), is_mesh=True))
@@ -189,11 +180,11 @@ def wide(args: argparse.Namespace) -> None:
         ring.take_hosts(mesh)
         ring.arrive(Job(LONG_BURSTS, time.monotonic()))
         run.measure(seconds)
-        say(f"{4 * len(run.cluster.steered)} hosts have grants")
+        say(f"{4 * len(run.cluster.steered)} hosts' jobs take turns")
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (plans, grants, wide)}
+    cases = {case.__name__: case for case in (plans, wide)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=cases, nargs="+", default=cases)
     parser.add_argument("--hosts", type=int, default=10_000)

@@ -1,4 +1,4 @@
-"""How long the scheduler takes over a start or a stop, in a simulated cluster."""
+"""How long the scheduler takes over a start or a stop of a job that gets ceilings, as RDMA does."""
 
 import random
 import time

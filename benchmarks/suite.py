@@ -22,14 +22,15 @@ PAGE = ROOT / "docs" / "benchmarks.md"
 
 class Case(NamedTuple):
     scenario: str
-    iterations: int
+    iterations: int | None
+    """With None, each run lasts 20 s from random offsets, and its second half counts."""
     algorithms: str
     """With each as often as it is to run, in the order in which they alternate."""
     queues: int = 1
 
 
-THRICE, BESIDE_CUBIC = "mlcc mlcc mlcc", "mlcc cubic cubic mlcc mlcc cubic"
-SHAPES = {"faster": 250, "sharded": 16, "experts": 18, "buckets": 20}
+BESIDE_CUBIC, REPEATED = "mlcc cubic cubic mlcc mlcc cubic", "cubic mlcc " * 5
+SHAPES = ["faster", "sharded", "experts", "buckets", "mesh-of-four", "mesh-of-eight"]
 MAIN = ["pair", "quad", "six", "uplink"]
 OTHERS = ["cross-traffic", "greedy-neighbour", "lossy", "mixed", "one-socket", "overload"]
 OTHERS += ["parameter-server", "ring-of-six", "shallow-buffer"]
@@ -38,13 +39,9 @@ TRAINING = ["byteps-pair", "ddp-horovod", "ddp-pair", "horovod-pair", "marina-be
 
 SECTIONS = {
     "shapes": [
-        *(Case(name, count, f"cubic {THRICE}") for name, count in SHAPES.items()),
-        *(Case(name, count, THRICE, 4) for name, count in SHAPES.items()),
-        *(Case(f"{name}-uplink", count, BESIDE_CUBIC) for name, count in SHAPES.items()),
-        *(Case(f"{name}-uplink", count, f"{THRICE} crux", 4) for name, count in SHAPES.items()),
-        Case("fsdp-pair", 12, BESIDE_CUBIC),
-        Case("fsdp-pair", 12, THRICE, 4),
-        Case("moe-pair", 12, "cubic mlcc cubic cubic"),  # queues change nothing for it
+        *(Case(name + at, None, REPEATED) for name in SHAPES for at in ("-uplink", "")),
+        *(Case(f"{name}-uplink", None, "mlcc crux " * 5, 4) for name in SHAPES),
+        *(Case(name, 24, BESIDE_CUBIC) for name in ("fsdp-pair", "moe-pair")),
     ],
     "scenarios": [Case(name, 24, "mlcc") for name in [*MAIN, *OTHERS, "shared-control"]],
     "rivals": [Case(name, 30, RIVALS) for name in [*MAIN, *OTHERS]],
@@ -74,7 +71,12 @@ def complete(case: Case, folder: Path) -> None:
         return
     path = folder / f"{case.scenario}.{case.queues}.{len(results)}.part"
     command = [sys.executable, "-m", "mlcc", "bench", case.scenario, f"--save={path}"]
-    command += [f"--iterations={case.iterations}", f"--queues={case.queues}"]
+    command.append(f"--queues={case.queues}")
+    if case.iterations:
+        command.append(f"--iterations={case.iterations}")
+    else:
+        command += ["--warm-up=10s", f"--repeats={max(map(missing.count, missing))}"]
+        missing = list(dict.fromkeys(missing))
     if subprocess.run([*command, "--algorithms", ",".join(missing)], stdout=sys.stderr).returncode:
         sys.exit(f"{case.scenario} failed; run this again to go on")
     path.rename(path.with_suffix(".json"))

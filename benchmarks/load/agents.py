@@ -9,19 +9,16 @@ from functools import partial
 from ipaddress import ip_address
 
 from ccp_agent.control.failover import MAX_RETRY_S
-from ccp_agent.progress import CALM_UPDATE_S, UPDATE_S
+from ccp_agent.progress import CALM_UPDATE_S
 from load.jobs import LEARNED_S, LINK, SETTLED_S, Job, Shape
 from load.streams import Loop, Stream
-from mlcc.rpc import GRANT_LEASE_S, HEARTBEAT_S, switch_pb2
+from mlcc.rpc import GRANT_LEASE_S, HEARTBEAT_S, PROTOCOL, switch_pb2
 
 _Plan = switch_pb2.Plan
 
-OVERLAP_S = 0.03
-"""Under grants, the second job starts this long before the first ends. So it waits its turn."""
-
 
 class Cluster:
-    def __init__(self, port: int, tls: ssl.SSLContext) -> None:
+    def __init__(self, port: int, tls: dict[str, ssl.SSLContext]) -> None:
         self.port, self.tls = port, tls
         self.loop, self.rng = Loop(), random.Random(0)
         self.groups: list[Group] = []
@@ -50,13 +47,8 @@ class Group:
         self.jobs: list[Job] = []
         self.informed_at = 0.0
         """When the switch was last told something that it may have been waiting for."""
-        self.handed_over_at = 0.0
         self._cause_at = 0.0
         self._newcomer: Job | None = None
-
-    @property
-    def takes_grants(self) -> bool:
-        return self in self.cluster.steered and _Plan.GRANTS in self.jobs[0].plans.values()
 
     @property
     def collides(self) -> bool:
@@ -69,11 +61,6 @@ class Group:
         for i, job in enumerate(self.jobs):
             seconds = job.add_iteration(start, 0 if collides else i * job.shape.burst_s, collides)
         loop.at(start + seconds, partial(self.iterate, start + seconds))
-        for i, job in enumerate(self.jobs if self.takes_grants else ()):
-            begins, steps = start + i * job.shape.burst_s, round(job.shape.burst_s / UPDATE_S)
-            for step in range(steps + 1):
-                at = begins + step * UPDATE_S - (OVERLAP_S if i and not step else 0)
-                loop.at(at, partial(self._progress, job, step / steps))
 
     def take_hosts(self, other: "Group") -> None:
         self.hosts, other.hosts = [*other.hosts, *self.hosts], []
@@ -83,7 +70,7 @@ class Group:
         self.jobs.append(job)
         self._newcomer, self._cause_at = job, 0.0
         for delay_s in (0.0, LEARNED_S + 0.01, SETTLED_S + 0.01):
-            self.cluster.loop.at(job.born_at + delay_s, self._tell_news)
+            self.cluster.loop.at(job.born_at + delay_s, self._tell_event)
 
     def leave(self) -> None:
         job = self.jobs.pop()
@@ -92,10 +79,10 @@ class Group:
             host.speak(closed=job)
 
     def follow_plans(self) -> None:
-        cluster, now, steerings = self.cluster, time.monotonic(), (_Plan.TURNS, _Plan.GRANTS)
+        cluster, now = self.cluster, time.monotonic()
         is_pair = len(self.jobs) > 1
         plans = [plan for job in self.jobs if is_pair for plan in job.plans.values()]
-        steered = sum(plan in steerings for plan in plans)
+        steered = plans.count(_Plan.TURNS)
         if steered and not self._cause_at:
             self._cause_at = self.informed_at
         if steered < 2 * len(self.hosts):
@@ -111,18 +98,10 @@ class Group:
         for host, peer in zip(self.hosts, [*self.hosts[1:], self.hosts[0]], strict=True):
             host.group, host.peer = self, peer.address
 
-    def _tell_news(self) -> None:
+    def _tell_event(self) -> None:
         self.informed_at = time.monotonic()
         for i, host in enumerate(self.hosts):  # a wide job's hosts are a little apart
             self.cluster.loop.at(self.informed_at + i // 16 * 0.02, host.speak)
-
-    def _progress(self, job: Job, share: float) -> None:
-        job.progress = share < 1, share % 1
-        for host in self.hosts:
-            if share in (0, 1) or not host.is_calm:
-                host.speak(only=job)
-        if share == 1 and job is self.jobs[0]:
-            self.handed_over_at = time.monotonic()
 
 
 class Host:
@@ -130,55 +109,43 @@ class Host:
         self.group, self.name, self.peer, self._cluster = group, name, name, group.cluster
         self.address = str(ip_address("10.0.0.1") + int(name[1:]))
         self._stream: Stream | None = None
-        self._calm_s = self._lease_s = self._heard_at = self._reported_at = 0.0
+        self._interval_s = self._lease_s = self._heard_at = self._reported_at = 0.0
         self._spread_s = self._joined_at = self._plain_since = 0.0
         self._asked_at: float | None = None
         self._due = math.inf
         self._has_phases: set[Job] = set()
-        self._is_waiting = False
-
-    @property
-    def is_calm(self) -> bool:
-        """Then the progress of a burst of 0.2 s is no news."""
-        return bool(self._calm_s) and not self._is_waiting
 
     def connect(self) -> None:
         self._joined_at = time.monotonic()
         handlers = self._on_open, self._on_message, self._on_end
-        self._stream = Stream(self._cluster.loop, self._cluster.port, self._cluster.tls, handlers)
+        tls = self._cluster.tls[self.name]
+        self._stream = Stream(self._cluster.loop, self._cluster.port, tls, handlers)
 
-    def speak(
-        self, only: Job | None = None, closed: Job | None = None, hello: bool = False
-    ) -> None:
+    def speak(self, closed: Job | None = None, hello: bool = False) -> None:
         if not (self._stream and self._stream.is_open):
             return
         message = switch_pb2.AgentMessage(clock=(now := time.monotonic()))
         if hello:
             message.plain_since = self._plain_since
-            message.hello.host, message.hello.measures = self.name, True
+            message.hello.host, message.hello.protocol = self.name, PROTOCOL
             message.hello.addresses.append(self.address)
             message.hello.nics.add(name="eth0", rate=LINK, share=1, addresses=[self.address])
         if closed:
             message.closed.append(closed.number)
             self._has_phases.discard(closed)
-        is_due = not only or now - self._reported_at > 2 * CALM_UPDATE_S
         for job in self.group.jobs:
-            takes_grants = job.plans.get(self) == _Plan.GRANTS
-            if job is only or (is_due and not (takes_grants and only)):
-                job.add_demand(message, self.peer, takes_grants=takes_grants)
-            if is_due:
-                job.add_report(message, self._reported_at, job not in self._has_phases)
-                if message.jobs[-1].HasField("phases"):
-                    self._has_phases.add(job)
-        if is_due:
-            self._reported_at = now
-            if self._calm_s < self._lease_s / 6 and any(report.laps for report in message.jobs):
-                self.group.informed_at = now
+            job.add_demand(message, self.peer)
+            job.add_report(message, self._reported_at, job not in self._has_phases)
+            if message.jobs[-1].HasField("phases"):
+                self._has_phases.add(job)
+        self._reported_at = now
+        if self._interval_s < self._lease_s / 6 and any(report.samples for report in message.jobs):
+            self.group.informed_at = now
         if self._asked_at is None and self._heard_at and now - self._heard_at > 2 * HEARTBEAT_S:
             self._asked_at = now
         self._stream.send(message.SerializeToString())
         self._cluster.counts["messages"] += 1
-        self._speak_by(now + (self._calm_s or (CALM_UPDATE_S if self._heard_at else 2.0)))
+        self._speak_by(now + (self._interval_s or (CALM_UPDATE_S if self._heard_at else 2.0)))
 
     def _speak_by(self, due: float) -> None:
         if due < self._due or self._due <= time.monotonic():
@@ -188,7 +155,7 @@ class Host:
     def _on_time(self, due: float) -> None:
         if due != self._due:
             return
-        if (later := self._reported_at + self._calm_s) > time.monotonic():
+        if (later := self._reported_at + self._interval_s) > time.monotonic():
             self._speak_by(later)
         else:
             self.speak()
@@ -202,23 +169,22 @@ class Host:
         cluster, group = self._cluster, self.group
         if self._asked_at is not None:
             cluster.times_s["answer"].append(wait_s := now - self._asked_at)
-            patience_s = 0.0 if group.takes_grants else self._lease_s - self._calm_s
+            patience_s = self._lease_s - self._interval_s
             cluster.counts["lapses"] += wait_s > max(patience_s, GRANT_LEASE_S - HEARTBEAT_S)
         if not self._heard_at:
             cluster.times_s["first answer"].append(now - self._joined_at)
-        is_awaited = message.calm < self._calm_s / 2
+        is_awaited = message.report_interval < self._interval_s / 2
         self._asked_at, self._heard_at = None, now
-        self._calm_s, self._lease_s, self._spread_s = message.calm, message.lease, message.spread
+        self._interval_s, self._lease_s, self._spread_s = (
+            message.report_interval,
+            message.lease,
+            message.spread,
+        )
         for plan in message.plans:
             self._on_plan(now, plan)
         if message.plans:
             group.follow_plans()
-        for grant in message.grants:
-            if grant.id == group.jobs[-1].number:
-                was_waiting, self._is_waiting = self._is_waiting, grant.waiting
-                if was_waiting and not grant.waiting and not group.jobs[0].progress[0]:
-                    cluster.times_s["grant"].append(now - group.handed_over_at)
-            cluster.counts["wrong"] += grant.rate > 1.06 * LINK
+        cluster.counts["wrong"] += any(grant.HasField("rate") for grant in message.grants)
         if is_awaited:
             self.speak()
 
@@ -229,10 +195,10 @@ class Host:
                     self._cluster.times_s["first plan"].append(now - job.born_at)
                 job.plans[self] = plan.steering
                 if plan.steering not in (_Plan.SHARE, _Plan.UNPLANNED):
-                    ways = [_Plan.GRANTS, *[_Plan.TURNS] * (job.shape.bursts > 1)]
-                    is_right = plan.steering in ways and abs(plan.rate / LINK - 1) < 0.06
+                    share, has_rival = plan.exchange.rate / LINK, len(plan.voices) > 1
+                    is_right = plan.steering == _Plan.TURNS and has_rival and abs(share - 1) < 0.06
                     if not is_right:
-                        print(f"  wrong: {plan.steering} at {plan.rate / LINK:.2f} of the link")
+                        print(f"  wrong: {plan.steering} at {share:.2f} of the link")
                     self._cluster.counts["wrong"] += not is_right
                     self._cluster.counts["plans"] += 1
 
@@ -241,7 +207,7 @@ class Host:
         if self._heard_at:
             cluster.counts["lapses"] += 1
             self._plain_since = time.monotonic()
-        self._asked_at, self._heard_at, self._calm_s, self._due = None, 0.0, 0.0, math.inf
+        self._asked_at, self._heard_at, self._interval_s, self._due = None, 0.0, 0.0, math.inf
         for job in self.group.jobs:
             job.plans.pop(self, None)
         cluster.steered.discard(self.group)

@@ -15,7 +15,10 @@ LINK, PERIOD_S = 12.5e9, 1.0
 LEARNED_S, SETTLED_S = 2.5, 4.5
 """When a real agent would know a new job's phases, and believe them."""
 
-BURSTS, LAPS = switch_pb2.JobReport.BURSTS_FIELD_NUMBER, switch_pb2.JobReport.LAPS_FIELD_NUMBER
+BURSTS, SAMPLES = (
+    switch_pb2.JobReport.BURSTS_FIELD_NUMBER,
+    switch_pb2.JobReport.SAMPLES_FIELD_NUMBER,
+)
 _NUMBERS = itertools.count(1)
 
 
@@ -37,7 +40,6 @@ class Shape(NamedTuple):
 
 
 SHORT_BURSTS, LONG_BURSTS = Shape(4, 0.06), Shape(1, 0.2)
-"""Hosts order the first by a plan, and the second need grants."""
 
 
 class Iteration(NamedTuple):
@@ -66,8 +68,6 @@ class Job:
     iterations: deque[Iteration] = field(default_factory=lambda: deque(maxlen=9))
     plans: dict[object, int] = field(default_factory=dict)
     """Each host's steering."""
-    progress: tuple[bool, float] = False, 0.0
-    """Under grants: whether it is sending, and the share that it has sent."""
 
     @property
     def name(self) -> str:
@@ -80,16 +80,12 @@ class Job:
         self.iterations.append(Iteration(start + offset_s, start + offset_s + seconds, burst_s))
         return seconds
 
-    def add_demand(
-        self, message: switch_pb2.AgentMessage, peer: str, *, takes_grants: bool
-    ) -> None:
+    def add_demand(self, message: switch_pb2.AgentMessage, peer: str) -> None:
         demand = message.demands.add(id=self.number, job=self.name, sockets=4, active=True)
-        demand.destination, demand.summary = "*" if self.is_mesh else peer, not takes_grants
+        demand.destination, demand.summary = "*" if self.is_mesh else peer, True
         if message.clock > self.born_at + LEARNED_S:
             demand.volume, demand.period = self.shape.volume, PERIOD_S
             demand.gap = self.shape.silence_s
-        if takes_grants:
-            demand.active, demand.sent = self.progress[0], round(self.progress[1] * demand.volume)
 
     def add_report(self, message: switch_pb2.AgentMessage, since: float, phases: bool) -> None:
         """As an agent's outbox would hold it."""
@@ -105,7 +101,9 @@ class Job:
         report.burst_start = max((own.end for own in self.iterations if own.end <= now), default=0)
         if now > self.born_at + LEARNED_S:
             ended = [own for own in self.iterations if own.end <= now] if phases else ended
-            spans += [_span(LAPS, start, end - start, shape.volume, 1) for start, end, _ in ended]
+            spans += [
+                _span(SAMPLES, start, end - start, shape.volume, 1) for start, end, _ in ended
+            ]
             if phases:
                 report.phases.silences.extend([shape.silence_s] * shape.bursts)
                 report.phases.sizes.extend([shape.size] * shape.bursts)

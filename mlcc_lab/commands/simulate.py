@@ -50,6 +50,8 @@ def run(args: argparse.Namespace) -> int:
     check_writable(args.save)
     if scenario.network.loss or scenario.network.buffer:
         print("note: the simulator has no packets, so it ignores loss and buffer", file=sys.stderr)
+    if any(job.imbalance for job in jobs):
+        print("note: the simulator's hosts send alike, so it ignores imbalance", file=sys.stderr)
     for job in (job for job in jobs if not job.is_periodic):
         raise UserError(f"job {job.name!r}: template {job.template} has no period; use mlcc bench")
     for job in (job for job in jobs if job.template and TEMPLATES[job.template].layered):
@@ -67,6 +69,7 @@ def run(args: argparse.Namespace) -> int:
                 seed=args.seed,
                 control_delay_s=args.control_delay,
                 routes=routes,
+                checks=True,
             )
             simulation.arrivals = arrivals = deque[Arrival](maxlen=MAX_ARRIVALS)
             times = simulation.run(args.iterations, show)

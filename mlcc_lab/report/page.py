@@ -12,11 +12,12 @@ from mlcc.model import format_rate, printable
 from mlcc_lab.report.pictures import (
     draw_distribution,
     draw_iterations,
+    draw_repeats,
     draw_slowdowns,
     draw_timeline,
     save_figure,
 )
-from mlcc_lab.results import NOISY, Result, Run
+from mlcc_lab.results import NOISY, Result, Run, Summary, summaries
 
 HEAD = """<!doctype html>
 <html lang="en">
@@ -53,11 +54,18 @@ def _parts(result: Result) -> Iterator[str]:
     yield f"{HEAD}\n<title>{title}</title>\n<h1>{title}</h1>"
     yield f"<p>{KINDS[result.simulated]} Slowdown is a job's time per iteration over its time"
     yield "alone, so 1.00 is the best there is.</p>"
-    yield from _table(result.runs)
-    for run in result.runs:
-        if run.cpu_stolen > NOISY:
-            yield f"<p>Other guests took {run.cpu_stolen:.0%} of the CPU during"
-            yield f"{_text(run.algorithm)} or its jobs' runs alone, so distrust it.</p>"
+    yield from _table(result)
+    if result.warm_up_s:
+        yield f"<p>The first {result.warm_up_s:g} s of each run are not counted.</p>"
+    is_repeated = (result.repeats or 0) > 1
+    if is_repeated:
+        yield f"<p>Figures are means of {result.repeats} repeats, with 95% intervals. A difference"
+        yield "whose interval includes 0 may be chance."
+        yield "Pictures over time show the median repeat.</p>"
+    for summary in summaries(result):
+        if (stolen := max(result.runs[i].cpu_stolen for i in summary.runs)) > NOISY:
+            yield f"<p>Other guests took {stolen:.0%} of the CPU during"
+            yield f"{_text(summary.algorithm)} or its jobs' runs alone, so distrust it.</p>"
 
     links = list({line.link: None for run in result.runs for line in run.timelines})
     for link in links:
@@ -67,6 +75,7 @@ def _parts(result: Result) -> Iterator[str]:
         else:
             yield f"<details><summary>{_text(link)}</summary>{picture}</details>"
     for heading, draw in [
+        *[("Mean slowdown in each repeat", draw_repeats)] * is_repeated,
         ("Slowdown of each job", draw_slowdowns),
         ("Iteration times over the run", draw_iterations),
         ("Distribution of iteration times", draw_distribution),
@@ -76,29 +85,33 @@ def _parts(result: Result) -> Iterator[str]:
     yield f"Command: <code>{_text(result.command)}</code></p>\n</html>"
 
 
-def _table(runs: list[Run]) -> Iterator[str]:
-    rows = list(map(_cells, runs))
-    columns = list({column: None for row in rows for column in row})
-    best = min(run.mean_slowdown for run in runs)
-    yield "<table>\n<tr>" + "".join(f"<th>{column}</th>" for column in columns) + "</tr>"
-    for run, row in zip(runs, rows, strict=True):
+def _table(result: Result) -> Iterator[str]:
+    entries = summaries(result)
+    rows = [_cells(own, entries[0], [result.runs[i] for i in own.runs]) for own in entries]
+    columns = list({column: None for row in reversed(rows) for column in row})
+    best = min(own.mean_slowdown.mean for own in entries)
+    yield "<table>\n<tr>" + "".join(f"<th>{_text(column)}</th>" for column in columns) + "</tr>"
+    for own, row in zip(entries, rows, strict=True):
         cells = "".join(f"<td>{_text(row.get(column, ''))}</td>" for column in columns)
-        yield f'<tr class="best">{cells}</tr>' if run.mean_slowdown == best else f"<tr>{cells}</tr>"
+        yield (
+            f'<tr class="best">{cells}</tr>'
+            if own.mean_slowdown.mean == best
+            else f"<tr>{cells}</tr>"
+        )
     yield "</table>"
 
 
-def _cells(run: Run) -> dict[str, str]:
-    cells = {
-        "Algorithm": run.algorithm,
-        "Mean slowdown": f"{run.mean_slowdown:.3f}",
-        "Worst job": f"{run.worst_slowdown:.3f}",
-        "p99": f"{run.p99_slowdown:.3f}",
-    }
-    if rtts := [job.rtt_s for job in run.jobs if job.rtt_s is not None]:
-        cells["Retransmissions"] = f"{sum(job.retransmissions or 0 for job in run.jobs):,}"
+def _cells(summary: Summary, first: Summary, runs: list[Run]) -> dict[str, str]:
+    cells = {"Algorithm": summary.algorithm, "Mean slowdown": summary.mean_slowdown.text()}
+    if summary.difference:
+        cells[f"vs {first.algorithm}"] = summary.difference.text(signed=True)
+    cells |= {"Worst job": summary.worst_slowdown.text(), "p99": summary.p99_slowdown.text()}
+    jobs = [job for run in runs for job in run.jobs]
+    if rtts := [job.rtt_s for job in jobs if job.rtt_s is not None]:
+        cells["Retransmissions"] = f"{sum(job.retransmissions or 0 for job in jobs) // len(runs):,}"
         cells["Mean RTT"] = f"{fmean(rtts) * 1000:.2f} ms"
-    if run.cross:
-        cells["Cross traffic"] = format_rate(sum(cross.bytes_per_s for cross in run.cross))
+    if rates := [cross.bytes_per_s for run in runs for cross in run.cross or ()]:
+        cells["Cross traffic"] = format_rate(sum(rates) / len(runs))
     return cells
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from statistics import fmean
 from typing import IO, Any
 
 import matplotlib
@@ -11,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from mlcc.model import printable
-from mlcc_lab.results import Result
+from mlcc_lab.results import JobResult, Result, Run, Summary, median_run, summaries
 
 WIDTH = 9
 MAX_LEGEND = 12
@@ -36,12 +37,28 @@ def save_figure(figure: Figure, file: IO[bytes], kind: str) -> None:
         figure.savefig(file, format=kind, dpi=110)
 
 
+def draw_repeats(result: Result) -> Figure:
+    figure = Figure((WIDTH, 3.2))
+    axes = figure.subplots()
+    for i, summary in enumerate(summaries(result)):
+        own = [result.runs[place].mean_slowdown for place in summary.runs]
+        axes.plot(range(1, len(own) + 1), own, "o", color=_of_algorithm(i))
+        axes.axhline(summary.mean_slowdown.mean, color=_of_algorithm(i), linewidth=0.8)
+    axes.locator_params(axis="x", integer=True)
+    axes.set(xlabel="repeat, each with its own starts", ylabel="mean slowdown")
+    _algorithm_legend(figure, result)
+    return figure
+
+
 def draw_slowdowns(result: Result) -> Figure:
     figure, jobs = Figure((WIDTH, 3.2)), _job_names(result)
-    axes, width = figure.subplots(), 0.8 / len(result.runs)
-    for i, run in enumerate(result.runs):
-        places = [jobs.index(job.name) - 0.4 + (i + 0.5) * width for job in run.jobs]
-        axes.bar(places, [job.slowdown for job in run.jobs], width * 0.92, color=_of_algorithm(i))
+    axes, width = figure.subplots(), 0.8 / len(entries := summaries(result))
+    for i, summary in enumerate(entries):
+        own: dict[str, list[float]] = {}
+        for job in _jobs(result, summary):
+            own.setdefault(job.name, []).append(job.slowdown)
+        places = [jobs.index(name) - 0.4 + (i + 0.5) * width for name in own]
+        axes.bar(places, list(map(fmean, own.values())), width * 0.92, color=_of_algorithm(i))
     axes.axhline(1, color="black", linewidth=0.8)
     if len(jobs) <= MAX_LEGEND:
         axes.set_xticks(range(len(jobs)), list(map(_label, jobs)))
@@ -51,9 +68,9 @@ def draw_slowdowns(result: Result) -> Figure:
 
 
 def draw_iterations(result: Result) -> Figure:
-    figure, rows = _one_row_per_run(result)
+    figure, rows, runs = _one_row_per_algorithm(result)
     jobs = _job_names(result)
-    for axes, run in zip(rows, result.runs, strict=True):
+    for axes, run in zip(rows, runs, strict=True):
         for job in run.jobs:
             ends = job.start_s + np.cumsum(job.iterations_s)
             axes.plot(ends, job.iterations_s, ".-", color=_of_job(jobs, job.name), lw=0.8, ms=3)
@@ -67,8 +84,9 @@ def draw_iterations(result: Result) -> Figure:
 def draw_distribution(result: Result) -> Figure:
     figure = Figure((WIDTH, 3.2))
     axes = figure.subplots()
-    for i, run in enumerate(result.runs):
-        own = [t / job.alone_s for job in run.jobs for t in job.iterations_s[slice(*job.counted)]]
+    for i, summary in enumerate(summaries(result)):
+        jobs = _jobs(result, summary)
+        own = [t / job.alone_s for job in jobs for t in job.iterations_s[slice(*job.counted)]]
         axes.step(sorted(own), np.linspace(0, 100, len(own) + 1)[1:], color=_of_algorithm(i))
     axes.set(xlabel="an iteration's slowdown", ylabel="% of iterations at or below")
     _algorithm_legend(figure, result)
@@ -76,9 +94,9 @@ def draw_distribution(result: Result) -> Figure:
 
 
 def draw_timeline(result: Result, link: str) -> Figure:
-    figure, rows = _one_row_per_run(result)
+    figure, rows, runs = _one_row_per_algorithm(result)
     jobs, shown, spans = _job_names(result), dict[str, None](), []
-    for axes, run in zip(rows, result.runs, strict=True):
+    for axes, run in zip(rows, runs, strict=True):
         for line in (line for line in run.timelines if line.link == link):
             shares = np.array(list(line.jobs.values())) * 100
             seconds = np.arange(shares.shape[1]) * line.bin_s
@@ -92,12 +110,18 @@ def draw_timeline(result: Result, link: str) -> Figure:
     return figure
 
 
-def _one_row_per_run(result: Result) -> tuple[Figure, list[Axes]]:
-    figure = Figure((WIDTH, 0.5 + 1.4 * len(result.runs)))
-    rows = list(figure.subplots(len(result.runs), sharex=True, sharey=True, squeeze=False)[:, 0])
-    for axes, run in zip(rows, result.runs, strict=True):
-        axes.set_title(f"{_label(run.algorithm)}: mean slowdown {run.mean_slowdown:.2f}")
-    return figure, rows
+def _one_row_per_algorithm(result: Result) -> tuple[Figure, list[Axes], list[Run]]:
+    runs = [median_run(result, summary) for summary in summaries(result)]
+    figure = Figure((WIDTH, 0.5 + 1.4 * len(runs)))
+    rows = list(figure.subplots(len(runs), sharex=True, sharey=True, squeeze=False)[:, 0])
+    for axes, run in zip(rows, runs, strict=True):
+        repeat = "" if run.repeat is None else f", repeat {run.repeat + 1}"
+        axes.set_title(f"{_label(run.algorithm)}{repeat}: mean slowdown {run.mean_slowdown:.2f}")
+    return figure, rows, runs
+
+
+def _jobs(result: Result, summary: Summary) -> list[JobResult]:
+    return [job for place in summary.runs for job in result.runs[place].jobs]
 
 
 def _job_names(result: Result) -> list[str]:
@@ -118,7 +142,8 @@ def _job_legend(figure: Figure, jobs: list[str], shown: Sequence[str]) -> None:
 
 
 def _algorithm_legend(figure: Figure, result: Result) -> None:
-    _legend(figure, "", [(run.algorithm, _of_algorithm(i)) for i, run in enumerate(result.runs)])
+    names = [summary.algorithm for summary in summaries(result)]
+    _legend(figure, "", [(name, _of_algorithm(i)) for i, name in enumerate(names)])
 
 
 def _legend(figure: Figure, title: str, entries: list[tuple[str, str]]) -> None:

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -59,6 +59,33 @@ class Run(_Part):
     cross: list[Cross] | None = None
     timelines: list[Timeline] = []
     cpu_stolen: float = 0.0
+    repeat: int | None = None
+    """Counted from 0."""
+
+
+class Estimate(_Part):
+    """A mean over repeats, and its 95% interval if there were several."""
+
+    mean: float
+    low: float | None = None
+    high: float | None = None
+
+    def text(self, *, signed: bool = False) -> str:
+        margin = "" if self.high is None else f" ±{max(self.high - self.mean, 0):.3f}"
+        return f"{self.mean:{'+' * signed}.3f}{margin}"
+
+
+class Summary(_Part):
+    """One algorithm over all repeats."""
+
+    algorithm: str
+    runs: list[Annotated[int, Field(ge=0)]] = Field(min_length=1)
+    """Where its repeats are among the result's runs."""
+    mean_slowdown: Estimate
+    worst_slowdown: Estimate
+    p99_slowdown: Estimate
+    difference: Estimate | None = None
+    """Its mean slowdown less the first algorithm's in the same repeat."""
 
 
 class Result(_Part):
@@ -71,6 +98,16 @@ class Result(_Part):
     commit: str | None = None
     """Of the checkout that ran it, with "+" if that had changes."""
     queues: int = 1
+    warm_up_s: float | None = None
+    repeats: int | None = None
+    seed: int | None = None
+    summary: list[Summary] | None = None
+
+    @model_validator(mode="after")
+    def _check_summary(self) -> Self:
+        if any(max(entry.runs) >= len(self.runs) for entry in self.summary or ()):
+            raise ValueError("its summary names a run that it does not have")
+        return self
 
     def to_json(self) -> str:
         return json.dumps(self.model_dump(exclude_none=True))
@@ -90,4 +127,5 @@ def load_result(path: Path) -> Result:
         return Result.model_validate(stored)
     except ValidationError as error:
         first = error.errors()[0]
-        raise UserError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        where = ".".join(map(str, first["loc"]))
+        raise UserError(f"{path}: {where}{': ' * bool(where)}{first['msg']}") from None

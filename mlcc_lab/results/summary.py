@@ -13,16 +13,19 @@ from typing import Any
 
 import numpy as np
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from mlcc.config import argument
 from mlcc.model import UserError, parse_count, printable, suggest
 from mlcc_lab.results.files import WARM_UP, Cross, JobResult, Result, Run
 from mlcc_lab.results.machine import describe_commit, describe_machine
+from mlcc_lab.results.repeats import summaries
 from mlcc_workloads.scenarios import MAX_QUEUES, JobSpec, Network
 
 Json = dict[str, Any]
+
+ITERATIONS = 50
 
 
 @dataclass(frozen=True)
@@ -62,9 +65,9 @@ def add_run_arguments(parser: argparse.ArgumentParser, default_algorithms: str) 
     parser.add_argument(
         "--iterations",
         type=argument(_parse_iterations),
-        default=50,
+        default=ITERATIONS,
         metavar="N",
-        help="how many the slowest job completes (default: %(default)s)",
+        help=f"how many the slowest job completes (default: {ITERATIONS})",
     )
     parser.add_argument(
         "--queues",
@@ -85,7 +88,9 @@ def parse_algorithms(text: str, known: Sequence[str]) -> list[str]:
     return names
 
 
-def summarise_run(algorithm: str, jobs: Sequence[JobTimes], alone_s: Mapping[str, float]) -> Run:
+def summarise_run(
+    algorithm: str, jobs: Sequence[JobTimes], alone_s: Mapping[str, float], warm_up_s: float = 0.0
+) -> Run:
     """It counts the iterations after warm-up during which all jobs ran.
 
     Where some job leaves, there may be no such time, and all iterations after warm-up count.
@@ -109,12 +114,13 @@ def summarise_run(algorithm: str, jobs: Sequence[JobTimes], alone_s: Mapping[str
         counted = [
             i
             for i in range(WARM_UP, len(times))
-            if job.marks_s[i] >= first and job.marks_s[i + 1] <= last
+            if job.marks_s[i] >= max(first, warm_up_s) and job.marks_s[i + 1] <= last
         ]
         if not counted:
+            past = f"its first {WARM_UP}" + " and the warm-up" * bool(warm_up_s)
             raise UserError(
-                f"job {job.name!r} completed no iteration past its first {WARM_UP} while all jobs "
-                "ran; raise --iterations"
+                f"job {job.name!r} completed no iteration past {past} while all jobs ran; "
+                "raise --iterations, or a bench's --duration"
             )
         own = [times[i] / alone_s[job.name] for i in counted]
         slowdowns += own
@@ -140,9 +146,15 @@ def summarise_run(algorithm: str, jobs: Sequence[JobTimes], alone_s: Mapping[str
 
 
 def deliver(
-    scenario: str, network: Network, runs: list[Run], args: argparse.Namespace, *, simulated: bool
+    scenario: str,
+    network: Network,
+    runs: list[Run],
+    args: argparse.Namespace,
+    *,
+    simulated: bool,
+    **more: Any,
 ) -> Result:
-    """Prints the result of `runs`, and saves it if the flags ask for that."""
+    """Prints the result of `runs`, and saves it if the flags ask for that. `more` are its keys."""
     result = Result(
         scenario=scenario,
         runs=runs,
@@ -151,19 +163,12 @@ def deliver(
         command=shlex.join(["mlcc", *sys.argv[1:]]),
         commit=describe_commit(),
         queues=network.queues,
+        **more,
     )
     if args.json:
         print(result.to_json())
     else:
-        title = f"{scenario}: {'simulated ' * simulated}slowdown (1.000 is as fast as alone)"
-        rows = [
-            [
-                run.algorithm,
-                *(f"{x:.3f}" for x in (run.mean_slowdown, run.worst_slowdown, run.p99_slowdown)),
-            ]
-            for run in runs
-        ]
-        print_table(title, ["algorithm", "mean", "worst job", "p99"], rows)
+        _print_result(result)
     if args.save:
         try:
             args.save.write_text(result.to_json() + "\n")
@@ -172,8 +177,30 @@ def deliver(
     return result
 
 
+def _print_result(result: Result) -> None:
+    kind = "simulated slowdown" if result.simulated else "slowdown"
+    title = f"{result.scenario}: {kind} (1.000 is as fast as alone)"
+    entries, columns = summaries(result), ["algorithm", "mean", "worst job", "p99"]
+    rows = [
+        [
+            own.algorithm,
+            *(x.text() for x in (own.mean_slowdown, own.worst_slowdown, own.p99_slowdown)),
+        ]
+        for own in entries
+    ]
+    if entries[-1].difference:
+        columns.append(f"vs {entries[0].algorithm}")
+        for row, own in zip(rows, entries, strict=True):
+            row.append(own.difference.text(signed=True) if own.difference else "")
+    if result.warm_up_s:
+        title += f", after the first {result.warm_up_s:g} s"
+    print_table(title, columns, rows)
+    if (result.repeats or 0) > 1:
+        print(f"Means of {result.repeats} repeats, with 95% intervals.")
+
+
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = Table(*columns)
+    table = Table(*(Column(Text(printable(column))) for column in columns))
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     Console().print(Text(printable(title)), table)

@@ -15,6 +15,7 @@ import struct
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
@@ -55,6 +56,8 @@ class Rank(TypedDict):
     """Each bucket's time counts from the end of the exchange before it."""
     jitter: float
     spread: float
+    imbalance: float
+    hosts: list[str]
     job: str
     """It seeds the sizes, on which all ranks must agree, and with `host` the jitter."""
     iterations: int | None
@@ -100,14 +103,15 @@ class Replayer:
     def run(self, start: float) -> None:
         rank, done = self._rank, 0
         jitter_rng = random.Random(f"{rank['job']}/{rank['host']}")
-        size_rng = random.Random(rank["job"])
+        size_rng, loads = random.Random(rank["job"]), expert_loads(rank)
         while done != rank["iterations"]:
             pace = max(0.0, jitter_rng.gauss(1, rank["jitter"]))
             for ready_s, steps in rank["buckets"]:
                 time.sleep(max(0.0, start + ready_s * pace - time.monotonic()))
                 scale = 1 + size_rng.uniform(-rank["spread"], rank["spread"])
                 for step in steps:
-                    self._exchange(step, scale)
+                    uneven = rank["imbalance"] and unbalance(step, rank["host"], *next(loads))
+                    self._exchange(uneven or step, scale)
                 if rank["sequential"]:
                     start = time.monotonic()
             start, done = time.monotonic(), done + 1
@@ -173,6 +177,26 @@ class Replayer:
         key = (int(time.monotonic() / SAMPLE_S), sender)
         self._arrivals[key] = self._arrivals.get(key, 0) + size
         return size
+
+
+def expert_loads(rank: Rank) -> Iterator[tuple[dict[str, float], bool]]:
+    """For each exchange, every host's load, and whether tokens go out to it or come back from it.
+
+    The loads have a mean of 1, and hold for a dispatch and the combine that follows it.
+    """
+    rng, most = random.Random(f"{rank['job']} loads"), rank["imbalance"]
+    while True:
+        drawn = {host: 1 + rng.uniform(-most, most) for host in rank["hosts"]}
+        mean = sum(drawn.values()) / len(drawn)
+        loads = {host: load / mean for host, load in drawn.items()}
+        yield from [(loads, True), (loads, False)]
+
+
+def unbalance(step: Step, host: str, loads: dict[str, float], is_dispatch: bool) -> Step:
+    def scaled(sizes: dict[str, int], by_peer: bool) -> dict[str, int]:
+        return {p: round(size * loads[p if by_peer else host]) for p, size in sizes.items()}
+
+    return scaled(step[0], is_dispatch), scaled(step[1], not is_dispatch)
 
 
 def _dial(address: str, port: int) -> socket.socket:

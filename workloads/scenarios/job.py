@@ -23,7 +23,7 @@ MAX_BUCKETS = 1000
 MAX_STEPS = 10_000
 """With their repeats. It keeps a rank's description within a few megabytes."""
 
-_REPLAYER_KEYS = {"sockets", "buckets", "overlap", "cross", "steps", "spread"}
+_REPLAYER_KEYS = {"sockets", "buckets", "overlap", "cross", "steps", "spread", "imbalance"}
 _FOLD_CASE = BeforeValidator(lambda text: text.strip().lower() if isinstance(text, str) else text)
 _Host = Annotated[str, _FOLD_CASE]
 
@@ -103,6 +103,8 @@ class JobSpec(Table):
     size: Size
     spread: float = Field(default=0.0, ge=0, lt=1)
     """Each exchange's bytes vary uniformly by this share."""
+    imbalance: float = Field(default=0.0, ge=0, lt=1)
+    """In an all-to-all, each host's part of an exchange varies uniformly by about this share."""
     sockets: int = Field(default=1, ge=1, le=256)
     nics: list[Annotated[int, Field(ge=0)]] = Field(default=[0], min_length=1)
     """It has `sockets` on each, and splits its bytes evenly. A scenario's default is all."""
@@ -151,6 +153,8 @@ class JobSpec(Table):
     def _check_pattern(self) -> Self:
         if self.overlap and self.buckets > 1:
             raise KeyProblem("buckets", problem="overlap gives the buckets already; remove one")
+        if self.imbalance and self.pattern != "all-to-all":
+            raise KeyProblem("imbalance", problem='needs pattern "all-to-all"; or use spread')
         if len(set(self.hosts)) != len(self.hosts):
             raise KeyProblem("hosts", problem="names a host twice; list each once")
         if self.pattern != "ps":
@@ -196,6 +200,11 @@ class JobSpec(Table):
     @property
     def is_periodic(self) -> bool:
         return self.template is None or TEMPLATES[self.template].periodic
+
+    @property
+    def varies(self) -> bool:
+        """Its sizes are drawn at random, seeded by its name."""
+        return bool(self.spread or self.imbalance)
 
     @property
     def all_hosts(self) -> list[str]:
