@@ -53,7 +53,8 @@ struct ccp_plan {
 	u16 rival_count;
 	u8 is_background; /* every claim is better than this job */
 	u8 class_count, level; /* its place among the classes */
-	u8 unused[5];
+	u8 unused;
+	u32 free_lag_ns; /* of a lag either way, this much does not count */
 	u8 dscp[CCP_MAX_CLASSES];
 	struct ccp_rival rivals[CCP_MAX_RIVALS];
 };

@@ -4,10 +4,11 @@
  *
  *	allowance = the least, over the job's contended links, of
  *	            (the link's rate - the rates of better claims on it)
- *	priority  = remaining_weight * (time to its goal) - lag_weight * (its lag)
+ *	priority  = remaining_weight * (time to its goal) - lag_weight * (its lag - free_lag)
  *
  * The lower priority is the better. Short bursts go first, which is what gains time. A job's *lag*
  * is how far it has lately fallen behind its fair share of the links, so none keeps losing.
+ * A small one is free, since jobs can only slide into phases that suit both if one falls behind.
  *
  * A job that sends posts a *claim* on the board, and relays copy it to the boards of the hosts that
  * it meets. A claim runs out unless it is renewed, so whatever fails, jobs soon share as under TCP.
@@ -123,6 +124,13 @@ CCP_INLINE void ccp_book_time(struct ccp_job *job, u64 rate, u64 now_ns)
 		job->is_overdue = job->debt_ns != 0;
 }
 
+CCP_INLINE s64 ccp_counted_lag_ns(const struct ccp_job *job)
+{
+	s64 lag_ns = job->lag_ns, free_ns = job->plan.free_lag_ns;
+
+	return lag_ns > free_ns ? lag_ns - free_ns : lag_ns < -free_ns ? lag_ns + free_ns : 0;
+}
+
 /* By this host's own bytes. Jobs that never pause differ only in lag, and so share by weight. */
 CCP_INLINE s64 ccp_own_priority(const struct ccp_job *job, u64 delivered, u64 rate)
 {
@@ -138,7 +146,7 @@ CCP_INLINE s64 ccp_own_priority(const struct ccp_job *job, u64 delivered, u64 ra
 		left_ns = ccp_min(left_ns, CCP_MAX_OVERRUN_NS);
 	if (job->speed < CCP_WAITING_SPEED)
 		left_ns += CCP_WAITING_QUEUES * (u64)plan->queue_ns;
-	return left_ns - ccp_weigh(job->lag_ns, plan->lag_weight);
+	return left_ns - ccp_weigh(ccp_counted_lag_ns(job), plan->lag_weight);
 }
 
 CCP_INLINE s64 ccp_priority(const struct ccp_parts *p, u64 delivered, u64 rate, u64 now_ns)
@@ -157,8 +165,8 @@ CCP_INLINE s16 ccp_fall(const struct ccp_job *job, bool nears_goal)
 {
 	s64 by_bytes =
 		nears_goal * ccp_min(job->plan.remaining_weight, CCP_MAX_WEIGHT) * job->speed;
-	s64 fall = (by_bytes + job->plan.lag_weight * ((s64)job->fair_speed - job->speed)) >>
-		   CCP_WHOLE_SHIFT;
+	s64 by_lag = job->plan.lag_weight * ((s64)job->fair_speed - job->speed);
+	s64 fall = (by_bytes + (ccp_counted_lag_ns(job) ? by_lag : 0)) >> CCP_WHOLE_SHIFT;
 
 	return fall > 32767 ? 32767 : fall < -32767 ? -32767 : fall;
 }

@@ -29,6 +29,8 @@ class Rule:
 
     remaining_weight: float = 0.0
     lag_weight: float = 0.0
+    free_lag_s: float = 0.0
+    """Of a lag either way, this much does not count."""
     whole_iteration: bool = False
     """What remains is counted to the end of the iteration, and not of the burst."""
     classes: tuple[int, ...] = ()
@@ -37,7 +39,8 @@ class Rule:
     """The job's place among those."""
 
     def priority_s(self, remaining_s: float, lag_s: float) -> float:
-        return self.remaining_weight * remaining_s - self.lag_weight * lag_s
+        counted_s = math.copysign(max(abs(lag_s) - self.free_lag_s, 0.0), lag_s)
+        return self.remaining_weight * remaining_s - self.lag_weight * counted_s
 
 
 @dataclass(slots=True)

@@ -36,6 +36,7 @@ pub struct Outlasted {
 pub struct Rule {
     remaining_weight: f64,
     lag_weight: f64,
+    free_lag_s: f64,
     classes: Vec<u8>,
     level: u8,
 }
@@ -123,13 +124,14 @@ pub fn plan_message(job: u32, rate: f64, rule: Rule, seat: Seat) -> Vec<u8> {
         queue_ns: (seat.queue_s * 1e9).round() as u32,
         remaining_weight: weight(rule.remaining_weight),
         lag_weight: weight(rule.lag_weight) as u16,
+        free_lag_ns: (rule.free_lag_s * 1e9) as u32,
         own_claim: seat.own_claim,
         leader_claim: seat.leader_claim,
         rival_count: rivals.len() as u16,
         is_background: seat.is_background.into(),
         class_count: rule.classes.len() as u8,
         level: rule.level,
-        unused: [0; 5],
+        unused: 0,
         dscp: padded(rule.classes),
         rivals: padded(rivals),
     };
