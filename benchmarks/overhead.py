@@ -1,13 +1,14 @@
 """What it costs to watch a job that is not steered. It needs root and iperf3.
 
-The flows run the kernel's Cubic, with agents and a switch or with none.
+The flows run the kernel's Cubic, with agents or with none.
 """
 
 import os
+import random
 import time
-from collections.abc import Callable
-from functools import partial
-from statistics import median
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median, quantiles
 
 import iperf
 import psutil
@@ -16,16 +17,40 @@ from mlcc_lab.results import describe_commit, watch_steal
 from mlcc_lab.testbed import owned_testbed
 from mlcc_workloads.scenarios import Network
 
-PAIRS = int(os.environ.get("PAIRS", 20))
-"""Single runs on an unshaped link differ by 30%, so it takes the median ratio of many pairs."""
+PAIRS, WINDOW_S = int(os.environ.get("PAIRS", 16)), 0.5
+"""An unshaped flow's rate drifts by 30% within seconds. So one flow runs throughout, and each pair
+is a moment just before its agents stop and one just after."""
 CPU_PAIRS, CPU_S = 3, 4
 IDLE_S = 20
 
+NAMES = "cubic", "mlcc"
+Pair = dict[str, float]
 
-def throughput(flows: int, algorithm: str) -> float:
-    with iperf.serving(algorithm, None) as testbed:
-        client = iperf.start(testbed, 2, f"--parallel={flows}", "--affinity=0,1")
-        return sum(iperf.gbit_per_s(client))
+
+def throughputs(flows: int, link: str | None = None) -> Iterator[Pair]:
+    def gbit_per_s() -> float:
+        def sent() -> int:
+            return int(counter.read_text())
+
+        start, before = time.monotonic(), sent()
+        time.sleep(WINDOW_S)
+        return (sent() - before) * 8e-9 / (time.monotonic() - start)
+
+    rng = random.Random(0)
+    with iperf.serving("mlcc", link) as testbed:
+        client = iperf.start(testbed, 3600, f"--parallel={flows}", "--affinity=0,1")
+        counter = Path(f"/proc/{client.pid}/root/sys/class/net/eth0/statistics/tx_bytes")
+        for _ in range(PAIRS):
+            time.sleep(rng.uniform(1, 4))  # so that it falls anywhere in the agents' rounds
+            assert "job 'bulk' sends" in testbed.log("h1")
+            watched = gbit_per_s()
+            for agent in (agents := [testbed.daemons[host] for host in testbed.hosts]):
+                agent.terminate()
+            for agent in agents:
+                agent.wait()
+            time.sleep(0.1)
+            yield {"mlcc": watched, "cubic": gbit_per_s()}
+            testbed.start_agents(testbed.hosts)
 
 
 def cores(algorithm: str) -> float:
@@ -40,12 +65,10 @@ def cores(algorithm: str) -> float:
     return (psutil.cpu_count() or 1) - idle_cores
 
 
-def compare(title: str, count: int, measure: Callable[[str], float]) -> None:
-    orders = [("cubic", "mlcc"), ("mlcc", "cubic")]
-    pairs = [{name: measure(name) for name in orders[i % 2]} for i in range(count)]
-    figures = [median(pair[name] for pair in pairs) for name in orders[0]]
-    figures.append(median(pair["mlcc"] / pair["cubic"] for pair in pairs))
-    print(f"| {title} | " + " | ".join(f"{figure:.2f}" for figure in figures) + " |", flush=True)
+def compare(title: str, pairs: list[Pair]) -> None:
+    figures = " | ".join(f"{median(pair[name] for pair in pairs):.2f}" for name in NAMES)
+    low, middle, high = quantiles(pair["mlcc"] / pair["cubic"] for pair in pairs)
+    print(f"| {title} | {figures} | {middle:.3f} ({low:.2f} to {high:.2f}) |", flush=True)
 
 
 def idle() -> None:
@@ -61,10 +84,12 @@ def idle() -> None:
 
 def main() -> None:
     stolen = watch_steal()
-    print("| Case | Cubic | MLCC | Ratio |\n|---|---|---|---|")
-    compare("Unshaped, 1 flow, Gbit/s", PAIRS, partial(throughput, 1))
-    compare("Unshaped, 64 flows, Gbit/s", PAIRS // 2, partial(throughput, 64))
-    compare("At 2 Gbit/s, cores", CPU_PAIRS, cores)
+    print("| Case | Cubic | MLCC | Ratio, and its quartiles |\n|---|---|---|---|")
+    compare("At 10 Gbit/s, 1 flow, Gbit/s", list(throughputs(1, "10Gbit")))
+    compare("Unshaped, 1 flow, Gbit/s", list(throughputs(1)))
+    compare("Unshaped, 64 flows, Gbit/s", list(throughputs(64)))
+    orders = [NAMES[:: -1 if i % 2 else 1] for i in range(CPU_PAIRS)]
+    compare("At 2 Gbit/s, cores", [{name: cores(name) for name in order} for order in orders])
     idle()
     print(f"Measured on `{describe_commit()}`.")
     stolen("the benchmark")

@@ -28,6 +28,10 @@ OnBulk = Callable[[int, int], None]
 REST_PER_SCAN = 19
 """Resting this many times as long as some work took caps it at 5% of a CPU."""
 
+GLIMPSE_S, REST_S_PER_PACKET, MAX_BLIND_S = 0.25, 50e-6, 4.0
+"""The sensor looks at packets for this long, and then rests. Each takes it about 0.1 µs, so that
+is 0.2% of a CPU. Below 20,000 packets a second, it never stops. It always sees who sends."""
+
 POLL_S, REPEAT_S = 0.5, 5.0
 BULK_BYTES = 1 << 17
 
@@ -79,9 +83,18 @@ class _Sensed:
 
         asyncio.get_running_loop().add_reader(self._sensor.fileno(), drain)
         try:
-            await asyncio.Future()
+            while True:
+                await self._glimpse()
         finally:
             asyncio.get_running_loop().remove_reader(self._sensor.fileno())
+
+    async def _glimpse(self) -> None:
+        before = self._sensor.packets
+        await asyncio.sleep(GLIMPSE_S)
+        if (rest_s := (self._sensor.packets - before) * REST_S_PER_PACKET) > GLIMPSE_S:
+            await asyncio.to_thread(self._sensor.see_packets, False)
+            await asyncio.sleep(min(rest_s, MAX_BLIND_S))
+            await asyncio.to_thread(self._sensor.see_packets, True)
 
     def mute(self, pid: int, seconds: float) -> None:
         self._sensor.mute(pid, seconds)

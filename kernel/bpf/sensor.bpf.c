@@ -6,6 +6,9 @@
  * It acts when data moves, and not when a socket is made. So it finds connections that are older
  * than the agent, costs a connect nothing, and needs no cgroup.
  *
+ * The programs that run for each packet count their runs, and the agent detaches them for as much of
+ * the time as keeps them cheap. What they tell changes seldom.
+ *
  * Its iterator reads and changes the sockets that the agent names. A copy of a descriptor would do
  * that too, but under version 1 of cgroups it gives the socket the agent's net_cls and net_prio.
  */
@@ -120,6 +123,22 @@ struct {
 	__type(value, struct ccp_environment);
 } mlcc_scratch SEC(".maps");
 
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, u32);
+	__type(value, u64);
+} mlcc_packets SEC(".maps");
+
+CCP_INLINE void count_packet(void)
+{
+	u32 zero = 0;
+	u64 *count = bpf_map_lookup_elem(&mlcc_packets, &zero);
+
+	if (count)
+		++*count;
+}
+
 /* 0 for a process that the agent cannot see. */
 CCP_INLINE u32 current_pid(void)
 {
@@ -189,6 +208,7 @@ int mlcc_receives(u64 *args)
 {
 	struct tcp_sock *tp = bpf_skc_to_tcp_sock((void *)args[0]);
 
+	count_packet();
 	if (tp && tp->bytes_received >= BULK_IN_PARTS)
 		report((struct sock *)args[0]);
 	return 0;
@@ -202,6 +222,7 @@ int mlcc_queues(u64 *args)
 	struct sock *sk = skb->sk;
 	struct reported *known = sk ? bpf_sk_storage_get(&mlcc_reported, sk, NULL, 0) : NULL;
 
+	count_packet();
 	if (known && skb->dev->nd_net.net == sk->__sk_common.skc_net.net)
 		known->last_device = skb->dev->ifindex;
 	return 0;

@@ -196,13 +196,20 @@ CCP_INLINE bool ccp_is_watched(const struct ccp_socket *socket, const struct ccp
 	return socket && socket->watched_epoch && socket->watched_epoch == READ_ONCE(board->epoch);
 }
 
-/* Whether a watcher has work to do. TCP does not call the control of a socket that has stalled. */
+/*
+ * Whether a watcher has work to do. A socket that only receives gives it none once the agent knows
+ * of it. TCP does not call the control of a socket that has stalled.
+ */
 CCP_INLINE bool ccp_needs_watch(const struct sock *sk, const struct ccp_socket *socket,
 				const struct ccp_board *board)
 {
-	if (ccp_is_watched(socket, board))
-		return !socket->taken || ccp_is_stalled(sk);
-	return ccp_is_wanted(board, ccp_inode(sk));
+	const struct tcp_sock *tp = (const struct tcp_sock *)sk;
+
+	if (!ccp_is_watched(socket, board))
+		return ccp_is_wanted(board, ccp_inode(sk));
+	if (tp->snd_una == tp->write_seq && socket->flow.epoch == socket->watched_epoch)
+		return false;
+	return !socket->taken || ccp_is_stalled(sk);
 }
 
 /* TCP is about to read a packet's `ack`, or to retransmit. This changes nothing of the socket. */

@@ -31,10 +31,10 @@ pub fn map<'a>(object: &'a Object, name: &str) -> Map<'a> {
 }
 
 /// Its programs run until the links are dropped, or the process ends.
-pub fn attach(object: &Object) -> libbpf_rs::Result<Vec<Link>> {
+pub fn attach(object: &Object, is_chosen: impl Fn(&str) -> bool) -> libbpf_rs::Result<Vec<Link>> {
     object
         .progs_mut()
-        .filter(|program| program.autoload())
+        .filter(|program| program.autoload() && is_chosen(&program.name().to_string_lossy()))
         .filter(|program| !program.section().as_encoded_bytes().starts_with(b"iter/"))
         .map(|program| program.attach())
         .collect()

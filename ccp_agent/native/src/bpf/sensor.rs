@@ -5,7 +5,7 @@ use std::{
     sync::Mutex,
 };
 
-use libbpf_rs::{Btf, Link, MapCore, MapFlags, MapHandle, ObjectBuilder, btf::types::Typedef};
+use libbpf_rs::{Btf, Link, MapCore, MapFlags, MapHandle, Object, ObjectBuilder, btf::types::Typedef};
 use pyo3::prelude::*;
 
 use super::{
@@ -22,9 +22,14 @@ use crate::{
 
 const OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/sensor.bpf.o"));
 
+const FOR_EACH_PACKET: [&str; 2] = ["mlcc_receives", "mlcc_queues"];
+
 #[pyclass(frozen, module = "ccp_agent.native")]
 pub struct Sensor {
     _links: Vec<Link>,
+    object: Mutex<Object>,
+    packet_links: Mutex<Vec<Link>>,
+    packets: MapHandle,
     ring: Mutex<Ring<c::ccp_bulk_event>>,
     muted: MapHandle,
     environments: MapHandle,
@@ -50,6 +55,26 @@ impl Sensor {
             .iter()
             .map(|event| (event.pid, event.inode))
             .collect()
+    }
+
+    /// It does at first. This may wait for the kernel's other CPUs.
+    fn see_packets(&self, py: Python<'_>, wanted: bool) -> PyResult<()> {
+        let is_chosen = |name: &str| wanted && FOR_EACH_PACKET.contains(&name);
+        let attach = || {
+            let links = objects::attach(&self.object.lock().unwrap(), is_chosen)?;
+            *self.packet_links.lock().unwrap() = links;
+            Ok(())
+        };
+        py.detach(|| objects::explained("sensor", attach))
+            .map_err(DatapathError::new_err)
+    }
+
+    /// How many it has seen.
+    #[getter]
+    fn packets(&self) -> u64 {
+        let counts = self.packets.lookup_percpu(&[0; 4], MapFlags::ANY);
+        let count = |bytes: Vec<u8>| bytes.try_into().map_or(0, u64::from_ne_bytes);
+        counts.into_iter().flatten().flatten().map(count).sum()
     }
 
     fn mute(&self, pid: u32, seconds: f64) {
@@ -117,11 +142,14 @@ impl Sensor {
 
         let ring = Ring::new(&objects::map(&object, "mlcc_bulk"), c::ccp_bulk_event::read)?;
         Ok(Self {
-            _links: objects::attach(&object)?,
+            _links: objects::attach(&object, |name| !FOR_EACH_PACKET.contains(&name))?,
+            packet_links: objects::attach(&object, |name| FOR_EACH_PACKET.contains(&name))?.into(),
+            packets: MapHandle::try_from(&objects::map(&object, "mlcc_packets"))?,
             ring: Mutex::new(ring),
             visitor: Mutex::new(Visitor::new(&object)?),
             muted: MapHandle::try_from(&objects::map(&object, "mlcc_muted"))?,
             environments: MapHandle::try_from(&objects::map(&object, "mlcc_environs"))?,
+            object: Mutex::new(object),
         })
     }
 }

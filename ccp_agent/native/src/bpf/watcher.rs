@@ -31,7 +31,7 @@ impl Watcher {
             }
             let object = open.load()?;
             Ok(Self {
-                _links: objects::attach(&object)?,
+                _links: objects::attach(&object, |_| true)?,
             })
         };
         objects::explained("watcher", load).map_err(DatapathError::new_err)
