@@ -10,7 +10,13 @@ from mlcc_lab.results.files import (
     load_result,
 )
 from mlcc_lab.results.machine import NOISY, describe_commit, watch_steal
-from mlcc_lab.results.repeats import median_run, playing_order, summaries, summarise_repeats
+from mlcc_lab.results.repeats import (
+    estimate,
+    median_run,
+    playing_order,
+    summaries,
+    summarise_repeats,
+)
 from mlcc_lab.results.summary import (
     ITERATIONS,
     JobTimes,
@@ -38,6 +44,7 @@ __all__ = [
     "add_run_arguments",
     "deliver",
     "describe_commit",
+    "estimate",
     "load_result",
     "median_run",
     "parse_algorithms",

@@ -39,8 +39,9 @@ BUDGET, MIN_COST = 0.005, 0.01
 SURE = 0.5
 """Of a gain's 95% margin, which it must pass to count as shown: about one standard error."""
 
-MAX_DOUBTS = 3
-"""Baselines after which a gain that still cannot be shown counts as none."""
+MAX_DOUBTS, RARER = 3, 4
+"""Baselines after which a gain that still cannot be shown counts as none. Such a gain is still more
+likely than a loss, so each of them waits this many times as long as the one before."""
 
 MAX_LOSSES = 8
 """Each doubles the wait for the next try, up to this many."""
@@ -240,7 +241,7 @@ def _choose(now: float, group: Sequence[Member], interval_s: float) -> tuple[Rea
         wait_s = short_s * (min(verdict.cost / BUDGET, math.inf if verdict.sure else 2**losses))
         return verdict.reason if lasted_s < wait_s else None, 0.0
     if not verdict.sure:
-        return _BASELINE if lasted_s > short_s * 2 ** running[0].baselines else None, 0.0
+        return _BASELINE if lasted_s > short_s * RARER ** running[0].baselines else None, 0.0
     skip_s = min(LONG_SKIP * sample_s * (1 + verdict.cost), MAX_LONG_SKIP_S)
     due = lasted_s > (skip_s + LONG_SAMPLES * sample_s) * verdict.cost / BUDGET
     return _BASELINE if due else None, skip_s
