@@ -47,12 +47,8 @@ def compare(scenario: Scenario, faults: dict[str, Fault]) -> Iterator[str]:
             times, _ = replay(testbed, starts[repeat], ENDLESS, duration_s=RUN_S)
         slowdowns[names[i]].append(summarise_run("", times, alone_s, WARM_UP_S).mean_slowdown)
     for name in faults:
-        yield f"| {name} | {cell(slowdowns['cubic'])} | {cell(slowdowns[name])} |"
-
-
-def cell(values: list[float]) -> str:
-    figure = estimate(values)
-    return f"{figure.mean:.3f} ±{(figure.high or figure.mean) - figure.mean:.3f}"
+        cells = [estimate(slowdowns[column]).text() for column in ("cubic", name)]
+        yield f"| {name} | {' | '.join(cells)} |"
 
 
 def no_fault(testbed: Testbed) -> None:

@@ -108,7 +108,7 @@ def status() -> None:
 
 
 def cpu() -> None:
-    shape = {"pattern": "ring", "hosts": ["h1", "h2"], "steps": [["6ms", "600KB"]], "sockets": 32}
+    shape = {"pattern": "ring", "hosts": ["h1", "h2"], "steps": [["6ms", "600KB"]], "sockets": 16}
     jobs = [JobSpec.model_validate({"name": name, **shape}) for name in "ab"]
     agents: list[psutil.Process] = []
 
@@ -117,11 +117,9 @@ def cpu() -> None:
         agents[0].cpu_percent()
 
     def report(testbed: Testbed) -> None:
-        print(
-            f"Two jobs of 32 sockets, in bursts of 5 ms: an agent takes {agents[0].cpu_percent()}%"
-        )
+        print(f"With 64 sockets and bursts of 5 ms, an agent takes {agents[0].cpu_percent()}%")
 
-    periods_s(scenario("pair").network, jobs, "mlcc", 700, start, report)
+    periods_s(scenario("pair").network, jobs, "mlcc", 1500, start, report)
 
 
 if __name__ == "__main__":

@@ -11,10 +11,9 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from statistics import median
 from typing import NamedTuple
 
-from mlcc_lab.results import NOISY, Result, Run, load_result
+from mlcc_lab.results import NOISY, Result, Run, estimate, load_result
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "benchmarks.md"
@@ -23,14 +22,18 @@ PAGE = ROOT / "docs" / "benchmarks.md"
 class Case(NamedTuple):
     scenario: str
     iterations: int | None
-    """With None, each run lasts 20 s from random offsets, and its second half counts."""
+    """With None, the jobs start at random offsets, and count from the tenth second."""
     algorithms: str
     """With each as often as it is to run, in the order in which they alternate."""
     queues: int = 1
+    duration_s: int = 16
 
 
 BESIDE_CUBIC, REPEATED = "mlcc cubic cubic mlcc mlcc cubic", "cubic mlcc " * 5
-SHAPES = ["faster", "sharded", "experts", "buckets", "mesh-of-four", "mesh-of-eight"]
+SHAPES = [
+    name + at for at in ("-uplink", "") for name in ("faster", "sharded", "experts", "buckets")
+]
+MESHES = [f"mesh-of-{hosts}{at}" for at in ("-uplink", "") for hosts in ("four", "eight")]
 MAIN = ["pair", "quad", "six", "uplink"]
 OTHERS = ["cross-traffic", "greedy-neighbour", "lossy", "mixed", "one-socket", "overload"]
 OTHERS += ["parameter-server", "ring-of-six", "shallow-buffer"]
@@ -39,13 +42,20 @@ TRAINING = ["byteps-pair", "ddp-horovod", "ddp-pair", "horovod-pair", "marina-be
 
 SECTIONS = {
     "shapes": [
-        *(Case(name + at, None, REPEATED) for name in SHAPES for at in ("-uplink", "")),
-        *(Case(f"{name}-uplink", None, "mlcc crux " * 5, 4) for name in SHAPES),
+        *(Case(name, None, REPEATED) for name in [*SHAPES, *MESHES]),
+        *(Case(name, None, REPEATED, duration_s=30) for name in ("fsdp-uplink", "moe-uplink")),
+        *(Case(name, None, "mlcc " * 5) for name in MAIN),
+        *(Case(name, None, "mlcc " * 5, queues=4) for name in [*SHAPES, *MAIN]),
+    ],
+    "scenarios": [Case(name, 24, "mlcc") for name in [*OTHERS, "shared-control"]],
+    "rivals": [
+        *(Case(name, 30, RIVALS) for name in [*MAIN, *OTHERS]),
+        *(Case(name, None, "crux " * 5, queues=4) for name in SHAPES if "uplink" in name),
+    ],
+    "training": [
+        *(Case(name, 40, BESIDE_CUBIC) for name in [*TRAINING, "speculative-beside"]),
         *(Case(name, 24, BESIDE_CUBIC) for name in ("fsdp-pair", "moe-pair")),
     ],
-    "scenarios": [Case(name, 24, "mlcc") for name in [*MAIN, *OTHERS, "shared-control"]],
-    "rivals": [Case(name, 30, RIVALS) for name in [*MAIN, *OTHERS]],
-    "training": [Case(name, 40, BESIDE_CUBIC) for name in [*TRAINING, "speculative-beside"]],
 }
 
 Cells = dict[str, dict[str, list[Run]]]
@@ -75,22 +85,29 @@ def complete(case: Case, folder: Path) -> None:
     if case.iterations:
         command.append(f"--iterations={case.iterations}")
     else:
-        command += ["--warm-up=10s", f"--repeats={max(map(missing.count, missing))}"]
+        command += ["--warm-up=10s", f"--duration={case.duration_s}s", f"--seed={len(results)}"]
+        command.append(f"--repeats={max(map(missing.count, missing))}")
         missing = list(dict.fromkeys(missing))
     if subprocess.run([*command, "--algorithms", ",".join(missing)], stdout=sys.stderr).returncode:
         sys.exit(f"{case.scenario} failed; run this again to go on")
     path.rename(path.with_suffix(".json"))
 
 
-def table(cells: Cells, figure: Callable[[Run], float], *, ranges: bool = False) -> Iterator[str]:
+def cell(values: list[float], with_interval: bool) -> str:
+    figure = estimate(values)
+    return figure.text() if with_interval and values[1:] else f"{figure.mean:.2f}"
+
+
+def table(
+    cells: Cells, figure: Callable[[Run], float], *, intervals: bool = False
+) -> Iterator[str]:
     columns = list({column: None for row in cells.values() for column in row})
     yield "| Scenario | " + " | ".join(columns) + " |"
     yield "|---" * (len(columns) + 1) + "|"
     for scenario, row in cells.items():
         texts = []
         for values in ([figure(run) for run in row.get(column, [])] for column in columns):
-            half_range = f" ±{(max(values) - min(values)) / 2:.2f}" if values[1:] and ranges else ""
-            texts.append(f"{median(values):.2f}{half_range}" if values else "")
+            texts.append(cell(values, intervals) if values else "")
         yield f"| `{scenario}` | " + " | ".join(texts) + " |"
 
 
@@ -107,10 +124,10 @@ def equal_weights(cells: Cells) -> Iterator[bool]:
 
 
 def text(cells: Cells, results: list[Result]) -> Iterator[str]:
-    yield from table(cells, lambda run: run.mean_slowdown, ranges=True)
+    yield from table(cells, lambda run: run.mean_slowdown, intervals=True)
     commits = " and ".join(sorted({f"`{result.commit}`" for result in results}))
     yield from ["", f"Mean slowdown, measured on {commits}; {results[0].machine}."]
-    yield "A cell with ± gives the median and half the range of its runs; any other is one run."
+    yield "A cell with ± gives the mean of its runs and its 95% interval; any other is one run."
     ours = [
         r for row in cells.values() for runs in row.values() for r in runs if r.algorithm == "mlcc"
     ]

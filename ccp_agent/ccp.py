@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ccp_agent.control import Failover, Health, SwitchClient
-from ccp_agent.discovery import Custody, Discovery, Flows, guarded, open_source
+from ccp_agent.discovery import Discovery, Flows, Takeover, guarded, open_source
 from ccp_agent.host import (
     DEFAULT_CONTROL,
     IGNORED_PORTS,
@@ -210,14 +210,14 @@ async def _take_turns(
     failover = Failover(client, args.switch, tls)
     processes = Processes(args.host, args.jobs, source.environment)
     discovery = Discovery(source, processes, client, nics, Flows(jobs.watch, all_namespaces=is_bpf))
-    turns = TakeTurns(jobs, client, nics, discovery, Custody(args.name, control, source))
+    turns = TakeTurns(jobs, client, nics, discovery, Takeover(args.name, control, source))
     runtime = Runtime(transport, turns, turns.on_job_event)
     health = Health(
         transport, runtime, client, lambda: discovery.problem or turns.paths.problem, voices.unheard
     )
     survey = Survey(
         nics,
-        discovery.ways,
+        discovery.egresses,
         source,
         discovery.job_of,
         lambda s: turns.is_joined((s.local, s.remote)),

@@ -9,7 +9,7 @@ from functools import partial
 from ipaddress import ip_address
 
 from ccp_agent.control.failover import MAX_RETRY_S
-from ccp_agent.progress import CALM_UPDATE_S
+from ccp_agent.progress import SUMMARY_S
 from load.jobs import LEARNED_S, LINK, SETTLED_S, Job, Shape
 from load.streams import Loop, Stream
 from mlcc.rpc import GRANT_LEASE_S, HEARTBEAT_S, PROTOCOL, switch_pb2
@@ -145,7 +145,7 @@ class Host:
             self._asked_at = now
         self._stream.send(message.SerializeToString())
         self._cluster.counts["messages"] += 1
-        self._speak_by(now + (self._interval_s or (CALM_UPDATE_S if self._heard_at else 2.0)))
+        self._speak_by(now + (self._interval_s or (SUMMARY_S if self._heard_at else 2.0)))
 
     def _speak_by(self, due: float) -> None:
         if due < self._due or self._due <= time.monotonic():

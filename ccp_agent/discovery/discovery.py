@@ -13,19 +13,19 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ccp_agent.control import SwitchClient
-from ccp_agent.discovery.introductions import Introductions
+from ccp_agent.discovery.announcements import Announcements
 from ccp_agent.discovery.sources import REST_PER_SCAN, Source
 from ccp_agent.host import (
     Address,
     Change,
     Connection,
+    Egress,
+    Egresses,
     Facts,
     Handle,
     Nics,
-    Way,
-    Ways,
+    by_namespace,
     is_local,
-    namespace_of,
     peer_on_the_wire,
     sockets_of,
 )
@@ -42,7 +42,7 @@ MAX_REST_S = 0.25
 SEEN_S = 15.0
 """A sender is remembered for three of the source's repeats."""
 
-GREETINGS = 4
+ANNOUNCEMENTS = 4
 """On each connection. The first is lost if no switch is there, or it does not know the peer yet."""
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class Owner(NamedTuple):
     identity: Identity
     handle: Handle
     cookie: int
-    way: Way
+    egress: Egress
     peer: Address
 
 
@@ -66,10 +66,10 @@ class _Socket:
     cookie: int
     connection: Connection
     peer: Address
-    way: Way | None
+    egress: Egress | None
     """None unless the agent may steer it."""
-    may_greet: bool
-    greetings: int = GREETINGS
+    may_announce: bool
+    announcements: int = ANNOUNCEMENTS
 
 
 @dataclass
@@ -93,12 +93,12 @@ class Discovery:
         flows: Flows,
     ) -> None:
         self.processes, self.flows = processes, flows
-        self.ways = Ways(nics)
+        self.egresses = Egresses(nics)
         self.senders: dict[int, tuple[int, float]] = {}
         """By inode, the process that has lately moved bulk data through each socket, and when."""
         self._source, self._client, self._nics = source, client, nics
         self._ranks = Ranks()
-        self._introductions = Introductions(client, self._on_greeting)
+        self._announcements = Announcements(client, self._on_announcement)
         self._sockets: dict[int, _Socket] = {}
         self._by_connection: dict[Connection, _Socket] = {}
         self._due: set[int] = set()
@@ -114,8 +114,8 @@ class Discovery:
 
     def owner(self, connection: Connection) -> Owner | None:
         known = self._by_connection.get(connection)
-        if known and known.way and (job := self._ranks.job(known.identity)):
-            return Owner(job, known.identity, known.handle, known.cookie, known.way, known.peer)
+        if known and known.egress and (job := self._ranks.job(known.identity)):
+            return Owner(job, known.identity, known.handle, known.cookie, known.egress, known.peer)
         return None
 
     def job_of(self, pid: int) -> Job | None:
@@ -133,7 +133,7 @@ class Discovery:
     def use_addresses(self, nics: dict[Address, str]) -> None:
         """Those that jobs use without a socket, and the NIC of each."""
         self._other_addresses = nics
-        self._announce()
+        self._publish_addresses()
 
     async def serve(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -144,7 +144,7 @@ class Discovery:
     def _on_bulk(self, pid: int, inode: int) -> None:
         self.senders[inode] = pid, time.monotonic()
         if known := self._sockets.get(inode):
-            self._greet(known)
+            self._announce(known)
             self._claim(known)
         else:
             self._due.add(pid)
@@ -183,90 +183,96 @@ class Discovery:
                 self._add(new)
         except PermissionError:
             self._problem = "a job's sockets are out of reach; see mlcc doctor"
-        self._announce()
+        self._publish_addresses()
         return True
 
     def _add(self, new: _Socket) -> None:
         if self._sockets.setdefault(new.handle.inode, new) is new:
-            if new.way or new.connection not in self._by_connection:
+            if new.egress or new.connection not in self._by_connection:
                 self._by_connection[new.connection] = new
-            self._greet(new)  # first, since a peer that hears only its own name learns nothing
-            self._on_greeting(new.connection)
+            self._announce(new)  # first, since a peer that hears only its own name learns nothing
+            self._on_announcement(new.connection)
             self._claim(new)
 
     async def _trace(self, identities: dict[Handle, Identity]) -> list[_Socket]:
         """Those that are connected TCP sockets, as they are now."""
 
-        def find() -> list[tuple[Handle, Facts, Address, Way | None]]:
-            found, traced = self._source.visit(dict.fromkeys(identities, Change())), []
-            for handle in identities:
-                if facts := found.get(handle.inode):
-                    with suppress(FileNotFoundError, ProcessLookupError):
-                        traced.append((handle, facts, *self._way_of(handle, facts)))
-            return traced
+        def find() -> list[tuple[Handle, Facts, Address, Egress | None]]:
+            found = self._source.visit(dict.fromkeys(identities, Change()))
+            return [
+                (
+                    handle,
+                    found[handle.inode],
+                    *self._egress_of(namespace, handle, found[handle.inode]),
+                )
+                for namespace, own in by_namespace(h for h in identities if h.inode in found)
+                for handle in own
+            ]
 
         sockets = []
-        for handle, facts, peer, way in await asyncio.to_thread(find) if identities else ():
-            if way:
-                self._nics.note_use(way.nic)
+        for handle, facts, peer, egress in await asyncio.to_thread(find) if identities else ():
+            if egress:
+                self._nics.note_use(egress.nic)
             ends = facts.connection
-            exemption = way and self._nics.exemption(*ends, way.nic)
-            may_greet = is_local(*ends) or bool(way and exemption is not Cause.PORT)
-            way = None if exemption else way
+            exemption = egress and self._nics.exemption(*ends, egress.nic)
+            may_announce = is_local(*ends) or bool(egress and exemption is not Cause.PORT)
+            egress = None if exemption else egress
             sockets.append(
-                _Socket(handle, identities[handle], facts.cookie, ends, peer, way, may_greet)
+                _Socket(handle, identities[handle], facts.cookie, ends, peer, egress, may_announce)
             )
         return sockets
 
-    def _way_of(self, handle: Handle, facts: Facts) -> tuple[Address, Way | None]:
+    def _egress_of(
+        self, namespace: int, handle: Handle, facts: Facts
+    ) -> tuple[Address, Egress | None]:
         """And its peer on the wire."""
         local, remote = facts.connection
-        with namespace_of(handle.pid) as namespace:
-            is_home = os.fstat(namespace).st_ino == self.ways.home_inode
-            if is_local(local, remote) or not (is_home or self.flows.all_namespaces):
-                return remote[0], None
-            known = self._sockets.get(handle.inode)
-            peer = known.peer if known else peer_on_the_wire(local, remote)
-            ports = local[1], remote[1]
-            return peer, self.ways.find(namespace, local[0], peer, facts.devices, ports)
+        is_home = os.fstat(namespace).st_ino == self.egresses.home_inode
+        if is_local(local, remote) or not (is_home or self.flows.all_namespaces):
+            return remote[0], None
+        known = self._sockets.get(handle.inode)
+        peer = known.peer if known else peer_on_the_wire(local, remote)
+        return peer, self.egresses.find(
+            namespace, local[0], peer, facts.devices, (local[1], remote[1])
+        )
 
     def _claim(self, known: _Socket) -> None:
         if self.owner(known.connection):
             self.flows.watch(known.handle.inode)
         self.flows.on_change(known.connection)
 
-    def _greet(self, known: _Socket) -> None:
-        if known.may_greet and known.identity.doubt and known.greetings:
-            known.greetings -= 1
-            self._introductions.send(known.connection, self._ranks.greeting(known.identity))
+    def _announce(self, known: _Socket) -> None:
+        if known.may_announce and known.identity.doubt and known.announcements:
+            known.announcements -= 1
+            self._announcements.send(known.connection, self._ranks.announcement(known.identity))
 
-    def _on_greeting(self, connection: Connection) -> None:
+    def _on_announcement(self, connection: Connection) -> None:
         known = self._by_connection.get(connection)
-        if not known or not (peer := self._introductions.take(connection)):
+        if not known or not (peer := self._announcements.take(connection)):
             return
         if self._ranks.hear(known.identity, peer):
             log.info(
                 "process %d is of job %r",
                 known.handle.pid,
-                self._ranks.greeting(known.identity).job.name,
+                self._ranks.announcement(known.identity).job.name,
             )
             for other in [
                 s for s in self._sockets.values() if s.identity.job == known.identity.job
             ]:
-                other.greetings = GREETINGS
+                other.announcements = ANNOUNCEMENTS
                 self._claim(other)
-                asyncio.get_running_loop().call_soon(self._greet, other)
+                asyncio.get_running_loop().call_soon(self._announce, other)
         elif self._ranks.must_answer(known.identity, peer):
-            self._introductions.send(connection, self._ranks.greeting(known.identity))
+            self._announcements.send(connection, self._ranks.announcement(known.identity))
 
     async def _keep_fresh(self) -> None:
         while True:
             await asyncio.sleep(REFRESH_S)
             self._nics.refresh()
-            self.ways.refresh()
+            self.egresses.refresh()
             self._forget_closed()
             await self._follow_routes()
-            self._announce()
+            self._publish_addresses()
 
     def _forget_closed(self) -> None:
         now, held = time.monotonic(), dict[int, Handle]()
@@ -289,14 +295,14 @@ class Discovery:
         leaving = [s for s in self._sockets.values() if not is_local(*s.connection)]
         with suppress(PermissionError):
             for now in await self._trace({known.handle: known.identity for known in leaving}):
-                if (known := self._sockets.get(now.handle.inode)) and known.way != now.way:
-                    known.way, known.may_greet = now.way, now.may_greet
+                if (known := self._sockets.get(now.handle.inode)) and known.egress != now.egress:
+                    known.egress, known.may_announce = now.egress, now.may_announce
                     self._claim(known)
 
-    def _announce(self) -> None:
+    def _publish_addresses(self) -> None:
         """Other hosts name this one by the addresses that its jobs use, those of pods too."""
         used = self._other_addresses | {
-            s.connection[0][0]: s.way.nic for s in self._sockets.values() if s.way
+            s.connection[0][0]: s.egress.nic for s in self._sockets.values() if s.egress
         }
         self._nics.in_use = {str(address): nic for address, nic in used.items()}
         self._client.update_hello()

@@ -5,7 +5,6 @@ import logging
 import os
 import time
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -14,8 +13,8 @@ from ccp_agent.host import (
     Devices,
     Facts,
     Handle,
+    by_namespace,
     find_holders,
-    namespace_of,
     tcp_sockets,
     visit_by_copy,
 )
@@ -103,13 +102,10 @@ class _Sensed:
         return self._sensor.environment(pidfd)
 
     def visit(self, changes: Mapping[Handle, Change]) -> dict[int, Facts]:
-        by_process: dict[int, list[tuple[int, Change]]] = {}
-        for handle, change in changes.items():
-            by_process.setdefault(handle.pid, []).append((handle.inode, change))
+        """Once for each namespace, since a visit walks the kernel's whole table of sockets."""
         found: dict[int, Facts] = {}
-        for pid, own in by_process.items():
-            with suppress(FileNotFoundError, ProcessLookupError), namespace_of(pid) as namespace:
-                found |= self._visit(namespace, own)
+        for namespace, handles in by_namespace(changes):
+            found |= self._visit(namespace, [(h.inode, changes[h]) for h in handles])
         return found
 
     def devices(self, namespace: int | None, inodes: Collection[int]) -> dict[int, Devices]:

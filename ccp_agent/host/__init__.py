@@ -11,6 +11,7 @@ from ccp_agent.host.checks import (
     testbed_problem,
 )
 from ccp_agent.host.diag import TcpSocket, peer_on_the_wire, tcp_sockets
+from ccp_agent.host.egress import Egress, Egresses
 from ccp_agent.host.listeners import (
     Datagram,
     accept,
@@ -43,6 +44,7 @@ from ccp_agent.host.sockets import (
     Devices,
     Facts,
     Handle,
+    by_namespace,
     find_holders,
     namespace_of,
     peer_process,
@@ -58,7 +60,6 @@ from ccp_agent.host.state import (
     running_agent,
     sole_agent,
 )
-from ccp_agent.host.ways import Way, Ways
 
 __all__ = [
     "AVAILABLE_CONTROLS",
@@ -71,14 +72,15 @@ __all__ = [
     "Connection",
     "Datagram",
     "Devices",
+    "Egress",
+    "Egresses",
     "Facts",
     "Handle",
     "Nics",
     "RdmaCounts",
     "TcpSocket",
-    "Way",
-    "Ways",
     "accept",
+    "by_namespace",
     "check_host",
     "default_control",
     "discard",

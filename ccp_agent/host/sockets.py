@@ -6,8 +6,8 @@ import os
 import socket
 import struct
 import sys
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -123,6 +123,22 @@ def namespace_of(pid: int) -> Iterator[int]:
         yield namespace
     finally:
         os.close(namespace)
+
+
+def by_namespace(handles: Iterable[Handle]) -> Iterator[tuple[int, list[Handle]]]:
+    """With a descriptor of each. Those of processes that have ended are left out."""
+    by_process: dict[int, list[Handle]] = {}
+    for handle in handles:
+        by_process.setdefault(handle.pid, []).append(handle)
+    groups: dict[int, tuple[int, list[Handle]]] = {}
+    with ExitStack() as stack:
+        for pid, own in by_process.items():
+            with suppress(FileNotFoundError, ProcessLookupError), namespace_of(pid) as namespace:
+                if (inode := os.fstat(namespace).st_ino) not in groups:
+                    groups[inode] = os.dup(namespace), []
+                    stack.callback(os.close, groups[inode][0])
+                groups[inode][1].extend(own)
+        yield from groups.values()
 
 
 def visit_by_copy(handle: Handle, change: Change) -> Facts:

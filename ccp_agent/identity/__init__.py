@@ -3,12 +3,12 @@
 from ccp_agent.identity.kubernetes import Pods
 from ccp_agent.identity.names import STRANGER, VARIABLES, Identity
 from ccp_agent.identity.processes import Processes, has_exited
-from ccp_agent.identity.ranks import Greeting, Ranks
+from ccp_agent.identity.ranks import Announcement, Ranks
 
 __all__ = [
     "STRANGER",
     "VARIABLES",
-    "Greeting",
+    "Announcement",
     "Identity",
     "Pods",
     "Processes",

@@ -11,7 +11,7 @@ from ccp_agent.identity.names import RUN, STRANGER, Identity
 from mlcc.model import Job, without_store
 
 
-class Greeting(NamedTuple):
+class Announcement(NamedTuple):
     job: Job
     doubt: int
     allocation: str
@@ -19,33 +19,35 @@ class Greeting(NamedTuple):
 
 class Ranks:
     def __init__(self) -> None:
-        self._taken: dict[Job, Greeting] = {}  # by the job that `identify` gave
+        self._taken: dict[Job, Announcement] = {}  # by the job that `identify` gave
 
-    def greeting(self, own: Identity) -> Greeting:
-        return self._taken.get(own.job) or Greeting(own.job, own.doubt, own.allocation)
+    def announcement(self, own: Identity) -> Announcement:
+        return self._taken.get(own.job) or Announcement(own.job, own.doubt, own.allocation)
 
     def job(self, own: Identity) -> Job | None:
         return (
-            None if own.doubt == STRANGER and own.job not in self._taken else self.greeting(own).job
+            None
+            if own.doubt == STRANGER and own.job not in self._taken
+            else self.announcement(own).job
         )
 
-    def hear(self, own: Identity, peer: Greeting) -> bool:
+    def hear(self, own: Identity, peer: Announcement) -> bool:
         """Returns whether the job of all ranks like `own` has changed."""
-        before, mine = self.job(own), self.greeting(own)
+        before, mine = self.job(own), self.announcement(own)
         if _gives_way(mine, peer):
             self._taken[own.job] = peer
         elif own.doubt == STRANGER and _gives_way(peer, mine):
             self._taken[own.job] = mine
         return self.job(own) != before
 
-    def must_answer(self, own: Identity, peer: Greeting) -> bool:
-        return _gives_way(peer, self.greeting(own))
+    def must_answer(self, own: Identity, peer: Announcement) -> bool:
+        return _gives_way(peer, self.announcement(own))
 
     def keep(self, jobs: set[Job]) -> None:
         self._taken = {job: taken for job, taken in self._taken.items() if job in jobs}
 
 
-def _gives_way(one: Greeting, other: Greeting) -> bool:
+def _gives_way(one: Announcement, other: Announcement) -> bool:
     ids = set(one.allocation.split())
     return (
         one.doubt > 0

@@ -9,7 +9,7 @@ from contextlib import suppress
 from ipaddress import IPv4Address
 from pathlib import Path
 
-from ccp_agent.host import Datagram, Ways, group_listener, readable, take_datagram
+from ccp_agent.host import Datagram, Egresses, group_listener, readable, take_datagram
 from ccp_agent.paths.paths import Paths
 from ccp_agent.paths.probes import Probe
 from mlcc.model import Job
@@ -30,7 +30,9 @@ PAUSE_S = 0.002
 PORT_RANGE = Path("/proc/sys/net/ipv4/ip_local_port_range")
 
 
-async def serve_connects(paths: Paths, ways: Ways, job_of: Callable[[int], Job | None]) -> None:
+async def serve_connects(
+    paths: Paths, egresses: Egresses, job_of: Callable[[int], Job | None]
+) -> None:
     room = asyncio.Semaphore(MAX_ASKING)
 
     async def answer(question: Datagram) -> None:
@@ -39,7 +41,7 @@ async def serve_connects(paths: Paths, ways: Ways, job_of: Callable[[int], Job |
             async with asyncio.timeout(ANSWER_S):
                 address, port = QUESTION.unpack(question.data)
                 if paths.exist and question.pid and (job := job_of(question.pid)):
-                    chosen = await _choose(paths, ways, job, (IPv4Address(address), port))
+                    chosen = await _choose(paths, egresses, job, (IPv4Address(address), port))
         with suppress(OSError):
             listener.sendto(ANSWER.pack(question.data, chosen), (question.reply_to[0], 0))
         room.release()
@@ -54,12 +56,14 @@ async def serve_connects(paths: Paths, ways: Ways, job_of: Callable[[int], Job |
                 await asyncio.sleep(PAUSE_S)
 
 
-async def _choose(paths: Paths, ways: Ways, job: Job, remote: tuple[IPv4Address, int]) -> int:
+async def _choose(
+    paths: Paths, egresses: Egresses, job: Job, remote: tuple[IPv4Address, int]
+) -> int:
     with socket.socket(type=socket.SOCK_DGRAM) as route:
         route.connect((str(remote[0]), remote[1]))  # it sends nothing
         local = IPv4Address(route.getsockname()[0])
-    way = ways.find(None, local, remote[0])
-    if not way or way.tunnel_bytes or not (count := await paths.count(remote[0], way.nic)):
+    egress = egresses.find(None, local, remote[0])
+    if not egress or egress.tunnel_bytes or not (count := await paths.count(remote[0], egress.nic)):
         return 0
     low, high = map(int, PORT_RANGE.read_text().split())
     ports = filter(_is_free, (random.randint(low, high) for _ in range(count)))
@@ -67,7 +71,7 @@ async def _choose(paths: Paths, ways: Ways, job: Job, remote: tuple[IPv4Address,
     # A job retries until its peer listens. A try that failed must not use up its path's turn.
     port, spine = paths.take_latest(job, remote[0])
     wanted = spine if port and _is_free(port) else ""
-    if not (probes and (choice := await paths.choose(job, way.nic, probes, WAIT_S, wanted))):
+    if not (probes and (choice := await paths.choose(job, egress.nic, probes, WAIT_S, wanted))):
         return 0
     paths.expect(job, (choice[0].local, remote), choice[1])
     return choice[0].local[1]

@@ -2,6 +2,6 @@
 
 from ccp_agent.progress.hooks import Hooks
 from ccp_agent.progress.monitor import JobMonitor
-from ccp_agent.progress.transfer import CALM_UPDATE_S, UPDATE_S, TransferMonitor
+from ccp_agent.progress.transfer import SUMMARY_S, UPDATE_S, TransferMonitor
 
-__all__ = ["CALM_UPDATE_S", "UPDATE_S", "Hooks", "JobMonitor", "TransferMonitor"]
+__all__ = ["SUMMARY_S", "UPDATE_S", "Hooks", "JobMonitor", "TransferMonitor"]

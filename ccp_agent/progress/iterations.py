@@ -21,6 +21,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from heapq import nlargest
 from itertools import pairwise
+from operator import sub
 from statistics import median, median_high, median_low
 from typing import NamedTuple
 
@@ -181,12 +182,13 @@ def _landmarks(history: History) -> Iterator[tuple[list[int], bool]]:
 
 
 def _after_odd_pieces(history: History, cuts: list[int]) -> list[int]:
-    positions = history.positions
-    volumes = [positions[b] - positions[a] for a, b in pairwise(cuts)]
+    positions = list(map(history.positions.__getitem__, cuts))
+    volumes = list(map(sub, positions[1:], positions))
     usual = median_low(volumes or [0])
     odd = 1 + 2 * SPREAD  # beyond what sizes that vary can reach
+    least, most = math.ceil(usual / odd), math.floor(usual * odd)
     ends = zip(cuts[1:], volumes, strict=True)
-    return [cut for cut, volume in ends if not usual / odd <= volume <= usual * odd]
+    return [cut for cut, volume in ends if not least <= volume <= most]
 
 
 def _pieces(history: History, cuts: Sequence[int]) -> list[Piece]:

@@ -4,6 +4,7 @@ A *position* is the datapath's count of the job's acknowledged bytes.
 """
 
 import math
+from bisect import bisect_left
 from collections import deque
 from itertools import accumulate
 from statistics import fmean, median_low
@@ -33,9 +34,9 @@ MAX_HISTORY = 4 * MAX_BURSTS + 8
 """Bursts. It holds the three whole iterations that prove the longest that can be learned."""
 
 SEARCH_S, SEARCH_S_PER_BURST = 0.0015, 0.000004
-SEARCH_SHARE, MAX_CREDIT_S = 0.015, 0.05
+SEARCH_SHARE, EXPECTED_SHARE, MAX_CREDIT_S = 0.015, 0.005, 0.05
 """What a search takes of the CPU, and for each burst of the history. Searches get this share of the
-time, and may save up enough for the longest."""
+time, or the lower one while settled phases hold, and may save up enough for the longest."""
 
 SETTLED_S = 2.0
 """Phases that have held for this long are believed. Few jobs repeat a part for longer."""
@@ -99,9 +100,9 @@ class JobMonitor:
         self._marked = True
 
     def start_burst(
-        self, now: float, silence_s: float, position: int, *, hurried: bool = False
+        self, now: float, silence_s: float, position: int, *, defers_search: bool = False
     ) -> None:
-        """If `hurried`, a search that is due waits for `catch_up`."""
+        """If `defers_search`, a search that is due waits for `catch_up`."""
         history, previous_start = self._history, self.burst_start
         if not history.positions:
             silence_s, self._iteration_start = math.inf, position
@@ -124,13 +125,14 @@ class JobMonitor:
 
         iteration_start = self._iteration_start
         expected = self._advance(position, silence_s)
-        self._credit_s = min(self._credit_s + (now - previous_start) * SEARCH_SHARE, MAX_CREDIT_S)
+        share = EXPECTED_SHARE if expected and self.settled else SEARCH_SHARE
+        self._credit_s = min(self._credit_s + (now - previous_start) * share, MAX_CREDIT_S)
         cost_s = SEARCH_S + SEARCH_S_PER_BURST * len(history.positions)
         due = not expected or now - self._searched_at >= REPORT_S or not self._proven
         if marked or (due and self._credit_s >= cost_s):
             self._credit_s, self._searched_at = max(self._credit_s - cost_s, 0), now
             self.behind_since = min(self.behind_since, now)
-        if self.behind_since < math.inf and not hurried:
+        if self.behind_since < math.inf and not defers_search:
             self._search(now)
         self._follow_iteration(iteration_start)
 
@@ -142,8 +144,8 @@ class JobMonitor:
     def take_report(self, now: float) -> tuple[Phases | None, float] | None:
         """The phases and the settled period, if it is time to tell the switch."""
         at, burst_start, volume = self._reported
-        is_news = volume != self.volume or self.spans.are_awaited
-        if burst_start == self.burst_start or (now - at < REPORT_S and not is_news):
+        has_changed = volume != self.volume or self.spans.are_awaited
+        if burst_start == self.burst_start or (now - at < REPORT_S and not has_changed):
             return None
         self._reported = now, self.burst_start, self.volume
         return self.phases, self.period_s if self.settled else 0.0
@@ -204,7 +206,20 @@ class JobMonitor:
             return
         if last_volume > self.volume * OVERRUN and not self.phases.varies:
             self._overruns.append(last_volume)
+        elif (
+            self._proven
+            and math.isclose(last_volume, self.volume, rel_tol=TOLERANCE)
+            and not self.phases.varies
+        ):
+            self._time_iteration(earlier_start)
         self.shares.start_iteration(self.burst_start, self._iteration_start, self.period_s)
+
+    def _time_iteration(self, start: int) -> None:
+        """Searches alone would miss most of a fast job's."""
+        positions, starts = self._history.positions, self._history.starts
+        first = bisect_left(positions, start)
+        if positions[first : first + 1] == [start] and positions[-1] == self._iteration_start:
+            self.spans.add_iterations([(starts[first], starts[-1], positions[-1] - start)])
 
     def _search(self, now: float) -> None:
         history, self.behind_since = self._history, math.inf
@@ -238,7 +253,7 @@ class JobMonitor:
         if not math.isclose(found.volume, self.volume, rel_tol=SPREAD if found.varies else 0.1):
             self._held_since = now
             self._periods_s.clear()
-            self.spans.restart_laps()
+            self.spans.restart_samples()
             self._overruns.clear()
         self.phases, self.volume = phases, phases.volume if phases else 0
         self._proven = is_proven(history, found)

@@ -1,4 +1,4 @@
-"""Collects a job's bursts and laps, from which the switch measures links and checks its plans."""
+"""Collects a job's bursts and samples. By them the switch measures links and checks its plans."""
 
 import math
 from collections import deque
@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 from mlcc.model import MAX_SPANS, Span
 
-MIN_LAP_S = 0.25
+MIN_SAMPLE_S = 0.25
 """Shorter iterations are timed in runs. Neighbours are too alike to count as separate readings."""
 
-FIRST_LAPS = 4
+FIRST_SAMPLES = 4
 """The switch waits for these before it steers a job, so each is reported at once."""
 
 
@@ -17,7 +17,7 @@ class Spans:
     def __init__(self) -> None:
         self._bursts: deque[Span] = deque(maxlen=MAX_SPANS - 1)
         self._left_out_from: float | None = None
-        self._laps: deque[Span] = deque(maxlen=MAX_SPANS)
+        self._samples: deque[Span] = deque(maxlen=MAX_SPANS)
         self._run: Span | None = None
         self._timed_until = -math.inf
         self._taken = 0
@@ -25,7 +25,7 @@ class Spans:
 
     @property
     def are_awaited(self) -> bool:
-        return bool(self._laps) and self._taken < FIRST_LAPS
+        return bool(self._samples) and self._taken < FIRST_SAMPLES
 
     def add_burst(self, burst: Span) -> None:
         if len(self._bursts) == self._bursts.maxlen and self._left_out_from is None:
@@ -39,9 +39,9 @@ class Spans:
                 continue
             run = self._run if self._run and start == self._timed_until else Span(start, 0, 0)
             run = Span(run.start, end - run.start, run.size + size, run.iterations + 1)
-            self._run, self._timed_until = run if run.seconds < MIN_LAP_S else None, end
+            self._run, self._timed_until = run if run.seconds < MIN_SAMPLE_S else None, end
             if self._run is None:
-                self._laps.append(run)
+                self._samples.append(run)
                 self._has_timed = True
 
     def interrupt(self, now: float) -> None:
@@ -52,17 +52,17 @@ class Spans:
         if self._has_timed:
             self._timed_until, self._has_timed = now, False
 
-    def restart_laps(self) -> None:
+    def restart_samples(self) -> None:
         """The iteration has turned out to be another, so the same stretch may be timed again."""
-        self._laps.clear()
+        self._samples.clear()
         self._run, self._timed_until, self._taken = None, -math.inf, 0
 
     def take(self) -> tuple[list[Span], list[Span]]:
-        """The bursts and the laps since the last call."""
-        bursts, laps = list(self._bursts), list(self._laps)
+        """The bursts and the samples since the last call."""
+        bursts, samples = list(self._bursts), list(self._samples)
         if (start := self._left_out_from) is not None:
             bursts.insert(0, Span(start, bursts[0].start - start, 0))
         self._bursts.clear()
-        self._laps.clear()
-        self._left_out_from, self._taken = None, self._taken + len(laps)
-        return bursts, laps
+        self._samples.clear()
+        self._left_out_from, self._taken = None, self._taken + len(samples)
+        return bursts, samples

@@ -14,7 +14,7 @@ from mlcc.model import Progress
 LINGER_S = 0.004
 """A ring's sockets drain for a moment between steps. That must not cost the job its turn."""
 
-UPDATE_S, CALM_UPDATE_S = 0.05, 0.25
+UPDATE_S, SUMMARY_S = 0.05, 0.25
 """How often a sending transfer's progress is passed on: with a ceiling, and without. Both are well
 within a grant's lease."""
 

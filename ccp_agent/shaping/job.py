@@ -105,13 +105,13 @@ class SteeredJob:
             self._write_forecast()
         if self._can_report(now) and (report := self.monitor.take_report(now)):
             phases, period_s = report
-            bursts, laps = self.monitor.spans.take()
+            bursts, samples = self.monitor.spans.take()
             message = switch_pb2.JobReport(
                 job=self.job.name,
                 user=self.job.user,
                 period=period_s,
                 bursts=map(span_to_wire, bursts),
-                samples=map(span_to_wire, laps),
+                samples=map(span_to_wire, samples),
                 burst_start=self.monitor.burst_start,
                 gpus=min(sum(self._gpus.values()), MAX_GPUS),
                 qos=self._qos,

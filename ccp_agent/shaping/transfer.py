@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from ccp_agent.control import SwitchClient
 from ccp_agent.paths import Path
-from ccp_agent.progress import CALM_UPDATE_S, JobMonitor, TransferMonitor
+from ccp_agent.progress import SUMMARY_S, JobMonitor, TransferMonitor
 from ccp_agent.shaping.datapaths import Pacer
 from mlcc.model import EVERYONE, Carrier, Grant, Job, Progress
 from mlcc.rpc import MAX_RATE, switch_pb2
 
-PACED_INTERVAL_S, CALM_INTERVAL_S = 0.02, 0.1
+PACED_INTERVAL_S, SUMMARY_INTERVAL_S = 0.02, 0.1
 """How often the datapath reports progress: with a ceiling, and without, when little hangs on it."""
 
 STALL_S = 0.15
@@ -74,7 +74,7 @@ class Transfer:
 
     def is_starting(self, now: float) -> bool:
         """Its job's bursts may hold bytes of it, of which the switch has not heard."""
-        is_new = now - self._first_heard_at < 2 * CALM_INTERVAL_S
+        is_new = now - self._first_heard_at < 2 * SUMMARY_INTERVAL_S
         return not self.announced and (is_new or self.carried >= MIN_BYTES)
 
     def close(self) -> None:
@@ -96,7 +96,7 @@ class Transfer:
         size = acked - self._acked
         self._acked, self.heard_at, self._was_busy = acked, now, busy
         self.carried += size
-        # A calm transfer's reports are only samples, so each says that it is sending.
+        # An unpaced transfer's reports are only samples, so each says that it is sending.
         progress = self._monitor.observe(now, size, position, busy or not self.is_paced)
         if self._takes_grants:
             self._send(progress)
@@ -104,10 +104,10 @@ class Transfer:
 
     def update(self, now: float) -> None:
         """Call this every UPDATE_S."""
-        interval_s = PACED_INTERVAL_S if self.is_paced else CALM_INTERVAL_S
+        interval_s = PACED_INTERVAL_S if self.is_paced else SUMMARY_INTERVAL_S
         if self._monitor.active and now - self.heard_at > interval_s + STALL_S:
             self._send(self._monitor.stop(now))  # it gives up the turn that it cannot use
-        elif self.is_paced or not self.announced or now - self._demand_at >= CALM_UPDATE_S:
+        elif self.is_paced or not self.announced or now - self._demand_at >= SUMMARY_S:
             self._send(self._monitor.update(now))
 
     @property
@@ -141,7 +141,7 @@ class Transfer:
             grant = self._grant._replace(rate=self._grant.rate * self.payload_share)
             self._datapath.set_grant(self.number, grant, PACED_INTERVAL_S, urgent=True)
         else:
-            self._datapath.set_grant(self.number, Grant(), CALM_INTERVAL_S, urgent=False)
+            self._datapath.set_grant(self.number, Grant(), SUMMARY_INTERVAL_S, urgent=False)
 
     def _send(self, progress: Progress | None) -> None:
         if progress is None or self.carried < MIN_BYTES:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Mapping
 
 from ccp_agent.control import SwitchClient
-from ccp_agent.discovery import Custody, Discovery, Owner
+from ccp_agent.discovery import Discovery, Owner, Takeover
 from ccp_agent.host import Connection, Nics
 from ccp_agent.native import BurstStarted, Outlasted, Progressed
 from ccp_agent.paths import Paths, serve_connects
@@ -37,9 +37,9 @@ class TakeTurns(Algorithm):
         client: SwitchClient,
         nics: Nics,
         discovery: Discovery,
-        custody: Custody,
+        takeover: Takeover,
     ) -> None:
-        self.datapath, self.discovery, self.custody = datapath, discovery, custody
+        self.datapath, self.discovery, self.takeover = datapath, discovery, takeover
         self.flows: dict[int, _Flow] = {}
         self.by_connection: dict[Connection, _Flow] = {}
         self.rdma = RdmaJobs(client, nics, discovery)
@@ -64,7 +64,7 @@ class TakeTurns(Algorithm):
     def is_joined(self, connection: Connection) -> bool | None:
         """None unless it is followed, its job is known, and it can be taken."""
         flow, owner = self.by_connection.get(connection), self.discovery.owner(connection)
-        if flow and owner and owner.handle.inode not in self.custody.refused:
+        if flow and owner and owner.handle.inode not in self.takeover.refused:
             return flow.transfer is not None
         return None
 
@@ -73,13 +73,13 @@ class TakeTurns(Algorithm):
         self._drain = drain
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.discovery.serve())
-            tasks.create_task(self.custody.serve())
+            tasks.create_task(self.takeover.serve())
             tasks.create_task(self._hooks.serve())
             tasks.create_task(self._update())
             tasks.create_task(self.paths.serve())
             tasks.create_task(self.rdma.serve(agent))
             tasks.create_task(
-                serve_connects(self.paths, self.discovery.ways, self.discovery.job_of)
+                serve_connects(self.paths, self.discovery.egresses, self.discovery.job_of)
             )
 
     def on_job_event(self, event: JobEvent) -> None:
@@ -96,8 +96,8 @@ class TakeTurns(Algorithm):
         path = self.paths.of(flow.connection)
         if (job := self._jobs.find(owner.job.user, owner.job.name)) and job.rdma:
             outlasted = True
-        route = Route(owner.job, str(owner.peer), outlasted, owner.way.nic, path)
-        share = self._nics.payload_share(flow.info, owner.way.tunnel_bytes)
+        route = Route(owner.job, str(owner.peer), outlasted, owner.egress.nic, path)
+        share = self._nics.payload_share(flow.info, owner.egress.tunnel_bytes)
         transfer = self._jobs.add_socket(flow.info.sock_id, owner.handle.pid, route, share)
         if job := self._jobs.find(route.job.user, route.job.name):
             job.note(owner.identity)
@@ -141,7 +141,7 @@ class TakeTurns(Algorithm):
             transfer.on_progress(at, acked, position, busy)
 
     def _on_plan(self, user: int, name: str, plan: Plan) -> None:
-        self.custody.note_classes(plan.rule.classes)
+        self.takeover.note_classes(plan.rule.classes)
         if job := self._jobs.find(user, name):
             job.follow(plan)
             self._take_or_hand_back(job, time.monotonic())
@@ -173,10 +173,10 @@ class TakeTurns(Algorithm):
                 for flow in self._flows_of(transfer):
                     owner = self.discovery.owner(connection := flow.connection)
                     is_direct = (
-                        owner and owner.peer == connection[1][0] and not owner.way.tunnel_bytes
+                        owner and owner.peer == connection[1][0] and not owner.egress.tunnel_bytes
                     )
                     if owner and is_direct and str(connection[0][0]) in self._nics.addresses:
-                        self.paths.follow(connection, owner.job, owner.cookie, owner.way.nic)
+                        self.paths.follow(connection, owner.job, owner.cookie, owner.egress.nic)
 
     def _mark_iteration(self, job: Job, volume: int) -> bool:
         self._drain()  # the bursts that came before the mark
@@ -247,14 +247,14 @@ class _Flow:
             del self._algorithm.by_connection[self.connection]
             self._algorithm.paths.forget(self.connection)
         if self._owner:
-            self._algorithm.custody.forget(self._owner.handle.inode)
+            self._algorithm.takeover.forget(self._owner.handle.inode)
         self._leave()
 
     def follow_owner(self) -> None:
         owner, left = self._algorithm.discovery.owner(self.connection), self.transfer
         if owner != self._owner:
             if self._owner:
-                self._algorithm.custody.wish(self._owner.handle)
+                self._algorithm.takeover.wish(self._owner.handle)
             self._owner = owner
             self.join(outlasted=bool(left and left.route.outlasted))
             if left and not left.sids:
@@ -272,7 +272,7 @@ class _Flow:
     def update_wish(self) -> None:
         if self._owner:
             taken, ack_mark = self.transfer.wish if self.transfer else (False, 0)
-            self._algorithm.custody.wish(self._owner.handle, taken=taken, ack_mark=ack_mark)
+            self._algorithm.takeover.wish(self._owner.handle, taken=taken, ack_mark=ack_mark)
 
     def _leave(self) -> None:
         if self.transfer:

@@ -10,8 +10,8 @@ from socket import gethostname
 from ccp_agent.discovery import Source, open_source
 from ccp_agent.host import (
     IGNORED_PORTS,
+    Egresses,
     Nics,
-    Ways,
     check_host,
     namespace_of,
     parse_names,
@@ -131,7 +131,7 @@ def _unsteered(nics: Nics, source: Source, processes: Processes) -> list[str]:
 
     nics.refresh()
     agent, seen = running_agent(), dict[int, tuple[int, float]]()
-    survey = Survey(nics, Ways(nics), source, job_of, lambda socket: None, seen.copy)
+    survey = Survey(nics, Egresses(nics), source, job_of, lambda socket: None, seen.copy)
     try:
         senders = asyncio.run(read())
     except OSError as error:

@@ -18,10 +18,10 @@ import psutil
 from ccp_agent.discovery import REST_PER_SCAN, Source
 from ccp_agent.host import (
     Devices,
+    Egress,
+    Egresses,
     Nics,
     TcpSocket,
-    Way,
-    Ways,
     find_holders,
     header_bytes,
     is_local,
@@ -62,7 +62,7 @@ class Survey:
     def __init__(
         self,
         nics: Nics,
-        ways: Ways,
+        egresses: Egresses,
         source: Source,
         job_of: Callable[[int], Job | None],
         is_joined: Callable[[TcpSocket], bool | None],
@@ -73,13 +73,13 @@ class Survey:
 
         `senders` are as in `Discovery`. Of other namespaces, only theirs are read.
         """
-        self._nics, self._ways, self._source = nics, ways, source
+        self._nics, self._egresses, self._source = nics, egresses, source
         self._job_of = job_of
         self._is_joined = is_joined
         self._senders = senders
         self._rdma = RdmaSurvey(nics, followed_rdma)
         self._read_at = 0.0
-        self._sockets: dict[int, tuple[TcpSocket, Way]] = {}
+        self._sockets: dict[int, tuple[TcpSocket, Egress]] = {}
         self._carried: dict[tuple[str, bool], int] = {}
         self._holders: dict[int, _Holder] = {}
         self._windows: deque[Counter[_Sender]] = deque(maxlen=WINDOWS)
@@ -102,7 +102,7 @@ class Survey:
     def read(self) -> switch_pb2.Survey:
         """The first call only takes the counters."""
         now, carried = time.monotonic(), self._read_nics()
-        sockets = {socket.cookie: (socket, way) for socket, way in self._read_sockets()}
+        sockets = {socket.cookie: (socket, egress) for socket, egress in self._read_sockets()}
         self._rdma.read()
         if self._read_at:
             self._windows.append(self._rates(sockets, carried, now - self._read_at))
@@ -125,26 +125,26 @@ class Survey:
             ]
         )
 
-    def _read_sockets(self) -> Iterator[tuple[TcpSocket, Way]]:
+    def _read_sockets(self) -> Iterator[tuple[TcpSocket, Egress]]:
         yield from self._leaving(None)
-        seen = {self._ways.home_inode}
+        seen = {self._egresses.home_inode}
         for pid in {pid for pid, _ in self._senders().values()}:
             with suppress(OSError), namespace_of(pid) as namespace:
                 if (inode := os.fstat(namespace).st_ino) not in seen:
                     seen.add(inode)
                     yield from () if running_agent(namespace=inode) else self._leaving(namespace)
 
-    def _leaving(self, namespace: int | None) -> Iterator[tuple[TcpSocket, Way]]:
+    def _leaving(self, namespace: int | None) -> Iterator[tuple[TcpSocket, Egress]]:
         sockets = [
             s for s in tcp_sockets(MIN_RATE // 4, namespace) if not is_local(s.local, s.remote)
         ]
         devices = self._source.devices(namespace, {socket.inode for socket in sockets} - {0})
         for socket in sockets:
             ends, own = (socket.local, socket.remote), devices.get(socket.inode, Devices())
-            if way := self._ways.find(
+            if egress := self._egresses.find(
                 namespace, ends[0][0], ends[1][0], own, (ends[0][1], ends[1][1])
             ):
-                yield socket, way
+                yield socket, egress
 
     def _read_nics(self) -> dict[tuple[str, bool], int]:
         counters = psutil.net_io_counters(pernic=True, nowrap=False)
@@ -157,7 +157,7 @@ class Survey:
 
     def _rates(
         self,
-        sockets: dict[int, tuple[TcpSocket, Way]],
+        sockets: dict[int, tuple[TcpSocket, Egress]],
         carried: dict[tuple[str, bool], int],
         seconds: float,
     ) -> Counter[_Sender]:
@@ -165,12 +165,14 @@ class Survey:
             {key: size - self._carried.get(key, size) for key, size in carried.items()}
         )
         moved: list[tuple[int, str, bool, TcpSocket]] = []
-        for socket, way in sockets.values():
-            before, _ = self._sockets.get(socket.cookie, (socket._replace(counters=(0,) * 4), way))
+        for socket, egress in sockets.values():
+            before, _ = self._sockets.get(
+                socket.cookie, (socket._replace(counters=(0,) * 4), egress)
+            )
             sent, received, segments_out, segments_in = (
                 new - old for new, old in zip(socket.counters, before.counters, strict=True)
             )
-            nic, headers = way.nic, header_bytes(socket.remote[0]) + way.tunnel_bytes
+            nic, headers = egress.nic, header_bytes(socket.remote[0]) + egress.tunnel_bytes
             is_joined = self._is_joined(socket)
             for incoming, size, segments in (
                 (False, sent, segments_out),

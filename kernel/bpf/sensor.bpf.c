@@ -6,8 +6,8 @@
  * It acts when data moves, and not when a socket is made. So it finds connections that are older
  * than the agent, costs a connect nothing, and needs no cgroup.
  *
- * The programs that run for each packet count their runs, and the agent detaches them for as much of
- * the time as keeps them cheap. What they tell changes seldom.
+ * The programs that run for each packet count their runs, and the agent detaches them for as much
+ * of the time as keeps them cheap. What they tell changes seldom.
  *
  * Its iterator reads and changes the sockets that the agent names. A copy of a descriptor would do
  * that too, but under version 1 of cgroups it gives the socket the agent's net_cls and net_prio.

@@ -47,14 +47,13 @@ struct ccp_plan {
 	u64 rate; /* of the job from this host, with the network to itself; 0: there is no plan */
 	u32 queue_ns; /* how long the job in front may keep the queue */
 	u32 remaining_weight;
-	u16 lag_weight;
+	u32 free_lag_ns; /* of a lag either way, this much does not count */
 	u16 own_claim; /* that this host posts for the job */
 	u16 leader_claim; /* that has the job's priority, if another host posts it */
 	u16 rival_count;
 	u8 is_background; /* every claim is better than this job */
 	u8 class_count, level; /* its place among the classes */
-	u8 unused;
-	u32 free_lag_ns; /* of a lag either way, this much does not count */
+	u8 unused[3];
 	u8 dscp[CCP_MAX_CLASSES];
 	struct ccp_rival rivals[CCP_MAX_RIVALS];
 };

@@ -4,7 +4,7 @@
  *
  *	allowance = the least, over the job's contended links, of
  *	            (the link's rate - the rates of better claims on it)
- *	priority  = remaining_weight * (time to its goal) - lag_weight * (its lag - free_lag)
+ *	priority  = remaining_weight * (time to its goal) - (its lag, beyond the free lag)
  *
  * The lower priority is the better. Short bursts go first, which is what gains time. A job's *lag*
  * is how far it has lately fallen behind its fair share of the links, so none keeps losing.
@@ -146,7 +146,7 @@ CCP_INLINE s64 ccp_own_priority(const struct ccp_job *job, u64 delivered, u64 ra
 		left_ns = ccp_min(left_ns, CCP_MAX_OVERRUN_NS);
 	if (job->speed < CCP_WAITING_SPEED)
 		left_ns += CCP_WAITING_QUEUES * (u64)plan->queue_ns;
-	return left_ns - ccp_weigh(ccp_counted_lag_ns(job), plan->lag_weight);
+	return left_ns - ccp_counted_lag_ns(job);
 }
 
 CCP_INLINE s64 ccp_priority(const struct ccp_parts *p, u64 delivered, u64 rate, u64 now_ns)
@@ -165,7 +165,7 @@ CCP_INLINE s16 ccp_fall(const struct ccp_job *job, bool nears_goal)
 {
 	s64 by_bytes =
 		nears_goal * ccp_min(job->plan.remaining_weight, CCP_MAX_WEIGHT) * job->speed;
-	s64 by_lag = job->plan.lag_weight * ((s64)job->fair_speed - job->speed);
+	s64 by_lag = CCP_WEIGHT_ONE * ((s64)job->fair_speed - job->speed);
 	s64 fall = (by_bytes + (ccp_counted_lag_ns(job) ? by_lag : 0)) >> CCP_WHOLE_SHIFT;
 
 	return fall > 32767 ? 32767 : fall < -32767 ? -32767 : fall;
@@ -176,7 +176,7 @@ CCP_INLINE s16 ccp_fall(const struct ccp_job *job, bool nears_goal)
  * so that the link does not idle afterwards. Held for bytes that are only expected, it would idle.
  */
 CCP_INLINE void ccp_post_claim(const struct ccp_parts *p, struct ccp_claim claim, u64 held_ns,
-			       bool is_news, u64 now_ns)
+			       bool has_changed, u64 now_ns)
 {
 	const struct ccp_plan *plan = &ccp_job_of(p)->plan;
 	u32 number = READ_ONCE(plan->own_claim) % CCP_MAX_CLAIMS;
@@ -190,11 +190,11 @@ CCP_INLINE void ccp_post_claim(const struct ccp_parts *p, struct ccp_claim claim
 	if (held_ns > queue_ns / 2) {
 		claim.lasts_ns =
 			ccp_min(renewal_ns * 5 / 2, CCP_INFINITY); /* past a lost renewal */
-		is_news |= left_ns <= posted->claim.lasts_ns * 3ULL / 5;
+		has_changed |= left_ns <= posted->claim.lasts_ns * 3ULL / 5;
 	} else {
-		is_news = left_ns != 0;
+		has_changed = left_ns != 0;
 	}
-	if (!number || !is_news)
+	if (!number || !has_changed)
 		return;
 	*posted = (struct ccp_posted_claim){claim, now_ns};
 	msg.claim = claim;
@@ -211,7 +211,7 @@ CCP_INLINE u32 ccp_take_turn(const struct ccp_parts *p, u64 rate, u64 now_ns)
 	struct ccp_contest c = {p->board, plan, now_ns, .speed = CCP_WHOLE,
 				.fair_speed = CCP_WHOLE};
 	u32 speed_before = job->speed;
-	bool was_overdue = job->is_overdue, is_news;
+	bool was_overdue = job->is_overdue, has_changed;
 	struct ccp_claim claim = {};
 
 	ccp_book_time(job, rate, now_ns);
@@ -221,11 +221,11 @@ CCP_INLINE u32 ccp_take_turn(const struct ccp_parts *p, u64 rate, u64 now_ns)
 	job->speed = ccp_min(c.speed, CCP_WHOLE);
 	job->fair_speed = ccp_min(c.fair_speed, CCP_WHOLE);
 
-	is_news = speed_before != job->speed || was_overdue != job->is_overdue;
-	claim.priority_ns = is_news ? ccp_priority(p, delivered, rate, now_ns) : c.priority;
+	has_changed = speed_before != job->speed || was_overdue != job->is_overdue;
+	claim.priority_ns = has_changed ? ccp_priority(p, delivered, rate, now_ns) : c.priority;
 	claim.fall = ccp_fall(job, job->expected.goal > delivered);
 	claim.speed = job->speed;
-	ccp_post_claim(p, claim, ccp_time_ns(held, rate), is_news, now_ns);
+	ccp_post_claim(p, claim, ccp_time_ns(held, rate), has_changed, now_ns);
 	return job->speed;
 }
 

@@ -25,6 +25,7 @@ from mlcc.model.job import (
 )
 from mlcc.model.phases import MAX_BURSTS, SPREAD, Phases
 from mlcc.model.plan import (
+    MAX_OVERRUN_S,
     MIN_GRANTED_BURST_S,
     Contest,
     Grant,
@@ -77,6 +78,7 @@ __all__ = [
     "MAX_CLASSES",
     "MAX_DSCP",
     "MAX_NAME_LENGTH",
+    "MAX_OVERRUN_S",
     "MAX_PATHS",
     "MAX_PEERS",
     "MAX_SPANS",

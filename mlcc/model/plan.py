@@ -12,6 +12,9 @@ MIN_GRANTED_BURST_S = 0.03
 MIN_MEMORY_S, MEMORY_BURSTS = 2**31 / 1e9, 8
 """For which a lag counts, as in the datapath."""
 
+MAX_OVERRUN_S = 2**28 / 1e9
+"""A burst that runs past its goal is expected to last as long again, but no longer than this."""
+
 
 class Steering(IntEnum):
     """As in proto/switch.proto."""
@@ -28,7 +31,6 @@ class Rule:
     """Gives a job's bursts their priority. The lowest goes first."""
 
     remaining_weight: float = 0.0
-    lag_weight: float = 0.0
     free_lag_s: float = 0.0
     """Of a lag either way, this much does not count."""
     whole_iteration: bool = False
@@ -40,7 +42,7 @@ class Rule:
 
     def priority_s(self, remaining_s: float, lag_s: float) -> float:
         counted_s = math.copysign(max(abs(lag_s) - self.free_lag_s, 0.0), lag_s)
-        return self.remaining_weight * remaining_s - self.lag_weight * counted_s
+        return self.remaining_weight * remaining_s - counted_s
 
 
 @dataclass(slots=True)

@@ -31,7 +31,6 @@ def plan_to_wire(user: int, job: str, plan: Plan) -> switch_pb2.Plan:
         user=user,
         steering=plan.steering.name,
         remaining_weight=rule.remaining_weight,
-        lag_weight=rule.lag_weight,
         free_lag=rule.free_lag_s,
         whole_iteration=rule.whole_iteration,
         classes=rule.classes,
@@ -48,7 +47,6 @@ def plan_to_wire(user: int, job: str, plan: Plan) -> switch_pb2.Plan:
 def plan_from_wire(message: switch_pb2.Plan) -> Plan:
     rule = Rule(
         message.remaining_weight,
-        message.lag_weight,
         message.free_lag,
         message.whole_iteration,
         tuple(message.classes),

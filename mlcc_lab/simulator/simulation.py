@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from ccp_agent.progress import CALM_UPDATE_S, UPDATE_S
+from ccp_agent.progress import SUMMARY_S, UPDATE_S
 from mlcc.model import (
     Demand,
     JobName,
@@ -281,7 +281,7 @@ class Simulation:
         for stream in island.sending:
             self._observe(stream, busy=True)
         self._submit([(stream, stream.monitor.update(self.now)) for stream in island.sending])
-        if any(stream.sender.plan.rule.lag_weight for stream in island.sending):
+        if any(stream.sender.plan.steering is Steering.TURNS for stream in island.sending):
             self._share(island)
         island.ticking = bool(island.sending)
         if island.ticking:
@@ -290,7 +290,7 @@ class Simulation:
     def _submit(self, changes: list[tuple[Stream, Progress | None]]) -> None:
         demands = []
         for stream, progress in changes:
-            if progress and (stream.takes_grants or self.now - stream.demand_at >= CALM_UPDATE_S):
+            if progress and (stream.takes_grants or self.now - stream.demand_at >= SUMMARY_S):
                 stream.demand_at, job, summary = self.now, stream.job, not stream.takes_grants
                 # Its monitor stands for all of a host's transfers in the stream.
                 sent, volume = (

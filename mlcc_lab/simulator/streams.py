@@ -6,7 +6,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from ccp_agent.progress import JobMonitor, TransferMonitor
-from mlcc.model import EVERYONE, PAYLOAD, JobName, Lag, Link, Plan, Steering, Topology, Transfer
+from mlcc.model import (
+    EVERYONE,
+    MAX_OVERRUN_S,
+    PAYLOAD,
+    JobName,
+    Lag,
+    Link,
+    Plan,
+    Steering,
+    Topology,
+    Transfer,
+)
 from mlcc_lab.simulator.routes import Routes, is_merged
 from mlcc_workloads.scenarios import JobSpec, nic_name
 from switch_emulator.scheduler import Load, Spare, by_weight, even_speeds
@@ -38,6 +49,8 @@ class Sender:
 
     def priority_s(self) -> float:
         remaining_s = abs(self.goal - self.position) / self.plan.exchange.rate
+        if self.position >= self.goal:
+            remaining_s = min(remaining_s, MAX_OVERRUN_S)
         return self.plan.rule.priority_s(remaining_s, self.lag.seconds)
 
 

@@ -52,22 +52,23 @@ class Mlcc(TurnPolicy):
     uses_claims = True
 
     def __init__(self) -> None:
-        self._ways: dict[JobName, tuple[Steering, Rule]] = {}
+        self._steering: dict[JobName, tuple[Steering, Rule]] = {}
 
     def steering(self, job: Forecast, *, alone: bool) -> tuple[Steering, Rule]:
-        return _SHARE if alone else self._ways[job.name]
+        return _SHARE if alone else self._steering[job.name]
 
     def plan(self, now: float, group: Group) -> Iterator[None]:
         jobs = group.jobs
         if any(job.is_rdma for job in jobs):
             for job in jobs:
                 is_long = job.typical_burst_s >= MIN_GRANTED_BURST_S
-                self._ways[job.name] = _GRANTS if is_long else _SHARE
+                self._steering[job.name] = _GRANTS if is_long else _SHARE
             return
         choices = [rules_for(jobs, kind, group.classes) for kind in KINDS]
         is_known = len(jobs) > 1 and all(job.gap_s for job in jobs)
-        running = {job.name: self._ways.get(job.name, _SHARE)[1] for job in jobs}
-        self._adopt(jobs, running if is_known and running in choices else choices[0])
+        running = {job.name: self._steering.get(job.name, _SHARE)[1] for job in jobs}
+        first = choices[0 if any(job.gap_s for job in jobs) else CAUTIOUS]
+        self._adopt(jobs, running if is_known and running in choices else first)
         yield
         if is_known:
             self._adopt(jobs, (yield from _look_ahead(now, jobs, choices)))
@@ -83,11 +84,11 @@ class Mlcc(TurnPolicy):
         return by_value(loads, list(map(value, jobs)), spare)
 
     def forget(self, job: JobState) -> None:
-        self._ways.pop(job.name, None)
+        self._steering.pop(job.name, None)
 
     def _adopt(self, jobs: Sequence[Forecast], rules: dict[JobName, Rule] | None) -> None:
         for job in jobs:
-            self._ways[job.name] = (Steering.TURNS, rules[job.name]) if rules else _SHARE
+            self._steering[job.name] = (Steering.TURNS, rules[job.name]) if rules else _SHARE
 
 
 def _look_ahead(

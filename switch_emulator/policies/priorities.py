@@ -7,12 +7,13 @@ from statistics import fmean
 from mlcc.model import JobName, Rule
 from switch_emulator.scheduler import Forecast, Runner, Sharing, in_order
 
-FREE_LAG_S = 0.125
-"""A job that stays this far behind its fair share runs 6% slower than that would make it."""
+FREE_LAG_S = 0.25
+"""Enough for three jobs with bursts of 0.15 s to slide into phase. A job that stayed this far
+behind its fair share would lose 12%, so the look-ahead then chooses a rule with none."""
 
 KINDS = [
-    Rule(1, lag_weight, free_lag_s, whole_iteration)
-    for lag_weight, free_lag_s in ((1 / 4, FREE_LAG_S), (1, 0.0))
+    Rule(1, free_lag_s, whole_iteration)
+    for free_lag_s in (FREE_LAG_S, 0.0)
     for whole_iteration in (False, True)
 ]
 """A real network follows the first best, since a burst is then seldom overtaken half-way."""
@@ -34,11 +35,7 @@ def rules_for(
     for i, job in enumerate(jobs):
         bias = TIE_BREAK * i / max(len(jobs) - 1, 1) if job.gap_s else 0.0
         scale = usual_weight / job.weight * (1 + bias)
-        rules[job.name] = replace(
-            kind,
-            remaining_weight=kind.remaining_weight * scale,
-            free_lag_s=kind.free_lag_s if job.gap_s else 0.0,
-        )
+        rules[job.name] = replace(kind, remaining_weight=kind.remaining_weight * scale)
     return rules
 
 

@@ -182,21 +182,21 @@ def test_cgroups_say_what_a_process_runs_under(text, cgroups):
 
 
 def settle(identities, connections, rng):
-    """Each rank has a host of its own. Greetings arrive in any order."""
+    """Each rank has a host of its own. Announcements arrive in any order."""
     hosts = [Ranks() for _ in identities]
     ends = [*connections, *((b, a) for a, b in connections)]
 
-    def greet(a, only=None):
-        said = hosts[a].greeting(identities[a])
+    def announce(a, only=None):
+        said = hosts[a].announcement(identities[a])
         return [(a, b, said) for source, b in ends if source == a and only in (None, b)]
 
-    flying = [each for a, own in enumerate(identities) if own.doubt for each in greet(a)]
+    flying = [each for a, own in enumerate(identities) if own.doubt for each in announce(a)]
     while flying:
-        a, b, greeting = flying.pop(rng.randrange(len(flying)))
-        if hosts[b].hear(identities[b], greeting):
-            flying += greet(b)
-        elif hosts[b].must_answer(identities[b], greeting):
-            flying += greet(b, only=a)
+        a, b, announcement = flying.pop(rng.randrange(len(flying)))
+        if hosts[b].hear(identities[b], announcement):
+            flying += announce(b)
+        elif hosts[b].must_answer(identities[b], announcement):
+            flying += announce(b, only=a)
     return [host.job(own) for host, own in zip(hosts, identities, strict=True)]
 
 

@@ -23,8 +23,8 @@ RATE, MB = 120e6, 1_200_000
 """A job's rate, and what it sends in 10 ms."""
 WINDOW = 144
 """Packets: 1 ms and two round trips."""
-SHORTEST = Rule(remaining_weight=1)
-CLASSES = Rule(remaining_weight=1, classes=(24, 16, 0), level=1)
+SHORTEST = Rule(remaining_weight=1, free_lag_s=4)
+CLASSES = Rule(remaining_weight=1, free_lag_s=4, classes=(24, 16, 0), level=1)
 OWN, LEADER, RIVAL, OTHER = 1, 2, 3, 4
 """Claims on the board."""
 FULL = (Contest(1, (Rival(RIVAL, 1, False),)),)
@@ -195,15 +195,17 @@ def test_a_claim_takes_only_what_its_own_job_may_send(host):
     assert (socket.cwnd, host.read(Claim)[0].speed) == (WINDOW * 3 // 4, 3072)
 
 
-def test_a_job_that_falls_behind_its_fair_share_moves_up(host):
-    socket = job(host, 0, MB, turns(rule=Rule(remaining_weight=1, lag_weight=1)))
-    host.hear(RIVAL, 0.0051)
+@pytest.mark.parametrize(("free_lag_s", "wait_ms"), [(0, 14), (0.02, 55)])
+def test_a_job_that_falls_behind_its_fair_share_moves_up(host, free_lag_s, wait_ms):
+    """Due half of the link, it must gain 4.9 ms, two queues and the free lag."""
+    socket = job(host, 0, MB, turns(rule=Rule(remaining_weight=1, free_lag_s=free_lag_s)))
+    host.hear(RIVAL, 0.0051, lasts_s=1)
     socket.write(MB)
     waited_ms = 0
     while window(socket) == 2:
         host.advance(0.001)
         waited_ms += 1
-    assert waited_ms == 14  # due half of the link, it gains 4.9 ms and two queues
+    assert waited_ms == wait_ms
 
 
 def test_no_plan_holds_a_job_back_for_over_a_second(host):
@@ -239,8 +241,8 @@ def test_a_waiting_job_is_paced_if_two_packets_a_socket_are_too_many(host):
 
 
 def test_jobs_with_no_end_share_by_their_weights(host):
-    heavy = job(host, 0, 0, turns((Contest(1, (Rival(RIVAL, 1, False, 1 / 3),)),), Rule(2 / 3, 1)))
-    light = job(host, 1, 0, turns((Contest(1, (Rival(OWN, 1, True, 3),)),), Rule(2, 1), own=RIVAL))
+    heavy = job(host, 0, 0, turns((Contest(1, (Rival(RIVAL, 1, False, 1 / 3),)),), Rule(2 / 3)))
+    light = job(host, 1, 0, turns((Contest(1, (Rival(OWN, 1, True, 3),)),), Rule(2), own=RIVAL))
     steps = [0, 0]
     for _ in range(10_000):
         host.advance(0.0001)

@@ -304,14 +304,14 @@ def test_any_traffic_gives_phases_that_the_switch_accepts(runs):
 
 
 def test_a_search_that_is_put_off_learns_the_same():
-    prompt, hurried = JobMonitor(), JobMonitor()
+    prompt, late = JobMonitor(), JobMonitor()
     for i in range(12):
         burst = 1.0 + i, 0.7, i * 10**6
         prompt.start_burst(*burst)
-        hurried.start_burst(*burst, hurried=True)
-        assert hurried.behind_since == burst[0] and (i > 1 or not hurried.phases)
-        hurried.catch_up()
-    assert hurried.settled and (hurried.phases, hurried.period_s) == (prompt.phases, 1.0)
+        late.start_burst(*burst, defers_search=True)
+        assert late.behind_since == burst[0] and (i > 1 or not late.phases)
+        late.catch_up()
+    assert late.settled and (late.phases, late.period_s) == (prompt.phases, 1.0)
 
 
 def shares_of(job, period_s, iterations):

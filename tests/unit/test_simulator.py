@@ -5,7 +5,7 @@ from commands import complaint, output, result
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ccp_agent.progress import CALM_UPDATE_S
+from ccp_agent.progress import SUMMARY_S
 from mlcc.model import PAYLOAD
 from mlcc_lab.results import JobTimes, summarise_run
 from mlcc_lab.simulator import Simulation, alone_s
@@ -95,7 +95,7 @@ def test_what_agents_tell_the_switch_does_not_grow_with_the_bursts():
         assert all(demand.summary for demand in heard)
         return len(heard) / 4 / (simulation.now - start)
 
-    assert 0 < demands_per_s(1) <= 1 / CALM_UPDATE_S >= demands_per_s(40) > 0
+    assert 0 < demands_per_s(1) <= 1 / SUMMARY_S >= demands_per_s(40) > 0
 
 
 def test_weight_protects_a_job():

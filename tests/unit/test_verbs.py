@@ -183,10 +183,10 @@ def test_whatever_a_page_holds_the_switch_takes_the_report(seed):
         for burst in bursts.add(now, own.read_spans(now)):
             assert 100 <= burst[0] <= now
             monitor.start_burst(*burst)
-        spans, laps = (list(map(span_to_wire, each)) for each in monitor.spans.take())
+        spans, samples = (list(map(span_to_wire, each)) for each in monitor.spans.take())
         phases = phases_to_wire(monitor.phases)
         read_report(switch_pb2.JobReport(job="j", period=monitor.period_s, phases=phases), "h", {})
-        read_measures(switch_pb2.JobReport(bursts=spans, samples=laps), 0, 0)
+        read_measures(switch_pb2.JobReport(bursts=spans, samples=samples), 0, 0)
     assert len(own.lanes) <= page.MAX_LANES and bursts.position <= page.MAX_RATE * 5.1
 
 

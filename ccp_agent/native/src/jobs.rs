@@ -35,7 +35,6 @@ pub struct Outlasted {
 #[derive(FromPyObject)]
 pub struct Rule {
     remaining_weight: f64,
-    lag_weight: f64,
     free_lag_s: f64,
     classes: Vec<u8>,
     level: u8,
@@ -123,7 +122,6 @@ pub fn plan_message(job: u32, rate: f64, rule: Rule, seat: Seat) -> Vec<u8> {
         rate: rate as u64,
         queue_ns: (seat.queue_s * 1e9).round() as u32,
         remaining_weight: weight(rule.remaining_weight),
-        lag_weight: weight(rule.lag_weight) as u16,
         free_lag_ns: (rule.free_lag_s * 1e9) as u32,
         own_claim: seat.own_claim,
         leader_claim: seat.leader_claim,
@@ -131,7 +129,7 @@ pub fn plan_message(job: u32, rate: f64, rule: Rule, seat: Seat) -> Vec<u8> {
         is_background: seat.is_background.into(),
         class_count: rule.classes.len() as u8,
         level: rule.level,
-        unused: 0,
+        unused: [0; 3],
         dscp: padded(rule.classes),
         rivals: padded(rivals),
     };

@@ -5,7 +5,9 @@ use std::{
     sync::Mutex,
 };
 
-use libbpf_rs::{Btf, Link, MapCore, MapFlags, MapHandle, Object, ObjectBuilder, btf::types::Typedef};
+use libbpf_rs::{
+    Btf, Link, MapCore, MapFlags, MapHandle, Object, ObjectBuilder, btf::types::Typedef,
+};
 use pyo3::prelude::*;
 
 use super::{

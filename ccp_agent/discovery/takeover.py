@@ -17,7 +17,7 @@ AGAIN_S = 2.0
 log = logging.getLogger(__name__)
 
 
-class Custody:
+class Takeover:
     def __init__(self, agent: str, control: str, source: Source) -> None:
         self.refused: set[int] = set()
         """Inodes of sockets whose route locks another control, or whose owner has chosen one."""

@@ -17,7 +17,7 @@ from ccp_agent.host.routing import Device, Hop, Routing, number
 from ccp_agent.host.sockets import Devices
 from ccp_agent.host.state import running_agent
 
-MAX_WAYS = 65_536
+MAX_EGRESSES = 65_536
 """That are remembered between two refreshes."""
 
 PAIRS, BONDS = ("veth", "netkit"), ("bond", "team")
@@ -32,18 +32,18 @@ _K = TypeVar("_K")
 _V = TypeVar("_V")
 
 
-class Way(NamedTuple):
+class Egress(NamedTuple):
     nic: str
     tunnel_bytes: int = 0
 
 
-class Ways:
+class Egresses:
     def __init__(self, nics: Nics) -> None:
         self._nics = nics
         self._home = os.open("/proc/self/ns/net", os.O_RDONLY)
         self.home_inode = os.fstat(self._home).st_ino
-        self._known: dict[tuple[int, Address, Address, Devices], Way | int | None] = {}
-        self._forwarded: dict[tuple[int, Address, Address, Ports], Way | None] = {}
+        self._known: dict[tuple[int, Address, Address, Devices], Egress | int | None] = {}
+        self._forwarded: dict[tuple[int, Address, Address, Ports], Egress | None] = {}
 
     def refresh(self) -> None:
         self._known, self._forwarded = {}, {}
@@ -55,11 +55,11 @@ class Ways:
         remote: Address,
         devices: Devices = _UNKNOWN,
         ports: Ports = None,
-    ) -> Way | None:
+    ) -> Egress | None:
         """None if it leaves by no NIC of this host. `namespace` is a descriptor of the socket's."""
         inode = self.home_inode if namespace is None else os.fstat(namespace).st_ino
 
-        def from_socket(home: Routing) -> Way | int | None:
+        def from_socket(home: Routing) -> Egress | int | None:
             if inode == self.home_inode:
                 return self._from_host(home, local, remote, devices)
             if running_agent(namespace=inode):
@@ -78,19 +78,19 @@ class Ways:
 
     def _from_host(
         self, home: Routing, local: Address, remote: Address, devices: Devices
-    ) -> Way | None:
-        way = self._by(home, _first_hop(home, local, remote, devices.routed))
-        if not (way and devices.last):
-            return way
+    ) -> Egress | None:
+        egress = self._by(home, _first_hop(home, local, remote, devices.routed))
+        if not (egress and devices.last):
+            return egress
         device = home.device(devices.last)
         if device.master and (master := home.device(device.master)).kind in BONDS:
             device = master
         last = self._through(home, device)
-        return last and (last if last.tunnel_bytes else way._replace(nic=last.nic))
+        return last and (last if last.tunnel_bytes else egress._replace(nic=last.nic))
 
     def _from_container(
         self, home: Routing, inner: Routing, local: Address, remote: Address, devices: Devices
-    ) -> Way | int | None:
+    ) -> Egress | int | None:
         """A number is the device by which it enters this host's routes."""
         if (hop := _first_hop(inner, local, remote, devices.last or devices.routed)) is None:
             return None
@@ -105,7 +105,7 @@ class Ways:
             device = bridge
         return device.id
 
-    def _by(self, home: Routing, hop: Hop | None) -> Way | None:
+    def _by(self, home: Routing, hop: Hop | None) -> Egress | None:
         if hop is None:
             return None
         if (device := home.device(hop.device)).kind == "bridge":
@@ -113,11 +113,11 @@ class Ways:
                 device = home.device(home.port(device.id, home.mac(hop)) or device.id)
         return self._through(home, device)
 
-    def _through(self, home: Routing, device: Device) -> Way | None:
+    def _through(self, home: Routing, device: Device) -> Egress | None:
         if device.kind in PAIRS and self._nics.is_physical:
             return None  # to a container on this host
         if device.kind not in TUNNEL_BYTES:
-            return Way(self._nics.port(device.name))
+            return Egress(self._nics.port(device.name))
         settings = device.settings if device.kind == "vxlan" else {}
         remotes = [unmapped(settings[key]) for key in _VXLAN_REMOTES if key in settings]
         outer = ""
@@ -125,7 +125,7 @@ class Ways:
             outer = home.device(link).name
         elif remotes and (hop := home.hop(None, remotes[0])):
             outer = home.device(hop.device).name
-        return Way(
+        return Egress(
             self._nics.port(outer) if outer else self._nics.main,
             TUNNEL_BYTES[device.kind] + (IPV6_EXTRA if _VXLAN_IPV6 & settings.keys() else 0),
         )
@@ -149,6 +149,6 @@ def _recall(known: dict[_K, _V | None], key: _K, find: Callable[[Routing], _V | 
     found = None
     with suppress(OSError), closing(Routing()) as home:
         found = find(home)
-    if len(known) < MAX_WAYS:
+    if len(known) < MAX_EGRESSES:
         known[key] = found
     return found
