@@ -290,9 +290,13 @@ def is_proven(history: History, candidate: Candidate) -> bool:
 
 
 def _contrast(history: History, pieces: list[Piece]) -> float:
+    gap_s = median_low(history.silences_s[piece.end] for piece in pieces)
+    return gap_s / inner_s if (inner_s := _longest_inside_s(history, pieces)) else math.inf
+
+
+def _longest_inside_s(history: History, pieces: list[Piece]) -> float:
     silences = history.silences_s
-    inner_s = median_low(max(silences[p.start + 1 : p.end], default=0.0) for p in pieces[-PROOF:])
-    return median_low(silences[piece.end] for piece in pieces) / inner_s if inner_s else math.inf
+    return median_low(max(silences[p.start + 1 : p.end], default=0.0) for p in pieces[-PROOF:])
 
 
 def _displaces(history: History, larger: Candidate, smaller: Candidate) -> bool:
@@ -302,7 +306,8 @@ def _displaces(history: History, larger: Candidate, smaller: Candidate) -> bool:
     if len(smaller.pieces) < PROOF:
         return True
     gaps_s = [history.silences_s[piece.end] for piece in smaller.pieces[-RECENT:]]
-    if min(gaps_s) >= max(COMPUTE_S, median(gaps_s) / LONGER**2):
+    is_regular = min(gaps_s) >= max(COMPUTE_S, median(gaps_s) / LONGER**2)
+    if is_regular and _longest_inside_s(history, larger.pieces) >= COMPUTE_S:
         return False  # the larger runs from one checkpoint to the next
     if larger.contrast < LONGER and _is_one_rhythm(history, smaller, larger):
         return False  # only jitter or stalls mark the larger

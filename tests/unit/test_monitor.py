@@ -337,3 +337,19 @@ def test_transfers_that_report_seldom_have_their_true_shares(job, period_s):
     for own in shares[round(0.25 / period_s) + 2 : 60]:
         assert own == pytest.approx([2 / 3, 1 / 3], abs=0.01)
     assert shares[-1] == pytest.approx([1, 0], abs=0.01)
+
+
+@pytest.mark.parametrize("steps", [2, 3, 6])
+@pytest.mark.parametrize("chance", [0.1, 0.3, 0.5, 0.8])
+@pytest.mark.parametrize("gap_s", [0.05, 0.55])
+def test_a_ring_that_sometimes_pauses_between_its_steps_keeps_its_volume(steps, chance, gap_s):
+    rng, monitor, now, size = random.Random(0), JobMonitor(), 0.0, 12_000_000 // steps
+    volumes = Counter()
+    for step in range(200 * steps):
+        pause_s = rng.uniform(0.001, 0.015) * (rng.random() < chance)
+        if silence_s := pause_s if step % steps else gap_s * rng.uniform(0.98, 1.02):
+            now += silence_s
+            monitor.start_burst(now, silence_s, step * size)
+            volumes[monitor.volume] += step >= 10 * steps
+        now += 0.1 / steps
+    assert list(+volumes) == [12_000_000]
