@@ -30,6 +30,7 @@ struct ccp_job {
 
 	u64 drained_us; /* when it last had no busy socket */
 	u64 burst_us, burst_acked; /* the start of the current burst */
+	u64 most_busy_sockets; /* at once, in that burst */
 	u64 round; /* counts the times that its sockets have started again after a rest */
 
 	/* The forecast burst that is under way, and what it was looked up for. */

@@ -68,6 +68,7 @@ CCP_INLINE void ccp_start_burst(const struct ccp_parts *p, u64 now_us)
 	if (msg.silence_us < CCP_MIN_SILENCE_US)
 		return;
 	WRITE_ONCE(job->burst_us, now_us);
+	WRITE_ONCE(job->most_busy_sockets, 0);
 	WRITE_ONCE(job->burst_acked, msg.acked);
 	ccp_send(p, &msg, sizeof(msg), false);
 }
@@ -76,11 +77,14 @@ CCP_INLINE void ccp_become_busy(const struct ccp_parts *p, u64 now_us)
 {
 	struct ccp_member *m = &p->socket->member;
 	struct ccp_job *job = ccp_job_of(p);
+	u64 busy_sockets = ccp_add(&job->busy_sockets, 1);
 
 	m->busy = true;
 	ccp_add(&ccp_transfer_of(p)->busy_sockets, 1);
-	if (ccp_add(&job->busy_sockets, 1) == 1)
+	if (busy_sockets == 1)
 		ccp_start_burst(p, now_us);
+	if (busy_sockets > READ_ONCE(job->most_busy_sockets))
+		WRITE_ONCE(job->most_busy_sockets, busy_sockets);
 	if (ccp_excess(now_us, m->drained_us) < CCP_REST_US)
 		return;
 	/* Of the sockets that start together, only the first still has the job's round. */
