@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from statistics import fmean, median
 from typing import NamedTuple
 
-from mlcc.model import JobName, Span
+from mlcc.model import SPREAD, JobName, Span
 from switch_emulator.checks.comparison import Gain, Sample, compare
 from switch_emulator.checks.reasons import Reason
 
@@ -67,6 +67,7 @@ class Trial:
     _counted: int = 0
     _counted_s: float = 0.0
     _gain: tuple[Gain | None] | None = None
+    _usual_volume: float = 0.0
 
     @property
     def gain(self) -> Gain | None:
@@ -106,15 +107,21 @@ class Trial:
             ):
                 if self.is_long and period is self.period and not self._counted:
                     self.forget(False)
-                self.samples[period.steered].append(
-                    Sample(sample.seconds / sample.size, period.number)
-                )
+                self.samples[period.steered].append(Sample(self._pace(sample), period.number))
                 self._gain = None
                 if period is self.period:
                     self._counted += 1
                     self._counted_s += sample.seconds
                     return self.is_long or self._holds(self.samples[period.steered])
         return True
+
+    def _pace(self, sample: Span) -> float:
+        """Iterations of about one volume count as equal. Most of their time does not go by it."""
+        volume = sample.size / sample.iterations
+        if not any(self.samples.values()):
+            self._usual_volume = volume
+        is_usual = math.isclose(volume, self._usual_volume, rel_tol=SPREAD)
+        return sample.seconds / sample.iterations / (self._usual_volume if is_usual else volume)
 
     def _holds(self, samples: deque[Sample]) -> bool:
         times_s = [sample.s_per_byte for sample in samples if sample.period == self.period.number]

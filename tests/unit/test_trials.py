@@ -17,12 +17,12 @@ def member(label, *figures):
 class Group:
     """Two jobs that take 1 s alone. Each way has a time for both, or one for each."""
 
-    def __init__(self, plain, steered, *, noise=0.005, seed=0, sockets=(1, 1)):
+    def __init__(self, plain, steered, *, noise=0.005, seed=0, sockets=(1, 1), spread=0.0):
         self.times, self.noise, self.rng = {False: plain, True: steered}, noise, random.Random(seed)
         self.members = [
             member(name, 1.0, count, 1.0) for name, count in zip("ab", sockets, strict=True)
         ]
-        self.now, self.setting = 0.0, "together"
+        self.now, self.setting, self.spread = 0.0, "together", spread
         self.history, self.reason = [], ""
 
     def time(self, steered, i):
@@ -37,7 +37,8 @@ class Group:
             self.reason = str(decide(self.now, self.members) or "")
             times = [self.time(not self.reason, i) for i in range(2)]
             for each, time in zip(self.members, times, strict=True):
-                each.trials.add_samples([Span(self.now, time, 1, 1)])
+                size = 1 + self.rng.uniform(-self.spread, self.spread) if self.spread else 1
+                each.trials.add_samples([Span(self.now, time, size, 1)])
             self.now += max(times)
             self.history.append((not self.reason, fmean(times)))
         return fmean(steered for steered, _ in self.history[-samples:])
@@ -47,6 +48,12 @@ def test_jobs_are_timed_twice_and_then_steered():
     group = Group(1.46, 1.0)
     assert (group.run(2), group.run(100)) == (0, 1)
     assert group.members[0].trials.record.gain.value == pytest.approx(0.46, abs=0.02)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_bytes_that_vary_hide_no_gain(seed):
+    group = Group(1.12, 1.06, seed=seed, spread=0.15)
+    assert (group.run(2), group.run(100)) == (0, 1)
 
 
 @pytest.mark.parametrize(
