@@ -25,6 +25,7 @@ from mlcc.model.job import (
 )
 from mlcc.model.phases import MAX_BURSTS, SPREAD, Phases
 from mlcc.model.plan import (
+    FREE_LAG_S,
     MAX_OVERRUN_S,
     MIN_GRANTED_BURST_S,
     Contest,
@@ -69,6 +70,7 @@ __all__ = [
     "ADDRESS",
     "EVERYONE",
     "FRAMING",
+    "FREE_LAG_S",
     "GROUP",
     "HEADERS",
     "IGNORE_VARIABLE",

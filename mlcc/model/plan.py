@@ -12,6 +12,10 @@ MIN_GRANTED_BURST_S = 0.03
 MIN_MEMORY_S, MEMORY_BURSTS = 2**31 / 1e9, 8
 """For which a lag counts, as in the datapath."""
 
+FREE_LAG_S = 0.25
+"""Enough for three jobs with bursts of 0.15 s to slide into phase. A job that stayed this far
+behind its fair share would lose 12%, so the look-ahead then chooses a rule with none."""
+
 MAX_OVERRUN_S = 2**28 / 1e9
 """A burst that runs past its goal is expected to last as long again, but no longer than this."""
 

@@ -16,6 +16,7 @@ class Sample(NamedTuple):
     """Not by iteration, since contention can make several of those look like one."""
     period: int
     """The number of the trial period, of plain TCP or of steering, that it lies in."""
+    seconds: float = 0.0
 
 
 class Gain(NamedTuple):

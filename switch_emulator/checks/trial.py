@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from statistics import fmean, median
 from typing import NamedTuple
 
-from mlcc.model import SPREAD, JobName, Span
+from mlcc.model import FREE_LAG_S, SPREAD, JobName, Span
 from switch_emulator.checks.comparison import Gain, Sample, compare
 from switch_emulator.checks.reasons import Reason
 
@@ -78,6 +78,12 @@ class Trial:
     def steered_s_per_byte(self) -> float:
         return fmean(sample.s_per_byte for sample in self.samples[True])
 
+    @property
+    def has_lost_time(self) -> bool:
+        """To steering, and more than a job loses once as it slides into its turns."""
+        plain = fmean(sample.s_per_byte for sample in self.samples[False])
+        return sum(s.seconds * (1 - plain / s.s_per_byte) for s in self.samples[True]) > FREE_LAG_S
+
     def has_counted(self, samples: int, seconds: float) -> bool:
         """In this period."""
         return self._counted >= samples and self._counted_s >= seconds
@@ -107,7 +113,8 @@ class Trial:
             ):
                 if self.is_long and period is self.period and not self._counted:
                     self.forget(False)
-                self.samples[period.steered].append(Sample(self._pace(sample), period.number))
+                counted = Sample(self._pace(sample), period.number, sample.seconds)
+                self.samples[period.steered].append(counted)
                 self._gain = None
                 if period is self.period:
                     self._counted += 1

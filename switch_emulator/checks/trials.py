@@ -275,7 +275,7 @@ def _clearly_hurt(group: Sequence[Member]) -> Member | None:
         plain = [sample.s_per_byte for sample in trial.samples[False]]
         steered = [s.s_per_byte for s in trial.samples[True] if s.period == trial.period.number]
         slower = min(steered) / max(plain) / (1 + CLEAR_HARM) if plain and steered else 0.0
-        if slower > 1 and slower > _allowance(member, group):
+        if slower > 1 and trial.has_lost_time and slower > _allowance(member, group):
             return member
     return None
 
@@ -289,11 +289,10 @@ def _judge(group: Sequence[Member]) -> _Verdict | None:
     saved = fmean([gain.value / (1 + gain.value) for *_, gain in known], weights)
     margin = SURE * fmean([gain.margin / (1 + gain.value) ** 2 for *_, gain in known], weights)
     cost = max(saved / (1 - saved), -saved, MIN_COST)
-    for member, _, gain in known:
+    for member, trial, gain in known:
         slower = 1 / (1 + gain.value)
-        if slower > 1 + MAX_HARM and slower > (
-            allowed := (1 + MAX_HARM) * _allowance(member, group)
-        ):
+        is_hurt = slower > 1 + MAX_HARM and trial.has_lost_time
+        if is_hurt and slower > (allowed := (1 + MAX_HARM) * _allowance(member, group)):
             reason = Reason(Why.JOB_SLOWER, (member.trials.name.label, slower - 1))
             return _Verdict(
                 reason, (1 + gain.value + gain.margin) * allowed < 1, max(cost, slower - 1)

@@ -4,12 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from mlcc.model import JobName, Rule
+from mlcc.model import FREE_LAG_S, JobName, Rule
 from switch_emulator.scheduler import Forecast, Runner, Sharing, in_order
-
-FREE_LAG_S = 0.25
-"""Enough for three jobs with bursts of 0.15 s to slide into phase. A job that stayed this far
-behind its fair share would lose 12%, so the look-ahead then chooses a rule with none."""
 
 KINDS = [
     Rule(1, free_lag_s, whole_iteration)

@@ -50,6 +50,15 @@ def test_jobs_are_timed_twice_and_then_steered():
     assert group.members[0].trials.record.gain.value == pytest.approx(0.46, abs=0.02)
 
 
+def test_a_job_may_wait_once_for_its_turn_but_not_every_time():
+    once, always = (Group((0.43, 0.6), (0.6, 0.43), noise=0) for _ in range(2))
+    once.run(4)
+    once.times[True] = 0.43
+    assert once.run(50) == 1
+    always.run(8)
+    assert always.reason == "steering made job 'a' slower"
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_bytes_that_vary_hide_no_gain(seed):
     group = Group(1.12, 1.06, seed=seed, spread=0.15)
