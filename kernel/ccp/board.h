@@ -54,6 +54,7 @@ struct ccp_job {
 
 struct ccp_transfer {
 	u64 acked, busy_sockets;
+	u64 most_busy_sockets; /* at once, since it last had none */
 	u64 reported_us;
 	u32 reported_busy;
 	struct ccp_grant grant;

@@ -77,14 +77,17 @@ CCP_INLINE void ccp_become_busy(const struct ccp_parts *p, u64 now_us)
 {
 	struct ccp_member *m = &p->socket->member;
 	struct ccp_job *job = ccp_job_of(p);
-	u64 busy_sockets = ccp_add(&job->busy_sockets, 1);
+	struct ccp_transfer *transfer = ccp_transfer_of(p);
+	u64 of_transfer = ccp_add(&transfer->busy_sockets, 1);
+	u64 of_job = ccp_add(&job->busy_sockets, 1);
 
 	m->busy = true;
-	ccp_add(&ccp_transfer_of(p)->busy_sockets, 1);
-	if (busy_sockets == 1)
+	if (of_job == 1)
 		ccp_start_burst(p, now_us);
-	if (busy_sockets > READ_ONCE(job->most_busy_sockets))
-		WRITE_ONCE(job->most_busy_sockets, busy_sockets);
+	if (of_job > READ_ONCE(job->most_busy_sockets))
+		WRITE_ONCE(job->most_busy_sockets, of_job);
+	if (of_transfer == 1 || of_transfer > READ_ONCE(transfer->most_busy_sockets))
+		WRITE_ONCE(transfer->most_busy_sockets, of_transfer);
 	if (ccp_excess(now_us, m->drained_us) < CCP_REST_US)
 		return;
 	/* Of the sockets that start together, only the first still has the job's round. */

@@ -29,17 +29,20 @@ CCP_INLINE void ccp_limit_window(const struct ccp_parts *p, u64 packets)
 /*
  * A job's busy sockets split two round trips and a short queue: more would put a burst where no
  * later decision can reach it. In a queue that others keep long, they may have what carries three
- * quarters of the rate. In one of their own making, that is less than they have. A socket that has
- * finished keeps its part of that, since the others may all cross one link and would overfill it.
+ * quarters of the rate. In one of their own making, that is less than they have. A transfer that
+ * has finished keeps its part of that, since the others may all cross one link and overfill it.
  */
 CCP_INLINE u64 ccp_allowed_packets(const struct ccp_parts *p, u64 rate)
 {
 	const struct ccp_job *job = ccp_job_of(p);
+	const struct ccp_transfer *transfer = ccp_transfer_of(p);
 	/* A socket that was taken in a full queue may not have seen an empty one since. TCP has. */
 	u64 least_rtt_us = ccp_min(p->window->min_rtt_us, ccp_tcp(p)->rtt_min.s[0].v);
+	u64 transfer_ns = ccp_share(750ULL * ccp_srtt_us(ccp_tcp(p)), &job->most_busy_sockets) *
+			  READ_ONCE(transfer->most_busy_sockets);
 	u64 span_ns =
 		ccp_max(ccp_share(2000 * least_rtt_us + job->plan.queue_ns, &job->busy_sockets),
-			ccp_share(750ULL * ccp_srtt_us(ccp_tcp(p)), &job->most_busy_sockets));
+			ccp_share(transfer_ns, &transfer->busy_sockets));
 	u64 bytes =
 		ccp_div(ccp_div(rate, 1000) * ccp_min(span_ns, CCP_MAX_SPAN_US * 1000ULL), 1000000);
 

@@ -77,16 +77,18 @@ def test_a_socket_that_was_taken_in_a_full_queue_does_not_keep_it_full():
     assert window(socket) == 180  # three quarters of a round trip
 
 
-def test_the_last_sockets_of_a_burst_do_not_keep_a_long_queue_full(host):
-    """They may all cross one link, which carries only a part of the job's rate."""
+def test_the_last_transfer_of_a_burst_does_not_keep_a_long_queue_full(host):
+    """Its link may carry only a part of the job's rate."""
     sockets = job(host, 0, 4 * MB, turns(), sockets=4)
+    for socket in sockets[2:]:
+        host.jobs.join(socket.sid, 0, 1)
     for socket in sockets:
         socket.do(SET_RTT, 16_000)
         socket.write(MB)
     assert window(sockets[0]) == 360  # a quarter of three quarters of a round trip
     for socket in sockets[1:]:
         socket.drain()
-    assert window(sockets[0]) == 360
+    assert window(sockets[0]) == 720
 
 
 def test_a_burst_is_reported_once_however_many_sockets_carry_it(host):
