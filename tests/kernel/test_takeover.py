@@ -15,7 +15,7 @@ from ccp_agent.discovery.ledger import Ledger, Wish
 from ccp_agent.host import Handle
 from ccp_agent.native import Progressed, Watcher
 from ccp_agent.shaping import KernelJobs
-from mlcc.model import Grant
+from mlcc.model import Grant, Plan
 from mlcc_lab.testbed import address_of
 
 pytestmark = pytest.mark.kernel
@@ -63,6 +63,7 @@ def join(host, near, far, number):
     host.jobs.watch(os.fstat(near.fileno()).st_ino)
     port = near.getsockname()[1]
     flow = eventually(lambda: far.send(b".") and host.flows.get(port))
+    host.jobs.set_plan(number, Plan())  # as an agent does, since the number may have had one
     host.jobs.set_grant(number, Grant(RATE), 0.02, True)
     host.jobs.join(flow.info.sock_id, number, number)
     return flow
