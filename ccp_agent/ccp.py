@@ -29,7 +29,7 @@ from ccp_agent.host import (
     restore_default,
     sole_agent,
 )
-from ccp_agent.identity import Processes
+from ccp_agent.identity import Processes, parse_qos_weights
 from ccp_agent.native import DatapathError, Transport
 from ccp_agent.runtime import Algorithm, Runtime, installed_names, make_installed, run_file
 from ccp_agent.shaping import RELAY_PORT, KernelJobs, TakeTurns, Voices, relaying
@@ -103,6 +103,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="",
         metavar="PATTERN,PATTERN",
         help="containers and systemd units whose names fit these, like 'train-*', are jobs",
+    )
+    parser.add_argument(
+        "--qos-weights",
+        type=argument(parse_qos_weights),
+        default="",
+        metavar="NAME=W,NAME=W",
+        help="jobs of this Slurm QOS or Kubernetes priority class get this weight, not their own",
     )
     parser.add_argument(
         "--relay-port",
@@ -208,7 +215,7 @@ async def _take_turns(
     _watcher = load_watcher(control) if is_bpf else None  # the module has its own
     client = SwitchClient(partial(_hello, args, nics, voices.port))
     failover = Failover(client, args.switch, tls)
-    processes = Processes(args.host, args.jobs, source.environment)
+    processes = Processes(args.host, args.jobs, source.environment, args.qos_weights)
     discovery = Discovery(source, processes, client, nics, Flows(jobs.watch, all_namespaces=is_bpf))
     turns = TakeTurns(jobs, client, nics, discovery, Takeover(args.name, control, source))
     runtime = Runtime(transport, turns, turns.on_job_event)

@@ -3,6 +3,7 @@
 from ccp_agent.identity.kubernetes import Pods
 from ccp_agent.identity.names import STRANGER, VARIABLES, Identity
 from ccp_agent.identity.processes import Processes, has_exited
+from ccp_agent.identity.qos import parse_qos_weights
 from ccp_agent.identity.ranks import Announcement, Ranks
 
 __all__ = [
@@ -14,4 +15,5 @@ __all__ = [
     "Processes",
     "Ranks",
     "has_exited",
+    "parse_qos_weights",
 ]

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -13,6 +13,7 @@ import psutil
 from ccp_agent.identity.cgroups import Cgroups, parse_cgroups
 from ccp_agent.identity.kubernetes import Pods
 from ccp_agent.identity.names import NAMING, VARIABLES, Facts, Identity, identify
+from ccp_agent.identity.qos import weighted_by_qos
 
 MAX_ANCESTORS = 8
 """Between a worker and the launcher that still has its environment, there are only a few."""
@@ -29,12 +30,14 @@ class Processes:
         host: str,
         patterns: Collection[str] = (),
         kept_environment: Callable[[int], bytes] = lambda pidfd: b"",
+        qos_weights: Mapping[str, float] = {},
     ) -> None:
         """`kept_environment` gives the one that a process started with, if the kernel has it."""
         self.pods = Pods(host)
         self._host = host
         self._patterns = patterns
         self._kept_environment = kept_environment
+        self._qos_weights = qos_weights
 
     def pod_of(self, pid: int) -> str:
         """Its uid, or nothing."""
@@ -59,7 +62,7 @@ class Processes:
             identity = identify(facts, self._patterns)
             if identity is None or identity.doubt:  # only then is it worth reading its descriptors
                 identity = identify(facts._replace(has_gpu=_has_gpu(pid)), self._patterns)
-            return identity
+            return identity and weighted_by_qos(identity, self._qos_weights)
         except (psutil.Error, OSError):
             return None
 

@@ -10,22 +10,23 @@ pytestmark = [pytest.mark.kernel, pytest.mark.cluster]
 
 
 @contextmanager
-def cluster():
+def cluster(*agent_flags):
     with two_hosts() as testbed, slurm_cluster(testbed) as core:
-        start_mlcc(testbed)
+        start_mlcc(testbed, agent_flags=agent_flags)
         yield testbed, core
 
 
 def test_the_user_the_gpus_and_the_qos_reach_the_switch():
-    with cluster() as (testbed, core):
+    with cluster(f"--qos-weights={QOS}=2") as (testbed, core):
         flags = ["--gpus-per-node=2", f"--qos={QOS}"]
         ids = [
             submit(core, testbed, f"{launcher} {rank_script(testbed, job)}", *flags)
             for job, launcher in (("a", "srun"), ("b", "mpirun.openmpi"))
         ]
         release(testbed)
-        seen = [(j["name"], j["user"], j["gpus"], j["qos"]) for j in steered_jobs(testbed)]
-        assert seen == [(number, USER_ID, 4, QOS) for number in ids]
+        keys = "name", "user", "gpus", "qos", "weight"
+        seen = [tuple(job[key] for key in keys) for job in steered_jobs(testbed)]
+        assert seen == [(number, USER_ID, 4, QOS, 2) for number in ids]
 
 
 def test_parallel_steps_are_jobs_of_their_own_and_torchrun_keeps_the_name():

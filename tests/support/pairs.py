@@ -29,9 +29,9 @@ def two_hosts(control="cubic"):
         yield testbed
 
 
-def start_mlcc(testbed, *switch_flags):
+def start_mlcc(testbed, *switch_flags, agent_flags=()):
     testbed.start_switch(*switch_flags)
-    testbed.start_agents(HOSTS)
+    testbed.start_agents(HOSTS, *agent_flags)
     testbed.await_switch(HOSTS)
 
 

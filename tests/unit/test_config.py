@@ -40,15 +40,24 @@ def test_the_example_file_configures_both_daemons():
         ("[agent]\nswich = 1", "agent.swich: unknown key; did you mean 'switch'"),
         ("[agent]\nlink-rate = 100", "agent.link-rate: '100' has no unit"),
         ('[agent]\ndatapath = "ebpf"', "did you mean 'bpf'"),
+        ('[agent]\nqos-weights = ["high"]', "'high' is not NAME=WEIGHT"),
+        ('[agent]\nqos-weights = ["high=much"]', "'much' must be a number"),
+        ('[agent]\nqos-weights = ["high=2", "High=3"]', "'high' is listed twice"),
         ('switch = "a:1"', r"settings go under \[agent\]"),
         ("x = " + "[" * 5000, "nested too deeply"),
     ],
-    ids=range(5),
+    ids=range(8),
 )
 def test_a_wrong_setting_is_named(tmp_path, text, message):
     (path := tmp_path / "mlcc.toml").write_text(text)
     with pytest.raises(UserError, match=message):
         parse("agent", "--config", path)
+
+
+@pytest.mark.parametrize("value", ['["high=4", "low=0.5"]', '" High = 4, low=.5,"'])
+def test_weights_of_qos_are_read_as_people_type_them(tmp_path, value):
+    (path := tmp_path / "mlcc.toml").write_text(f"[agent]\nqos-weights = {value}")
+    assert parse("agent", "--config", path).qos_weights == {"high": 4, "low": 0.5}
 
 
 def test_an_endless_file_is_refused():

@@ -128,6 +128,16 @@ def test_the_environment_tells_a_jobs_gpus(environment, gpus):
     assert gpus_of(environment) == gpus
 
 
+@pytest.mark.parametrize(("qos", "weight"), [("low", 0.5), ("LOW", 0.5), ("normal", 3), ("", 3)])
+def test_the_weight_of_a_listed_qos_replaces_the_jobs_own(qos, weight):
+    environment = {"SLURM_JOB_ID": "17", "SLURM_JOB_QOS": qos, "MLCC_WEIGHT": "3"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["sh", "-c", "echo; read _"], env=environment, **pipes) as rank:
+        rank.stdout.readline()
+        identity = Processes("h1", qos_weights={"low": 0.5}).identify(rank.pid)
+    assert identity.job.weight == weight
+
+
 RETITLED = """
 import ctypes, os, sys
 if os.fork():
