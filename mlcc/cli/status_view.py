@@ -62,10 +62,7 @@ def _parts(status: switch_pb2.Status, prediction: Json | None) -> Iterator[Rende
         yield table(["host", "state"], rows, MAX_ROWS)
 
     if prediction and prediction["jobs"]:
-        rows = [
-            [j["name"], f"{j['period']:.3f} s", f"{j['saving']:.0%}"] for j in prediction["jobs"]
-        ]
-        yield table(["job", "period under MLCC", "saving"], rows)
+        yield table(["job", "period under MLCC", "saving"], map(_forecast_row, prediction["jobs"]))
         yield Text(f"Simulated: MLCC would save {prediction['saving']:.0%} of these jobs' time.")
     elif prediction:
         yield Text("No jobs with a period contend, so MLCC would save nothing.")
@@ -89,6 +86,11 @@ def _unsteered_row(sender: switch_pb2.Unsteered) -> list[str]:
     way = f"{'from' if sender.incoming else 'to'} {sender.peer or 'anywhere'}"
     rate = format_rate(sender.rate) + (f", {sender.share:.0%}" if sender.share else "")
     return [who, f"{sender.host} {sender.nic} {way}", rate, f"{sender.reason}; {sender.remedy}"]
+
+
+def _forecast_row(job: Json) -> list[str]:
+    saving = f"{job['saving']:.0%}" if job["steered"] else "none; it would be left alone"
+    return [job["name"], f"{job['period']:.3f} s", saving]
 
 
 def _job_row(job: switch_pb2.JobStatus) -> list[str]:

@@ -8,11 +8,12 @@ from statistics import fmean, median
 
 import tomli_w
 
-from mlcc.model import EVERYONE, MAX_PATHS, SPREAD, Topology
+from mlcc.model import EVERYONE, MAX_PATHS, SPREAD, Link, Topology, islands
 from mlcc.rpc import switch_pb2
 from mlcc_lab.results import Json
 from mlcc_lab.simulator.simulation import Simulation
 from mlcc_workloads.scenarios import Bucket, JobSpec
+from switch_emulator.checks import Outlook, would_stay_steered
 from switch_emulator.policies import make_policy
 
 JITTER = 0.01
@@ -46,18 +47,43 @@ def observed_jobs(status: switch_pb2.Status) -> dict[int, Observed]:
 
 
 def predict(status: switch_pb2.Status) -> Json:
-    """What MLCC would save the jobs that contend: their periods now, against simulated ones."""
-    contending = {i for link in status.links if link.contended and link.rate for i in link.jobs}
-    jobs = [job for i, job in observed_jobs(status).items() if i in contending]
-    if not jobs:
+    """What MLCC would save the jobs that contend: their periods now, against simulated ones.
+
+    A group that the switch would leave alone, or stop steering, keeps its periods.
+    """
+    contended: dict[int, list[Link]] = {}
+    for link in status.links:
+        for i in link.jobs if link.contended and link.rate else ():
+            contended.setdefault(i, []).append(link.name)
+    observed = {i: job for i, job in observed_jobs(status).items() if i in contended}
+    if not (jobs := list(observed.values())):
         return {"saving": 0.0, "jobs": []}
     simulation = Simulation(_topology(status), [job.spec for job in jobs], make_policy("mlcc"))
-    entries: list[Json] = []
+    outlooks = []
     for job, times in zip(jobs, simulation.run(ITERATIONS, until_s=MIN_SIMULATED_S), strict=True):
         period_s = fmean(times.iterations_s[len(times.iterations_s) * WARM_UP // ITERATIONS :])
-        figures = {"period": round(period_s, 6), "saving": round(1 - period_s / job.seen.period, 4)}
-        entries.append({"name": job.seen.name, "user": job.seen.user, **figures})
+        outlooks.append(Outlook(job.seen.weight, _sockets(job.seen), period_s / job.seen.period))
+    steered: set[int] = set()
+    for group in islands([contended[i] for i in observed]):
+        has_rule = any(simulation.is_steered(jobs[i].spec.name) for i in group)
+        if has_rule and would_stay_steered([outlooks[i] for i in group]):
+            steered.update(group)
+    entries: list[Json] = []
+    for i, job in enumerate(jobs):
+        slower = outlooks[i].slower if i in steered else 1.0
+        figures = {"period": round(slower * job.seen.period, 6), "saving": round(1 - slower, 4)}
+        entries.append(
+            {"name": job.seen.name, "user": job.seen.user, "steered": i in steered, **figures}
+        )
     return {"saving": round(fmean(entry["saving"] for entry in entries), 4), "jobs": entries}
+
+
+def _sockets(job: switch_pb2.JobStatus) -> int:
+    """Of the host that has most."""
+    by_host = Counter[str]()
+    for transfer in job.transfers:
+        by_host[transfer.source] += 0 if transfer.side else transfer.sockets
+    return max(1, *by_host.values())
 
 
 def scenario_text(status: switch_pb2.Status) -> str:

@@ -148,6 +148,9 @@ class Simulation:
             action()
         return [JobTimes.of(job.spec, job.marks_s, {}) for job in self._jobs.values()]
 
+    def is_steered(self, name: str) -> bool:
+        return any(s.sender.plan.steering > Steering.SHARE for s in self._jobs[name].streams)
+
     def _at(self, time: float, action: Callable[[], object]) -> None:
         heapq.heappush(self._events, (max(time, self.now), next(self._order), action))
 

@@ -3,6 +3,17 @@
 from switch_emulator.checks.rates import Meter, Route
 from switch_emulator.checks.reasons import Reason, Why
 from switch_emulator.checks.trial import Record
-from switch_emulator.checks.trials import Member, Trials, decide
+from switch_emulator.checks.trials import Member, Outlook, Trials, decide, would_stay_steered
 
-__all__ = ["Member", "Meter", "Reason", "Record", "Route", "Trials", "Why", "decide"]
+__all__ = [
+    "Member",
+    "Meter",
+    "Outlook",
+    "Reason",
+    "Record",
+    "Route",
+    "Trials",
+    "Why",
+    "decide",
+    "would_stay_steered",
+]

@@ -173,6 +173,15 @@ class Member(NamedTuple):
     """Otherwise its phases may be only a part of its iteration."""
 
 
+class Outlook(NamedTuple):
+    """A job of a group whose times both ways are forecast, and not sampled."""
+
+    weight: float
+    sockets: int
+    slower: float
+    """Its time under steering, over that under plain TCP."""
+
+
 class _Verdict(NamedTuple):
     reason: Reason | None
     """Against steering; None if it wins."""
@@ -198,6 +207,11 @@ def decide(now: float, group: Sequence[Member], interval_s: float = 0.0) -> Reas
         job.current.reason = reason
         job.plain_since = min(job.plain_since, now) if reason else math.inf
     return reason
+
+
+def would_stay_steered(group: Sequence[Outlook]) -> bool:
+    is_harmless = all(job.slower <= (1 + MAX_HARM) * _allowance(job, group) for job in group)
+    return is_harmless and fmean([job.slower for job in group], [job.weight for job in group]) < 1
 
 
 def _choose(now: float, group: Sequence[Member], interval_s: float) -> tuple[Reason | None, float]:
@@ -264,7 +278,7 @@ def _are_known(members: Sequence[Member]) -> bool:
     return are_alike or all(member.is_settled for member in members)
 
 
-def _allowance(member: Member, group: Sequence[Member]) -> float:
+def _allowance(member: Member | Outlook, group: Sequence[Member | Outlook]) -> float:
     """How much slower a job may fairly get: plain TCP shares by sockets, and steering by weight."""
     return max(other.weight / other.sockets for other in group) * member.sockets / member.weight
 
