@@ -138,7 +138,8 @@ def test_jobs_whose_claims_do_not_arrive_are_left_alone_and_the_status_says_so()
     with owned_testbed() as testbed:
         testbed.build(scenario.network, "mlcc")
         firewall = "add table ip t; add chain ip t c { type filter hook input priority 0; }; "
-        assert on(testbed, "h2", "nft", firewall + "add rule ip t c udp dport 7413 drop") == ""
+        firewall += "add rule ip t c ip saddr 10.78.1.2 udp dport 7413 drop"  # only h1's
+        assert on(testbed, "h2", "nft", firewall) == ""
         with playing(testbed, scenario.jobs):
             a, b = jobs_when(
                 testbed,
