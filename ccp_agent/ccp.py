@@ -30,7 +30,7 @@ from ccp_agent.host import (
     sole_agent,
 )
 from ccp_agent.identity import Processes, parse_qos_weights
-from ccp_agent.native import DatapathError, Transport
+from ccp_agent.native import DatapathError, Receiver, Transport
 from ccp_agent.runtime import Algorithm, Runtime, installed_names, make_installed, run_file
 from ccp_agent.shaping import RELAY_PORT, KernelJobs, TakeTurns, Voices, relaying
 from ccp_agent.survey import Survey
@@ -95,7 +95,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=argument(parse_ports),
         default=IGNORED_PORTS,
         metavar="PORT,PORT",
-        help="never schedule these, whoever uses them (default: %(default)s)",
+        help="never schedule these, unless a background program uses them (default: %(default)s)",
     )
     parser.add_argument(
         "--jobs",
@@ -103,6 +103,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="",
         metavar="PATTERN,PATTERN",
         help="containers and systemd units whose names fit these, like 'train-*', are jobs",
+    )
+    parser.add_argument(
+        "--background",
+        type=argument(parse_names),
+        default="",
+        metavar="PATTERN,PATTERN",
+        help="containers, systemd units and pods (as NAMESPACE/NAME) whose names fit these get "
+        "only what jobs leave",
     )
     parser.add_argument(
         "--qos-weights",
@@ -215,13 +223,18 @@ async def _take_turns(
     _watcher = load_watcher(control) if is_bpf else None  # the module has its own
     client = SwitchClient(partial(_hello, args, nics, voices.port))
     failover = Failover(client, args.switch, tls)
-    processes = Processes(args.host, args.jobs, source.environment, args.qos_weights)
-    discovery = Discovery(source, processes, client, nics, Flows(jobs.watch, all_namespaces=is_bpf))
-    turns = TakeTurns(jobs, client, nics, discovery, Takeover(args.name, control, source))
-    runtime = Runtime(transport, turns, turns.on_job_event)
-    health = Health(
-        transport, runtime, client, lambda: discovery.problem or turns.paths.problem, voices.unheard
+    processes = Processes(
+        args.host, args.jobs, source.environment, args.qos_weights, args.background
     )
+    discovery = Discovery(source, processes, client, nics, Flows(jobs.watch, all_namespaces=is_bpf))
+    takeover = Takeover(args.name, control, source)
+    turns = TakeTurns(jobs, client, nics, discovery, takeover, partial(Receiver, control))
+    runtime = Runtime(transport, turns, turns.on_job_event)
+
+    def problem() -> str:
+        return discovery.problem or turns.paths.problem or turns.downloads.problem
+
+    health = Health(transport, runtime, client, problem, voices.unheard)
     survey = Survey(
         nics,
         discovery.egresses,
@@ -231,6 +244,10 @@ async def _take_turns(
         discovery.senders.copy,
         turns.rdma.carried.copy,
     )
+
+    def on_survey(result: switch_pb2.Survey) -> None:
+        client.send_survey(result)
+        turns.see_received(survey.received)
 
     async def measure() -> list[Metric]:
         return [*health.measure(), *turns.measure(), voices.measure()]
@@ -249,7 +266,7 @@ async def _take_turns(
             turns.serve(args.name, runtime.drain),
             failover.serve(),
             beat(),
-            survey.serve(client.send_survey),
+            survey.serve(on_survey),
             ready=failover.tried,
         )
 

@@ -37,7 +37,8 @@ class Outbox:
         self._known_phases: dict[JobKey, Phases | None] = {}
 
     def has_job(self, key: JobKey) -> bool:
-        return key in self._reports
+        demands = self._demands.values()
+        return key in self._reports or any((d.user, d.job) == key for d, _ in demands)
 
     def add_demand(self, now: float, demand: switch_pb2.Demand) -> bool:
         """Here and below, it returns whether the switch should hear at once."""
@@ -55,6 +56,7 @@ class Outbox:
             and known
             and known.summary
             and demand.summary
+            and known.is_endless == demand.is_endless
             and math.isclose(known.volume, demand.volume, rel_tol=2 * CHANGE)
             and now - before < AWAKE_PERIODS * demand.period + AWAKE_S
         )

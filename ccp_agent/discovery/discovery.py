@@ -57,6 +57,8 @@ class Owner(NamedTuple):
     cookie: int
     egress: Egress
     peer: Address
+    device: int
+    """That of its route, in its own namespace."""
 
 
 @dataclass(eq=False)
@@ -69,6 +71,7 @@ class _Socket:
     egress: Egress | None
     """None unless the agent may steer it."""
     may_announce: bool
+    device: int
     announcements: int = ANNOUNCEMENTS
 
 
@@ -115,7 +118,8 @@ class Discovery:
     def owner(self, connection: Connection) -> Owner | None:
         known = self._by_connection.get(connection)
         if known and known.egress and (job := self._ranks.job(known.identity)):
-            return Owner(job, known.identity, known.handle, known.cookie, known.egress, known.peer)
+            way = known.egress, known.peer, known.device
+            return Owner(job, known.identity, known.handle, known.cookie, *way)
         return None
 
     def job_of(self, pid: int) -> Job | None:
@@ -213,13 +217,13 @@ class Discovery:
         for handle, facts, peer, egress in await asyncio.to_thread(find) if identities else ():
             if egress:
                 self._nics.note_use(egress.nic)
-            ends = facts.connection
-            exemption = egress and self._nics.exemption(*ends, egress.nic)
+            ends, identity = facts.connection, identities[handle]
+            exemption = egress and self._nics.exemption(*ends, egress.nic, identity.is_background)
             may_announce = is_local(*ends) or bool(egress and exemption is not Cause.PORT)
             egress = None if exemption else egress
-            sockets.append(
-                _Socket(handle, identities[handle], facts.cookie, ends, peer, egress, may_announce)
-            )
+            may_announce &= not identity.is_background  # its peer is no rank
+            way = peer, egress, may_announce, facts.devices.routed
+            sockets.append(_Socket(handle, identity, facts.cookie, ends, *way))
         return sockets
 
     def _egress_of(
@@ -249,6 +253,8 @@ class Discovery:
     def _on_announcement(self, connection: Connection) -> None:
         known = self._by_connection.get(connection)
         if not known or not (peer := self._announcements.take(connection)):
+            return
+        if known.identity.is_background:
             return
         if self._ranks.hear(known.identity, peer):
             log.info(
@@ -295,8 +301,10 @@ class Discovery:
         leaving = [s for s in self._sockets.values() if not is_local(*s.connection)]
         with suppress(PermissionError):
             for now in await self._trace({known.handle: known.identity for known in leaving}):
-                if (known := self._sockets.get(now.handle.inode)) and known.egress != now.egress:
+                known = self._sockets.get(now.handle.inode)
+                if known and (known.egress, known.device) != (now.egress, now.device):
                     known.egress, known.may_announce = now.egress, now.may_announce
+                    known.device = now.device
                     self._claim(known)
 
     def _publish_addresses(self) -> None:

@@ -24,7 +24,7 @@ _NETLINK_SOCK_DIAG, _BY_FAMILY = 4, 20
 _DIAG_REQUEST, _DIAG = struct.Struct("=BBBxI48x"), struct.Struct("!4xHH16s16s4xQ20x")
 _INODE = struct.Struct("=68xI")
 _INFO, _CONTROL = 2, 4
-_ESTABLISHED = 1 << 1
+_ESTABLISHED, _LISTEN = 1, 10
 _COUNTERS = struct.Struct("=120xQQII")
 """In struct tcp_info: bytes acknowledged and received, and segments out and in."""
 
@@ -43,15 +43,21 @@ class TcpSocket(NamedTuple):
     remote: Endpoint
     control: str
     counters: tuple[int, ...]
+    is_accepted: bool = False
+    """Something listens on its port."""
 
 
 def tcp_sockets(least_bytes: int, namespace: int | None = None) -> Iterator[TcpSocket]:
     """A network namespace's connections that have carried at least that much."""
+    states, listening = 1 << _ESTABLISHED | 1 << _LISTEN, set()
     with open_netlink(_NETLINK_SOCK_DIAG, namespace) as link:
         for family, length in ((socket.AF_INET, 4), (socket.AF_INET6, 16)):
             wanted = 1 << _INFO - 1 | 1 << _CONTROL - 1
-            request = _DIAG_REQUEST.pack(family, socket.IPPROTO_TCP, wanted, _ESTABLISHED)
+            request = _DIAG_REQUEST.pack(family, socket.IPPROTO_TCP, wanted, states)
             for answer in ask(link, _BY_FAMILY, request, DUMP):
+                if answer[1] == _LISTEN:  # these come first
+                    listening.add(_DIAG.unpack_from(answer)[0])
+                    continue
                 fields = attributes(answer, _DIAG.size)
                 counters = _COUNTERS.unpack_from(fields.get(_INFO, bytes(_COUNTERS.size)))
                 if counters[0] + counters[1] >= least_bytes:
@@ -63,6 +69,7 @@ def tcp_sockets(least_bytes: int, namespace: int | None = None) -> Iterator[TcpS
                         (unmapped(remote[:length]), remote_port),
                         fields.get(_CONTROL, b"").rstrip(b"\0").decode(errors="replace"),
                         counters,
+                        local_port in listening,
                     )
 
 

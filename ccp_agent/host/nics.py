@@ -87,9 +87,11 @@ class Nics:
     def main(self) -> str:
         return self.managed[0].name if self.managed else ""
 
-    def exemption(self, local: Endpoint, remote: Endpoint, nic: str) -> Cause | None:
+    def exemption(
+        self, local: Endpoint, remote: Endpoint, nic: str, is_background: bool = False
+    ) -> Cause | None:
         """Why the operator's flags leave a connection alone, if they do."""
-        if {local[1], remote[1]} & self.ignored_ports:
+        if {local[1], remote[1]} & self.ignored_ports and not is_background:
             return Cause.PORT
         if self.chosen and not any(nic == managed.name for managed in self.managed):
             return Cause.NIC

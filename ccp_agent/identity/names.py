@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ccp_agent.identity.cgroups import Cgroups
 from ccp_agent.identity.kubernetes import Pod
 from mlcc.model import (
+    BACKGROUND_VARIABLE,
     IGNORE_VARIABLE,
     MAX_NAME_LENGTH,
     NAME_VARIABLE,
@@ -18,7 +19,13 @@ from mlcc.model import (
     parse_weight,
 )
 
-NAMING = (IGNORE_VARIABLE, NAME_VARIABLE, "SLURM_JOB_ID", "TORCHELASTIC_RUN_ID")
+NAMING = (
+    IGNORE_VARIABLE,
+    BACKGROUND_VARIABLE,
+    NAME_VARIABLE,
+    "SLURM_JOB_ID",
+    "TORCHELASTIC_RUN_ID",
+)
 RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "HOROVOD_RANK", "DMLC_ROLE")
 GPU_COUNTS = ("SLURM_GPUS_ON_NODE", "LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
 VARIABLES = (
@@ -49,6 +56,8 @@ class Identity(NamedTuple):
     """That the job has on this host, or in this pod; 0 if nothing says."""
     pod: str = ""
     qos: str = ""
+    is_background: bool = False
+    """All that this process sends or receives is, whatever the rest of its job does."""
 
 
 class Facts(NamedTuple):
@@ -61,10 +70,14 @@ class Facts(NamedTuple):
     has_gpu: bool = False
     own_name: str = ""
     """One that no other process in the cluster has."""
+    host: str = ""
 
 
-def identify(facts: Facts, patterns: Collection[str] = ()) -> Identity | None:
-    """A container or a unit whose name fits one of `patterns` is a job."""
+def identify(
+    facts: Facts, patterns: Collection[str] = (), background: Collection[str] = ()
+) -> Identity | None:
+    """A container or a unit whose name fits one of `patterns` is a job. One that fits one of
+    `background` is background traffic, and so is such a pod, as NAMESPACE/NAME."""
     environment, cgroups, pod = facts.environment, facts.cgroups, facts.pod
     if environment.get(IGNORE_VARIABLE):
         return None
@@ -73,6 +86,9 @@ def identify(facts: Facts, patterns: Collection[str] = ()) -> Identity | None:
     slurm_job, store = _slurm_job(cgroups.slurm_job, environment), _store(environment)
     allocation = " ".join(sorted({slurm_job, cgroups.slurm_job} - {""}))
     is_rank = facts.has_gpu or any(name in environment for name in RANKS)
+    place = f"{pod.namespace}/{pod.name}" if pod else facts.house
+    is_listed = bool(place) and any(fnmatchcase(place, pattern) for pattern in background)
+    is_background = is_listed or bool(environment.get(BACKGROUND_VARIABLE))
     step, doubt = _step(cgroups.slurm_step or environment.get("SLURM_STEP_ID", "")), 0
 
     if given := environment.get(NAME_VARIABLE) or (pod and pod.job):
@@ -85,6 +101,8 @@ def identify(facts: Facts, patterns: Collection[str] = ()) -> Identity | None:
         name, doubt = run_id + store, RUN if store else 0
     elif facts.house and any(fnmatchcase(facts.house, pattern) for pattern in patterns):
         name = facts.house
+    elif is_background:
+        name = pod.name if pod else f"{facts.house if is_listed else 'background'}@{facts.host}"
     elif is_rank and (pod or facts.house):
         name, doubt = pod.name if pod else facts.house + store, HOUSED
     elif is_rank or ("SSH_CONNECTION" in environment and "SSH_TTY" not in environment):
@@ -95,9 +113,10 @@ def identify(facts: Facts, patterns: Collection[str] = ()) -> Identity | None:
     weight, gpus = environment.get(WEIGHT_VARIABLE, ""), gpus_of(environment)
     if pod:
         job = Job(_text(f"{pod.namespace}/{name}"), _weight(pod.weight or weight), POD_USER)
-        return Identity(job, doubt, pod.namespace, pod.gpus or gpus, pod.name, pod.priority_class)
+        gpus, qos = pod.gpus or gpus, pod.priority_class
+        return Identity(job, doubt, pod.namespace, gpus, pod.name, qos, is_background)
     job, qos = Job(_text(name), _weight(weight), facts.user), environment.get("SLURM_JOB_QOS", "")
-    return Identity(job, doubt, _text(allocation), gpus, qos=_text(qos))
+    return Identity(job, doubt, _text(allocation), gpus, "", _text(qos), is_background)
 
 
 def gpus_of(environment: Mapping[str, str]) -> int:

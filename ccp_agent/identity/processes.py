@@ -31,11 +31,12 @@ class Processes:
         patterns: Collection[str] = (),
         kept_environment: Callable[[int], bytes] = lambda pidfd: b"",
         qos_weights: Mapping[str, float] = {},
+        background: Collection[str] = (),
     ) -> None:
         """`kept_environment` gives the one that a process started with, if the kernel has it."""
         self.pods = Pods(host)
         self._host = host
-        self._patterns = patterns
+        self._patterns = patterns, background
         self._kept_environment = kept_environment
         self._qos_weights = qos_weights
 
@@ -58,10 +59,11 @@ class Processes:
                 pod,
                 _container_name(cgroups, process) if cgroups.container else cgroups.unit,
                 own_name=f"{process.name()}@{self._host}:{pid}",
+                host=self._host,
             )
-            identity = identify(facts, self._patterns)
+            identity = identify(facts, *self._patterns)
             if identity is None or identity.doubt:  # only then is it worth reading its descriptors
-                identity = identify(facts._replace(has_gpu=_has_gpu(pid)), self._patterns)
+                identity = identify(facts._replace(has_gpu=_has_gpu(pid)), *self._patterns)
             return identity and weighted_by_qos(identity, self._qos_weights)
         except (psutil.Error, OSError):
             return None

@@ -46,6 +46,10 @@ STRONG = 6
 COMPUTE_S = 0.1
 """Regular silences this long are never taken for the gaps between buckets."""
 
+ERRATIC = 2.0
+"""If the quartiles of an iteration's silence differ by this factor, that is no computation. Those
+between requests that arrive at random differ by 4.8."""
+
 MAX_DEPTH = 2
 """How often landmarks are thinned. Twice finds the start of a run of odd bursts."""
 
@@ -277,6 +281,19 @@ def _may_be_chance(history: History, pieces: list[Piece], varies: bool, contrast
         and min(computations) > 0
         and (alike < len(pieces) * 0.6 or (alike < PROOF and contrast < LONGER))
     )
+
+
+def is_erratic(history: History, candidate: Candidate) -> bool:
+    """A service's replies may have one volume, but they have no rhythm."""
+    positions, end, totals_s = history.positions, len(history.positions) - 1, list[float]()
+    least = candidate.volume * (1 - (SPREAD if candidate.varies else TOLERANCE))
+    while len(totals_s) < 4 * RECENT:
+        if (start := bisect_right(positions, positions[end] - least) - 1) < 0:
+            break
+        totals_s.append(sum(history.silences_s[start + 1 : end + 1]))
+        end = start
+    totals_s, quarter = sorted(totals_s), len(totals_s) // 4
+    return len(totals_s) >= RECENT and totals_s[-1 - quarter] > ERRATIC * totals_s[quarter]
 
 
 def is_proven(history: History, candidate: Candidate) -> bool:

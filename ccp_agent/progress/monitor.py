@@ -19,6 +19,7 @@ from ccp_agent.progress.iterations import (
     Candidate,
     History,
     find_iteration,
+    is_erratic,
     is_proven,
     marked_iteration,
     phases_of,
@@ -53,6 +54,15 @@ OVERRUN = 1.25
 REMEMBERED = 4
 """Sizes of such iterations, like MARINA's full rounds. The next one is expected to match one."""
 
+QUEUED = 0.85
+"""A burst that met a queue for this share of its time was limited by a link."""
+
+ENDLESS_S = 3.0
+"""A job with no period that has sent for this long without a pause may be only an upload."""
+
+ERRATIC_SEARCHES = 8
+"""Once this many more searches have found no rhythm than one, a rhythm is taken for chance."""
+
 
 class JobMonitor:
     def __init__(self) -> None:
@@ -75,6 +85,7 @@ class JobMonitor:
         self._credit_s = 0.0
         self._found_at = 0  # the position at which `learned` was last confirmed
         self._proven = False
+        self._erratic = 0
         self._held_since = self._searched_at = 0.0
         self._periods_s: dict[int, float] = {}  # by the position of the iteration's end
         self._overruns: deque[int] = deque(maxlen=REMEMBERED)
@@ -85,6 +96,13 @@ class JobMonitor:
     def settled(self) -> bool:
         """Whether the phases are the job's iteration, and no mere part of it."""
         return self._proven and self.burst_start - self._held_since >= SETTLED_S
+
+    def is_endless(self, sending_at: float) -> bool:
+        return not self.phases and ENDLESS_S < sending_at - self.burst_start < math.inf
+
+    def has_missed_silences(self, now: float) -> bool:
+        """Under contention, a socket of the exchange can stay busy for most of an iteration."""
+        return now - self.burst_start > (2 * self.period_s if self.settled else ENDLESS_S)
 
     def takes_grants(self, steering: Steering, sending_at: float) -> bool:
         """Without a plan, only long bursts do. Shared by two jobs, one takes twice its time."""
@@ -100,9 +118,15 @@ class JobMonitor:
         self._marked = True
 
     def start_burst(
-        self, now: float, silence_s: float, position: int, *, defers_search: bool = False
+        self,
+        now: float,
+        silence_s: float,
+        position: int,
+        queued_s: float = math.inf,
+        *,
+        defers_search: bool = False,
     ) -> None:
-        """If `defers_search`, a search that is due waits for `catch_up`."""
+        """`queued_s` is of the last burst. If `defers_search`, a search waits for `catch_up`."""
         history, previous_start = self._history, self.burst_start
         if not history.positions:
             silence_s, self._iteration_start = math.inf, position
@@ -114,7 +138,10 @@ class JobMonitor:
             self._last_burst_s = now - silence_s - previous_start
             # A job's first burst is timed only from when its sockets are found.
             size = position - history.positions[-1] if history.silences_s[-1] < math.inf else 0
-            self.spans.add_burst(Span(previous_start, max(self._last_burst_s, 0.0), size))
+            seconds = max(self._last_burst_s, 0.0)
+            self.spans.add_burst(
+                Span(previous_start, seconds, size, 0, queued_s < QUEUED * seconds)
+            )
         self.burst_start = now
         history.starts.append(now)
         history.positions.append(position)
@@ -228,6 +255,8 @@ class JobMonitor:
         overdue = position - self._found_at > (STRONG if self._proven else PROOF) * known
         if found and not overdue and _is_weaker(found, self.learned, self._proven):
             found = None
+        if found and self._has_no_rhythm(found):
+            found = None
         if found and self.learned and self.learned.varies and len(found.pieces) <= STRONG:
             # Sizes that vary are equal by chance now and then.
             found = found._replace(
@@ -247,6 +276,11 @@ class JobMonitor:
         elif self.learned is None:
             self.phases, self.volume, self.period_s, self._proven = None, 0, 0.0, False
         self._forget_old_bursts(found)
+
+    def _has_no_rhythm(self, found: Candidate) -> bool:
+        is_so = is_erratic(self._history, found)
+        self._erratic = min(max(self._erratic + (1 if is_so else -1), 0), 3 * ERRATIC_SEARCHES)
+        return is_so or self._erratic > ERRATIC_SEARCHES
 
     def _adopt(self, now: float, phases: Phases | None, found: Candidate, first_burst: int) -> None:
         history = self._history

@@ -13,7 +13,7 @@ from ccp_agent.native import (
     watch_message,
 )
 from ccp_agent.shaping.voices import Voices
-from mlcc.model import Grant, Part, Plan, Rule
+from mlcc.model import Grant, Part, Plan, Rule, Traffic
 
 QUEUE_S, QUEUE_RATE = 0.001, 120e6
 """How long the job in front may keep the queue at this rate, which is 1 Gbit/s. Less lets the link
@@ -21,6 +21,9 @@ idle whenever an ACK is late. At four times the rate, it is half as long."""
 
 MIN_QUEUE_BYTES = 65_536
 """One whole segment."""
+
+BACKGROUND_QUEUE = 0.25
+"""Of that queue. Each burst of a job waits behind it, which matters more than an idle moment."""
 
 
 class Seat(NamedTuple):
@@ -59,13 +62,14 @@ class KernelJobs:
         self._transport.deliver(join_message(sid, job, transfer), sid)
 
     def set_plan(self, job: int, plan: Plan) -> None:
-        """The next number is that of the job's background traffic."""
+        """Each part has the job's number plus its `Traffic`."""
         self._voices.follow(job, plan)
         claims = self._voices.number(plan.own_voice), self._voices.number(plan.leader_voice)
         self._set_part(job, plan.exchange, plan.rule, claims, is_background=False)
         last = max(len(plan.rule.classes) - 1, 0)
         rule = Rule(classes=plan.rule.classes, level=last)
-        self._set_part(job + 1, plan.background, rule, (0, 0), is_background=True)
+        for traffic in (Traffic.UPLOADS, Traffic.DOWNLOADS):
+            self._set_part(job + traffic, plan.parts[traffic], rule, (0, 0), is_background=True)
 
     def _set_part(
         self, job: int, part: Part, rule: Rule, claims: tuple[int, int], *, is_background: bool
@@ -77,7 +81,8 @@ class KernelJobs:
             )
             for share, rivals in part.contests
         ]
-        seat = Seat(queue_s(part.rate), *claims, is_background, links)
+        own_queue_s = queue_s(part.rate) * (BACKGROUND_QUEUE if is_background else 1)
+        seat = Seat(own_queue_s, *claims, is_background, links)
         self._transport.deliver(plan_message(job, part.rate, rule, seat))
 
     def set_forecast(self, job: int, start: int, bursts: Sequence[tuple[int, int, int]]) -> None:

@@ -25,12 +25,9 @@ _CEILINGS = Steering.GRANTS, Steering.CLASSES
 
 
 class SteeredJob:
-    def __init__(
-        self, job: Job, numbers: tuple[int, int], datapath: KernelJobs, client: SwitchClient
-    ) -> None:
-        """`numbers` are those of its exchange and of its side traffic in the datapath."""
-        self.job = job
-        self.number, self.side_number = numbers
+    def __init__(self, job: Job, number: int, datapath: KernelJobs, client: SwitchClient) -> None:
+        """In the datapath, each of its parts has `number` plus its `Traffic`."""
+        self.job, self.number = job, number
         self.monitor = JobMonitor()
         self.rdma: JobBursts | None = None
         """Set while its exchange is RDMA. What it sends by TCP is then side traffic."""
@@ -59,6 +56,11 @@ class SteeredJob:
         """The route that stands for this one."""
         is_merged = route.nic in self._wide_nics and not route.outlasted
         return route._replace(destination=EVERYONE, path=Path()) if is_merged else route
+
+    def exchanges_with(self, peer: str) -> bool:
+        """In each of its iterations."""
+        exchange = (t for t in self.transfers.values() if t.announced and not t.is_side)
+        return any(t.route.destination == peer and t.has_period for t in exchange)
 
     def merge_if_wide(self) -> list[Transfer]:
         """Returns the transfers whose sockets should now join a merged one."""
@@ -89,10 +91,11 @@ class SteeredJob:
             self._paced_at = now
         if now - self._paced_at < LINGER_S:
             return set(transfers)
+        exchange_rate = plan.exchange.rate * (plan.steering > Steering.SHARE)
         return {
             t
             for t in transfers
-            if (plan.background if t.is_side else plan.exchange).rate
+            if (plan.uploads.rate if t.is_side else exchange_rate)
             and t.id not in plan.free_transfers
         }
 

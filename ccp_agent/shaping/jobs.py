@@ -13,12 +13,15 @@ from ccp_agent.progress import JobMonitor
 from ccp_agent.shaping.datapaths import KernelJobs, Pacer
 from ccp_agent.shaping.job import SteeredJob
 from ccp_agent.shaping.transfer import Route, Transfer
-from mlcc.model import Job, Plan
+from mlcc.model import Job, Plan, Traffic
 from mlcc.rpc import MAX_TRANSFERS
 
 KEEP_S = 30.0
 """A transfer outlives its sockets while their process runs, so that a job that reconnects every
 iteration is learned too."""
+
+NUMBERS_PER_JOB = 4
+"""One for each kind of `Traffic`, up to a power of two."""
 
 log = logging.getLogger(__name__)
 
@@ -32,13 +35,16 @@ class Jobs:
         self._by_name: dict[tuple[int, str], SteeredJob] = {}
         self._datapath, self._rdma = datapath, rdma or datapath
         self._client = client
-        # Each job has two numbers: the second is for its side traffic.
-        self._free_jobs = list(range(0, MAX_JOBS, 2))
+        self._free_jobs = list(range(0, MAX_JOBS, NUMBERS_PER_JOB))
         self._free_transfers = list(range(MAX_TRANSFERS))
         self._ids = itertools.count(1)
 
     def find(self, user: int, name: str) -> SteeredJob | None:
         return self._by_name.get((user, name))
+
+    def new_id(self) -> int:
+        """Of a transfer, towards the switch."""
+        return next(self._ids)
 
     def add_socket(self, sid: int, pid: int, route: Route, payload_share: float) -> Transfer | None:
         """None if the datapath has no room for its job or its transfer."""
@@ -83,7 +89,7 @@ class Jobs:
 
     def _add_job(self, job: Job) -> SteeredJob:
         number = heapq.heappop(self._free_jobs)
-        steered = SteeredJob(job, (number, number + 1), self._datapath, self._client)
+        steered = SteeredJob(job, number, self._datapath, self._client)
         self.by_number[number] = self._by_name[job.user, job.name] = steered
         return steered
 
@@ -94,7 +100,7 @@ class Jobs:
         job.use_rdma(bool(job.rdma or route.carrier), time.monotonic())
         job.transfers[route] = self.transfers[number] = Transfer(
             route,
-            (number, next(self._ids)),
+            (number, self.new_id()),
             payload_share,
             JobMonitor() if route.outlasted else job.monitor,
             (self._rdma if route.carrier else self._datapath, self._client),
@@ -103,6 +109,6 @@ class Jobs:
 
     def _join(self, transfer: Transfer, sids: set[int]) -> None:
         job = self._by_name[transfer.route.job.user, transfer.route.job.name]
-        number = job.side_number if transfer.is_side else job.number
+        number = job.number + (Traffic.UPLOADS if transfer.is_side else Traffic.EXCHANGE)
         for sid in () if transfer.route.carrier else sids:
             self._datapath.join(sid, number, transfer.number)

@@ -27,7 +27,7 @@ class Route(NamedTuple):
     job: Job
     destination: str
     outlasted: bool
-    """Its sockets have stayed busy through their job's silences."""
+    """Its sockets have stayed busy through their job's silences, or are named as background."""
     nic: str = ""
     path: Path = Path()
     carrier: Carrier = Carrier.TCP
@@ -71,6 +71,10 @@ class Transfer:
     @property
     def is_side(self) -> bool:
         return self.route.outlasted or self._grant.side
+
+    @property
+    def has_period(self) -> bool:
+        return bool(self._job.shares.of(self._monitor))
 
     def is_starting(self, now: float) -> bool:
         """Its job's bursts may hold bytes of it, of which the switch has not heard."""
@@ -164,6 +168,7 @@ class Transfer:
                 gap=progress.gap_s,
                 summary=not self._takes_grants,
                 side=self.route.outlasted,
+                is_endless=self._job.is_endless(self.heard_at),
                 nic=self.route.nic,
                 path=self.route.path.spine,
                 movable=self.route.path.is_movable,

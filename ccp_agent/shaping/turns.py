@@ -10,12 +10,13 @@ from collections.abc import Callable, Mapping
 
 from ccp_agent.control import SwitchClient
 from ccp_agent.discovery import Discovery, Owner, Takeover
-from ccp_agent.host import Connection, Nics
-from ccp_agent.native import BurstStarted, Outlasted, Progressed
+from ccp_agent.host import Connection, Nics, TcpSocket
+from ccp_agent.native import BurstStarted, Outlasted, Progressed, Receiver
 from ccp_agent.paths import Paths, serve_connects
 from ccp_agent.progress import UPDATE_S, Hooks
 from ccp_agent.runtime import Algorithm, Datapath, FlowInfo, JobEvent, Report
 from ccp_agent.shaping.datapaths import KernelJobs
+from ccp_agent.shaping.downloads import Downloads
 from ccp_agent.shaping.job import SteeredJob
 from ccp_agent.shaping.jobs import Jobs
 from ccp_agent.shaping.rdma import RdmaJobs
@@ -38,12 +39,14 @@ class TakeTurns(Algorithm):
         nics: Nics,
         discovery: Discovery,
         takeover: Takeover,
+        load_receiver: Callable[[], Receiver],
     ) -> None:
         self.datapath, self.discovery, self.takeover = datapath, discovery, takeover
         self.flows: dict[int, _Flow] = {}
         self.by_connection: dict[Connection, _Flow] = {}
         self.rdma = RdmaJobs(client, nics, discovery)
         self._jobs = Jobs(datapath, client, self.rdma)
+        self.downloads = Downloads(self._jobs, client, load_receiver)
         self._hooks = Hooks(self._mark_iteration, discovery.job_of)
         self.paths = Paths(client)
         self._nics = nics
@@ -68,6 +71,16 @@ class TakeTurns(Algorithm):
             return flow.transfer is not None
         return None
 
+    def see_received(self, rates: Mapping[TcpSocket, float]) -> None:
+        """What a server is sent are requests, and no downloads."""
+        owned = {
+            owner: rate
+            for socket, rate in rates.items()
+            if (owner := self.discovery.owner((socket.local, socket.remote)))
+            and (owner.identity.is_background or not socket.is_accepted)
+        }
+        self.downloads.see(time.monotonic(), owned)
+
     async def serve(self, agent: str, drain: Callable[[], None]) -> None:
         """`drain` reads the datapath's messages, of which only the urgent ones wake the agent."""
         self._drain = drain
@@ -87,20 +100,21 @@ class TakeTurns(Algorithm):
             busy = bool(event.busy_sockets)
             self._on_progress(event.transfer, event.at, event.acked, event.job_acked, busy)
         elif isinstance(event, BurstStarted):
-            self._on_burst(event.job, event.at, event.silence_s, event.acked)
+            self._on_burst(event)
         elif isinstance(event, Outlasted) and (flow := self.flows.get(event.sid)):
-            flow.join(outlasted=True)
+            self._on_outlasted(flow)
 
     def join(self, flow: "_Flow", owner: Owner, outlasted: bool) -> Transfer | None:
         self._has_jobs.set()
         path = self.paths.of(flow.connection)
-        if (job := self._jobs.find(owner.job.user, owner.job.name)) and job.rdma:
-            outlasted = True
+        job = self._jobs.find(owner.job.user, owner.job.name)
+        outlasted |= owner.identity.is_background or bool(job and job.rdma)
         route = Route(owner.job, str(owner.peer), outlasted, owner.egress.nic, path)
         share = self._nics.payload_share(flow.info, owner.egress.tunnel_bytes)
         transfer = self._jobs.add_socket(flow.info.sock_id, owner.handle.pid, route, share)
         if job := self._jobs.find(route.job.user, route.job.name):
             job.note(owner.identity)
+            self.downloads.add_socket(owner)
         return transfer
 
     def measure(self) -> list[Metric]:
@@ -132,9 +146,15 @@ class TakeTurns(Algorithm):
     def _flows_of(self, transfer: Transfer) -> list["_Flow"]:
         return [] if transfer.route.carrier else [self.flows[sid] for sid in transfer.sids]
 
-    def _on_burst(self, number: int, at: float, silence_s: float, position: int) -> None:
-        if (job := self._jobs.by_number.get(number)) and not job.rdma:
-            job.monitor.start_burst(at, silence_s, position)
+    def _on_burst(self, burst: BurstStarted) -> None:
+        if (job := self._jobs.by_number.get(burst.job)) and not job.rdma:
+            job.monitor.start_burst(burst.at, burst.silence_s, burst.acked, burst.queued_s)
+
+    def _on_outlasted(self, flow: "_Flow") -> None:
+        own = flow.transfer.route.job if flow.transfer else None
+        job = own and self._jobs.find(own.user, own.name)
+        if job and job.monitor.has_missed_silences(time.monotonic()):
+            flow.join(outlasted=True)
 
     def _on_progress(self, number: int, at: float, acked: int, position: int, busy: bool) -> None:
         if (transfer := self._jobs.transfers.get(number)) and not transfer.route.carrier:
@@ -202,6 +222,7 @@ class TakeTurns(Algorithm):
             now = time.monotonic()
             for job in self._jobs.update(now):
                 self._hooks.reporters.pop(job, None)
+            self.downloads.update(now)
             if self.paths.exist and now - followed_at > FOLLOW_S:
                 followed_at = now
                 self._follow_paths()
@@ -223,7 +244,8 @@ class TakeTurns(Algorithm):
         for transfer in [] if job.rdma else list(job.transfers.values()):
             if transfer.route.outlasted and now - transfer.heard_at > SIDE_IDLE_S:
                 for flow in self._flows_of(transfer):
-                    flow.join(outlasted=False)
+                    if not flow.is_background:
+                        flow.join(outlasted=False)
 
 
 class _Flow:
@@ -238,6 +260,10 @@ class _Flow:
         algorithm.flows[info.sock_id] = algorithm.by_connection[self.connection] = self
         self.follow_owner()
 
+    @property
+    def is_background(self) -> bool:
+        return bool(self._owner and self._owner.identity.is_background)
+
     def on_report(self, r: Report) -> None:
         """It runs no program."""
 
@@ -248,6 +274,7 @@ class _Flow:
             self._algorithm.paths.forget(self.connection)
         if self._owner:
             self._algorithm.takeover.forget(self._owner.handle.inode)
+            self._algorithm.downloads.remove_socket(self._owner)
         self._leave()
 
     def follow_owner(self) -> None:
@@ -255,6 +282,7 @@ class _Flow:
         if owner != self._owner:
             if self._owner:
                 self._algorithm.takeover.wish(self._owner.handle)
+                self._algorithm.downloads.remove_socket(self._owner)
             self._owner = owner
             self.join(outlasted=bool(left and left.route.outlasted))
             if left and not left.sids:

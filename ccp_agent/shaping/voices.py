@@ -35,6 +35,7 @@ class Voices:
         self._host, self._relay = host, relay
         self._plans: dict[int, Plan] = {}  # by the job's number
         self._numbers: dict[int, int] = {}
+        self._unheard: set[str] = set()
         # Each goes to the back when it is freed, so that its last claim has long run out.
         self._free = dict.fromkeys(range(1, MAX_CLAIMS))
 
@@ -64,11 +65,13 @@ class Voices:
         self._relay.set_voices(relayed)
 
     def unheard(self) -> list[str]:
-        """The hosts whose claims do not arrive."""
-        silent = {voice for voice, s in self._relay.silences().items() if s > UNHEARD_S}
-        return sorted(
-            {v.host for plan in self._plans.values() for v in plan.voices if v.id in silent}
-        )
+        """The hosts whose claims do not arrive. One stays so under new voices until it is heard."""
+        silences, before, self._unheard = self._relay.silences(), self._unheard, set()
+        for voice in (voice for plan in self._plans.values() for voice in plan.voices):
+            silence_s, was_heard = silences.get(voice.id, (0.0, True))
+            if silence_s > UNHEARD_S or (voice.host in before and not was_heard):
+                self._unheard.add(voice.host)
+        return sorted(self._unheard)
 
     def measure(self) -> Metric:
         why = "Datagrams that were forged, replayed, overtaken, or of a plan that is not in force"

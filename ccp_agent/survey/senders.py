@@ -41,6 +41,9 @@ MIN_RATE = 125_000
 """1 Mbit/s, which is 1% of the slowest link that anybody trains on. The switch knows the real
 links, and leaves out what is small beside them."""
 
+ONE_WAY = 8
+"""A socket that receives this many times what it sends may be a download."""
+
 log = logging.getLogger(__name__)
 
 
@@ -73,6 +76,8 @@ class Survey:
 
         `senders` are as in `Discovery`. Of other namespaces, only theirs are read.
         """
+        self.received: dict[TcpSocket, float] = {}
+        """The rates of the followed sockets that only receive, in the latest reading."""
         self._nics, self._egresses, self._source = nics, egresses, source
         self._job_of = job_of
         self._is_joined = is_joined
@@ -165,6 +170,7 @@ class Survey:
             {key: size - self._carried.get(key, size) for key, size in carried.items()}
         )
         moved: list[tuple[int, str, bool, TcpSocket]] = []
+        self.received = {}
         for socket, egress in sockets.values():
             before, _ = self._sockets.get(
                 socket.cookie, (socket._replace(counters=(0,) * 4), egress)
@@ -174,6 +180,8 @@ class Survey:
             )
             nic, headers = egress.nic, header_bytes(socket.remote[0]) + egress.tunnel_bytes
             is_joined = self._is_joined(socket)
+            if is_joined and received > ONE_WAY * sent:
+                self.received[socket] = received / seconds
             for incoming, size, segments in (
                 (False, sent, segments_out),
                 (True, received, segments_in),

@@ -61,6 +61,8 @@ struct sk_buff {
 	struct net_device *dev;
 	struct sock *sk;
 	char cb[48];
+	unsigned char *head, *data;
+	u16 network_header;
 };
 
 struct tcp_skb_cb {
@@ -123,10 +125,16 @@ struct minmax {
 	struct minmax_sample s[3];
 };
 
+struct tcp_options_received {
+	u16 rcv_wscale : 4;
+};
+
 struct tcp_sock {
 	u64 tcp_clock_cache, tcp_mstamp, delivered_mstamp, bytes_acked, bytes_sent, bytes_received;
 	u32 snd_cwnd, snd_cwnd_clamp, snd_ssthresh, prior_cwnd, prr_out;
-	u32 mss_cache, srtt_us, snd_una, snd_nxt, write_seq;
+	u32 mss_cache, srtt_us, snd_una, snd_nxt, write_seq, snd_wnd;
+	u16 advmss;
+	struct tcp_options_received rx_opt;
 	u32 packets_out, sacked_out, lost_out, retrans_out, max_packets_out;
 	u32 delivered, delivered_ce, lost;
 	u8 is_cwnd_limited : 1;

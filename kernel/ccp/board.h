@@ -32,6 +32,9 @@ struct ccp_job {
 	u64 burst_us, burst_acked; /* the start of the current burst */
 	u64 most_busy_sockets; /* at once, in that burst */
 	u64 round; /* counts the times that its sockets have started again after a rest */
+	u64 queued_us, acked_us; /* in that burst: the time with a queue, up to its latest ACK */
+	u64 census; /* of downloads: a span of time, and the sockets counted in it and the last */
+	u32 counted, counted_before;
 
 	/* The forecast burst that is under way, and what it was looked up for. */
 	u64 expected_from;

@@ -9,7 +9,7 @@
 
 #include "protocol.h"
 
-#define CCP_MAX_JOBS 256
+#define CCP_MAX_JOBS 512
 #define CCP_MAX_TRANSFERS 4096
 #define CCP_MAX_CLASSES 8
 /* The agent renews a forecast every 50 ms, which holds at most this many bursts of 1.5 ms. */
@@ -53,7 +53,8 @@ struct ccp_plan {
 	u16 rival_count;
 	u8 is_background; /* every claim is better than this job */
 	u8 class_count, level; /* its place among the classes */
-	u8 unused[3];
+	u8 keeps_lag; /* a small one fades slowly */
+	u8 unused[2];
 	u8 dscp[CCP_MAX_CLASSES];
 	struct ccp_rival rivals[CCP_MAX_RIVALS];
 };
@@ -76,6 +77,13 @@ struct ccp_grant {
 	u8 urgent; /* also report each start and stop, and wake the agent for it */
 	u8 waiting; /* the ceiling is a trickle, while another job has its turn */
 	u16 unused;
+};
+
+/* A socket that is held by its receive window. The agent sets only `job`. */
+struct ccp_download {
+	u64 least_rtt_ns, timed_ns, census;
+	u32 edge, timed_edge; /* the end of all its windows: so far, and before `timed_ns` */
+	u32 job, unused;
 };
 
 /* From the agent. A join ends the program of the flow that the header names. */
@@ -111,6 +119,7 @@ struct ccp_burst_message {
 	struct ccp_header header;
 	u64 start_us, silence_us;
 	u64 acked;
+	u64 queued_us; /* of the burst before it: for how long its packets met a queue */
 };
 
 struct ccp_progress_message {

@@ -19,11 +19,15 @@
 #define CCP_RESTART_HOLDOFF_US 2000
 /*
  * A socket that stays busy for this long, while its job's other sockets rest and start again this
- * often, is an upload. A rest is longer than the pause between two steps of a ring.
+ * often, may be an upload. The agent hears of it again each time that it has lasted twice as long.
+ * A rest is longer than the pause between two steps of a ring.
  */
 #define CCP_OUTLAST_US 1000000
 #define CCP_OUTLAST_ROUNDS 3
 #define CCP_REST_US 5000
+
+/* A round trip that is this much above the least, and an eighth, has met a queue. */
+#define CCP_QUEUED_US 200
 
 /* Timeouts or window probes in a row, after which its peer is taken to be gone, or not reading. */
 #define CCP_STALLED_BACKOFF 2
@@ -33,6 +37,22 @@
 CCP_INLINE bool ccp_is_stalled(const struct sock *sk)
 {
 	return ((const struct inet_connection_sock *)sk)->icsk_backoff >= CCP_STALLED_BACKOFF;
+}
+
+/*
+ * Only a link that keeps a queue is what limits a burst. Loss, a long round trip and a slow writer
+ * keep none, and a slow reader closes its window.
+ */
+CCP_INLINE void ccp_time_queue(const struct ccp_parts *p)
+{
+	const struct tcp_sock *tp = ccp_tcp(p);
+	struct ccp_job *job = ccp_job_of(p);
+	u64 least_us = tp->rtt_min.s[0].v, rtt_us = tp->rack.rtt_us ?: ccp_srtt_us(tp);
+
+	if (rtt_us > least_us + ccp_max(least_us / 8, CCP_QUEUED_US) &&
+	    tp->snd_nxt - tp->snd_una + 2 * tp->mss_cache < tp->snd_wnd)
+		job->queued_us += ccp_excess(tp->tcp_mstamp, job->acked_us);
+	job->acked_us = ccp_max(job->acked_us, tp->tcp_mstamp);
 }
 
 /* Brings the socket's part in the sums up to date. */
@@ -46,6 +66,8 @@ CCP_INLINE void ccp_count_bytes(const struct ccp_parts *p, u32 unsent, u32 in_fl
 		ccp_add(&job->acked, acked);
 		ccp_add(&ccp_transfer_of(p)->acked, acked);
 		m->acked += acked;
+		if (m->busy)
+			ccp_time_queue(p);
 	}
 	if (unsent != m->unsent)
 		ccp_add(&job->unsent, (u64)unsent - m->unsent);
@@ -63,10 +85,13 @@ CCP_INLINE void ccp_start_burst(const struct ccp_parts *p, u64 now_us)
 		.start_us = now_us,
 		.silence_us = ccp_excess(now_us, READ_ONCE(job->drained_us)),
 		.acked = READ_ONCE(job->acked),
+		.queued_us = job->queued_us,
 	};
 
 	if (msg.silence_us < CCP_MIN_SILENCE_US)
 		return;
+	job->queued_us = 0;
+	job->acked_us = now_us;
 	WRITE_ONCE(job->burst_us, now_us);
 	WRITE_ONCE(job->most_busy_sockets, 0);
 	WRITE_ONCE(job->burst_acked, msg.acked);
@@ -82,6 +107,7 @@ CCP_INLINE void ccp_become_busy(const struct ccp_parts *p, u64 now_us)
 	u64 of_job = ccp_add(&job->busy_sockets, 1);
 
 	m->busy = true;
+	m->message_from = m->acked;
 	if (of_job == 1)
 		ccp_start_burst(p, now_us);
 	if (of_job > READ_ONCE(job->most_busy_sockets))
@@ -96,7 +122,7 @@ CCP_INLINE void ccp_become_busy(const struct ccp_parts *p, u64 now_us)
 	m->round = READ_ONCE(job->round);
 	m->busy_since_us = now_us;
 	m->busy_since_acked = m->acked;
-	m->outlasted = false;
+	m->outlasted = 0;
 }
 
 CCP_INLINE void ccp_become_idle(const struct ccp_parts *p, u64 now_us)
@@ -142,9 +168,9 @@ CCP_INLINE void ccp_report_outlasting(const struct ccp_parts *p, u64 now_us)
 	struct ccp_member *m = &p->socket->member;
 	struct ccp_header msg = {CCP_MSG_OUTLASTED, sizeof(msg), p->socket->flow.sid};
 
-	if (m->busy && !m->outlasted && ccp_excess(now_us, m->busy_since_us) > CCP_OUTLAST_US &&
+	if (m->busy && ccp_excess(now_us, m->busy_since_us) >> m->outlasted % 64 > CCP_OUTLAST_US &&
 	    READ_ONCE(ccp_job_of(p)->round) - m->round >= CCP_OUTLAST_ROUNDS)
-		m->outlasted = ccp_send(p, &msg, sizeof(msg), false);
+		m->outlasted += ccp_send(p, &msg, sizeof(msg), false);
 }
 
 /* For each ACK and each chance to send. */

@@ -34,7 +34,12 @@
 /* Below a speed of 1/16 a job runs up a debt, and at this much it goes first until that is paid. */
 #define CCP_LEAST_SPEED (CCP_WHOLE / 16)
 #define CCP_MAX_DEBT_NS 1000000000LL
-/* A lag fades in 2.1 s, or in eight of the job's bursts. */
+/*
+ * A lag fades in 2.1 s, or in eight of the job's bursts, so that no newcomer waits long for old
+ * debts. But whatever fades is a lasting loss, so a plan may keep 0.75 s of it 16 times as long.
+ */
+#define CCP_KEPT_LAG_NS 750000000LL
+#define CCP_KEPT_SHIFT 4
 #define CCP_MIN_MEMORY_NS (1ULL << 31)
 #define CCP_MEMORY_BURSTS 8
 /* A burst that runs past its goal is expected to last as long again, but at most 0.27 s. */
@@ -106,17 +111,28 @@ static long ccp_meet_rival(u64 i, void *context)
 	return 0;
 }
 
+/* What is left of `ns` beyond `free_ns` either way. */
+CCP_INLINE s64 ccp_beyond(s64 ns, s64 free_ns)
+{
+	return ns > free_ns ? ns - free_ns : ns < -free_ns ? ns + free_ns : 0;
+}
+
 /* Books the time since the job's last decision, at the speeds that it has had and been due. */
 CCP_INLINE void ccp_book_time(struct ccp_job *job, u64 rate, u64 now_ns)
 {
 	u64 memory_ns = ccp_max(CCP_MIN_MEMORY_NS,
 				CCP_MEMORY_BURSTS * ccp_time_ns(job->expected.usual, rate));
-	u64 since_ns = ccp_min(ccp_excess(now_ns, READ_ONCE(job->decided_ns)), CCP_MIN_MEMORY_NS);
-	s64 lag_ns = job->lag_ns, fading = ccp_div(since_ns << 20, memory_ns);
+	u64 idle_ns = ccp_min(ccp_excess(now_ns, READ_ONCE(job->decided_ns)), CCP_MAX_TIME_NS);
+	u64 since_ns = ccp_min(idle_ns, CCP_MIN_MEMORY_NS),
+	    fading = ccp_div(idle_ns << 20, memory_ns);
+	s64 beyond_ns = ccp_beyond(job->lag_ns, job->plan.keeps_lag ? CCP_KEPT_LAG_NS : 0);
+	s64 kept_ns = job->lag_ns - beyond_ns;
 
 	WRITE_ONCE(job->decided_ns, now_ns);
-	job->lag_ns = lag_ns - (lag_ns * fading >> 20) +
-		      ((s64)since_ns * ((s64)job->fair_speed - job->speed) >> CCP_WHOLE_SHIFT);
+	job->lag_ns -= beyond_ns * (s64)ccp_min(fading, 1 << 20) >> 20;
+	job->lag_ns -=
+		kept_ns * (s64)ccp_min(fading, 1 << 20 << CCP_KEPT_SHIFT) >> 20 >> CCP_KEPT_SHIFT;
+	job->lag_ns += (s64)since_ns * ((s64)job->fair_speed - job->speed) >> CCP_WHOLE_SHIFT;
 	job->debt_ns = ccp_min(
 		ccp_excess(job->debt_ns + since_ns, since_ns * job->speed / CCP_LEAST_SPEED),
 		CCP_MAX_DEBT_NS);
@@ -126,9 +142,7 @@ CCP_INLINE void ccp_book_time(struct ccp_job *job, u64 rate, u64 now_ns)
 
 CCP_INLINE s64 ccp_counted_lag_ns(const struct ccp_job *job)
 {
-	s64 lag_ns = job->lag_ns, free_ns = job->plan.free_lag_ns;
-
-	return lag_ns > free_ns ? lag_ns - free_ns : lag_ns < -free_ns ? lag_ns + free_ns : 0;
+	return ccp_beyond(job->lag_ns, job->plan.free_lag_ns);
 }
 
 /* By this host's own bytes. Jobs that never pause differ only in lag, and so share by weight. */
@@ -201,28 +215,37 @@ CCP_INLINE void ccp_post_claim(const struct ccp_parts *p, struct ccp_claim claim
 	ccp_send_claim(p, &msg);
 }
 
+/* Sets the job's speeds by the claims that stand. */
+CCP_INLINE void ccp_contend(const struct ccp_board *board, struct ccp_job *job, s64 priority,
+			    bool is_busy, u64 now_ns)
+{
+	struct ccp_contest c = {board,	  &job->plan,	      now_ns,
+				priority, .speed = CCP_WHOLE, .fair_speed = CCP_WHOLE};
+
+	if (is_busy && !job->is_overdue)
+		ccp_loop(ccp_min(READ_ONCE(job->plan.rival_count), CCP_MAX_RIVALS), ccp_meet_rival,
+			 &c);
+	job->speed = ccp_min(c.speed, CCP_WHOLE);
+	job->fair_speed = ccp_min(c.fair_speed, CCP_WHOLE);
+}
+
 /* For each ACK and each chance to send. Returns the job's speed. `rate` is not 0. */
 CCP_INLINE u32 ccp_take_turn(const struct ccp_parts *p, u64 rate, u64 now_ns)
 {
 	struct ccp_job *job = ccp_job_of(p);
-	const struct ccp_plan *plan = &job->plan;
 	u64 delivered = ccp_delivered_of_burst(job);
 	u64 held = READ_ONCE(job->unsent) + READ_ONCE(job->in_flight);
-	struct ccp_contest c = {p->board, plan, now_ns, .speed = CCP_WHOLE,
-				.fair_speed = CCP_WHOLE};
 	u32 speed_before = job->speed;
 	bool was_overdue = job->is_overdue, has_changed;
 	struct ccp_claim claim = {};
 
 	ccp_book_time(job, rate, now_ns);
-	c.priority = ccp_priority(p, delivered, rate, now_ns);
-	if (READ_ONCE(job->busy_sockets) && !job->is_overdue)
-		ccp_loop(ccp_min(READ_ONCE(plan->rival_count), CCP_MAX_RIVALS), ccp_meet_rival, &c);
-	job->speed = ccp_min(c.speed, CCP_WHOLE);
-	job->fair_speed = ccp_min(c.fair_speed, CCP_WHOLE);
+	claim.priority_ns = ccp_priority(p, delivered, rate, now_ns);
+	ccp_contend(p->board, job, claim.priority_ns, READ_ONCE(job->busy_sockets), now_ns);
 
 	has_changed = speed_before != job->speed || was_overdue != job->is_overdue;
-	claim.priority_ns = has_changed ? ccp_priority(p, delivered, rate, now_ns) : c.priority;
+	if (has_changed)
+		claim.priority_ns = ccp_priority(p, delivered, rate, now_ns);
 	claim.fall = ccp_fall(job, job->expected.goal > delivered);
 	claim.speed = job->speed;
 	ccp_post_claim(p, claim, ccp_time_ns(held, rate), has_changed, now_ns);

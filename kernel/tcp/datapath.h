@@ -217,10 +217,13 @@ CCP_INLINE void ccp_on_watch(struct ccp_parts *p, u32 ack)
 {
 	const struct tcp_sock *tp = ccp_tcp(p);
 	u32 acking = ack - tp->snd_una <= tp->snd_nxt - tp->snd_una ? ack - tp->snd_una : 0;
+	bool leased;
+	u64 rate;
 
 	p->socket->watched_epoch = READ_ONCE(p->board->epoch);
 	p->acking = acking;
-	ccp_sync_member(p, ccp_sync(p));
+	leased = ccp_sync(p);
+	ccp_sync_member(p, leased);
 	if (!p->socket->member.job)
 		return;
 	/* A watcher sees no send, so one ACK may cover a whole burst. First look from before it. */
@@ -230,6 +233,10 @@ CCP_INLINE void ccp_on_watch(struct ccp_parts *p, u32 ack)
 		p->acking = acking;
 	}
 	ccp_follow(p);
+	/* Background traffic gives way to a job that is not steered, too. */
+	rate = ccp_min(READ_ONCE(ccp_job_of(p)->plan.rate), CCP_MAX_RATE);
+	if (leased && rate && p->socket->member.bulk && READ_ONCE(ccp_job_of(p)->plan.own_claim))
+		ccp_take_turn(p, rate, tp->tcp_clock_cache);
 }
 
 /* A watched socket has gone back to another congestion control. The agent restores its mark. */

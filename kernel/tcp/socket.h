@@ -12,10 +12,10 @@ struct ccp_member {
 	u64 acked;
 	u32 unsent, in_flight;
 	u64 busy_since_us, busy_since_acked, round; /* of its current stretch without a rest */
-	u64 drained_us;
+	u64 drained_us, message_from; /* when it was last idle, and its count of bytes then */
 	u8 busy;
 	u8 bulk; /* it has had more to deliver than a control message has */
-	u8 outlasted; /* the agent has been told so */
+	u8 outlasted; /* how often the agent has been told so */
 	u8 own_dscp, dscp; /* what its owner set, and what is on it now */
 	u8 class;
 };

@@ -19,6 +19,12 @@ CCP_INLINE u64 ccp_share(u64 total, const u64 *sockets)
 	return ccp_max(ccp_div(total, ccp_max(READ_ONCE(*sockets), 1)), 1);
 }
 
+/* At a rate of at most CCP_MAX_RATE, and in at most CCP_MAX_SPAN_US. */
+CCP_INLINE u64 ccp_bytes_in(u64 span_ns, u64 rate)
+{
+	return ccp_div(ccp_div(rate, 1000) * span_ns, 1000000);
+}
+
 CCP_INLINE void ccp_limit_window(const struct ccp_parts *p, u64 packets)
 {
 	struct tcp_sock *tp = (struct tcp_sock *)p->sk;
@@ -43,8 +49,7 @@ CCP_INLINE u64 ccp_allowed_packets(const struct ccp_parts *p, u64 rate)
 	u64 span_ns =
 		ccp_max(ccp_share(2000 * least_rtt_us + job->plan.queue_ns, &job->busy_sockets),
 			ccp_share(transfer_ns, &transfer->busy_sockets));
-	u64 bytes =
-		ccp_div(ccp_div(rate, 1000) * ccp_min(span_ns, CCP_MAX_SPAN_US * 1000ULL), 1000000);
+	u64 bytes = ccp_bytes_in(ccp_min(span_ns, CCP_MAX_SPAN_US * 1000ULL), rate);
 
 	return ccp_div(bytes, ccp_tcp(p)->mss_cache ?: 1);
 }
@@ -68,6 +73,17 @@ CCP_INLINE void ccp_run_at(const struct ccp_parts *p, u64 rate, u32 speed)
 	ccp_limit_window(p, ccp_max(ccp_allowed_packets(p, rate * speed / CCP_WHOLE), least));
 }
 
+/* A message that fits the queue waits for no turn, unless it is a part of a long burst. */
+CCP_INLINE bool ccp_has_short_message(const struct ccp_parts *p, u64 rate)
+{
+	const struct ccp_member *m = &p->socket->member;
+	const struct ccp_job *job = ccp_job_of(p);
+	u64 queue = ccp_bytes_in(job->plan.queue_ns, rate);
+
+	return !job->plan.is_background && job->expected.usual <= 2 * queue &&
+	       m->acked - m->message_from + m->unsent + m->in_flight <= queue;
+}
+
 /* Without a lease it has neither plan nor grant, and is only followed. */
 CCP_INLINE void ccp_steer(const struct ccp_parts *p, bool leased)
 {
@@ -81,7 +97,8 @@ CCP_INLINE void ccp_steer(const struct ccp_parts *p, bool leased)
 	ceiling = leased && m->bulk ? READ_ONCE(transfer->grant.rate) : 0;
 	if (rate && m->bulk)
 		speed = ccp_take_turn(p, rate, ccp_tcp(p)->tcp_clock_cache);
-	if (rate && m->bulk && (plan->rival_count || plan->class_count)) {
+	if (rate && m->bulk && !ccp_has_short_message(p, rate) &&
+	    (plan->rival_count || plan->class_count)) {
 		ccp_run_at(p, rate, m->busy ? speed : CCP_WHOLE);
 	} else {
 		p->window->waiting = ceiling && transfer->grant.waiting;

@@ -43,7 +43,7 @@ struct tcp_sock {
 	};
 	u64 tcp_clock_cache, tcp_mstamp, delivered_mstamp, bytes_acked, bytes_sent;
 	u32 snd_cwnd, snd_cwnd_clamp, snd_ssthresh, prior_cwnd, prr_out;
-	u32 mss_cache, srtt_us, snd_una, snd_nxt, write_seq, high_seq;
+	u32 mss_cache, srtt_us, snd_una, snd_nxt, write_seq, high_seq, snd_wnd;
 	u32 packets_out, sacked_out, lost_out, retrans_out, max_packets_out;
 	u32 delivered, delivered_ce, lost;
 	bool is_cwnd_limited;

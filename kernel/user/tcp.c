@@ -86,6 +86,7 @@ static void open_socket(struct ccp_host *host, u32 socket)
 	*toy = (struct toy){
 		.tp = {.inet.sk.sk_max_pacing_rate = ~0UL,
 		       .snd_cwnd = 10,
+		       .snd_wnd = MAX_QUEUED,
 		       .snd_cwnd_clamp = ~0U,
 		       .snd_ssthresh = 0x7fffffff,
 		       .mss_cache = CCP_HOST_MSS},

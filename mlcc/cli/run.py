@@ -1,4 +1,4 @@
-"""Run a command as part of a job."""
+"""Run a command as part of a job, or in the background of all jobs."""
 
 import argparse
 import os
@@ -7,7 +7,14 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from mlcc.config import argument
-from mlcc.model import NAME_VARIABLE, WEIGHT_VARIABLE, UserError, parse_name, parse_weight
+from mlcc.model import (
+    BACKGROUND_VARIABLE,
+    NAME_VARIABLE,
+    WEIGHT_VARIABLE,
+    UserError,
+    parse_name,
+    parse_weight,
+)
 from mlcc.shim import choosing_paths, following_rdma
 
 
@@ -25,6 +32,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="how much this job's slowdown counts against the others' (default: 1)",
     )
     parser.add_argument(
+        "--background",
+        action="store_true",
+        help="give the command's uploads and downloads only what training jobs leave",
+    )
+    parser.add_argument(
         "--choose-paths",
         action="store_true",
         help="let the agent choose each IPv4 connection's source port, and so its uplink",
@@ -38,11 +50,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if not (args.job or args.rdma or args.choose_paths):
-        raise UserError("name the job with --job")
+    if not (args.job or args.rdma or args.choose_paths or args.background):
+        raise UserError("name the job with --job, or give --background")
+    if args.background and (args.rdma or args.weight is not None):
+        raise UserError("--background is for TCP, and has no weight; leave out --rdma and --weight")
     environment = dict(os.environ, **{NAME_VARIABLE: args.job} if args.job else {})
     if args.weight is not None:
         environment[WEIGHT_VARIABLE] = str(args.weight)
+    if args.background:
+        environment[BACKGROUND_VARIABLE] = "1"
     if args.rdma:
         environment = following_rdma(environment)
     return become(args.command, choosing_paths(environment) if args.choose_paths else environment)

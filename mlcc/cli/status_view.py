@@ -9,7 +9,7 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from mlcc.model import POD_USER, format_rate, format_size, printable
+from mlcc.model import POD_USER, Carrier, format_rate, format_size, printable
 from mlcc.rpc import switch_pb2
 
 Json = dict[str, Any]
@@ -98,12 +98,15 @@ def _job_row(job: switch_pb2.JobStatus) -> list[str]:
     if job.volume:
         bursts = str(job.bursts or "?")
         learned = [f"{job.period:.3f} s", format_size(job.volume), bursts, f"{job.slowdown:.2f}"]
-    is_rdma = any(transfer.carrier for transfer in job.transfers)
+    is_rdma = any(Carrier(transfer.carrier).is_rdma for transfer in job.transfers)
     steering = STEERINGS.get(job.steering, "plain RDMA" if is_rdma else "plain TCP")
     if job.HasField("grant") and job.steering not in STEERINGS:
         steering = f"grant of {format_rate(job.grant)}" + ", RDMA" * is_rdma
-    if side_rate := sum(transfer.rate for transfer in job.transfers if transfer.side):
-        steering += f"; {format_rate(side_rate)} of side traffic"
+    side_rate = sum(transfer.rate for transfer in job.transfers if transfer.side)
+    if not job.reason and all(transfer.side for transfer in job.transfers):
+        steering = f"background, at {format_rate(side_rate)}"
+    elif side_rate:
+        steering += f"; {format_rate(side_rate)} in the background"
     return [job.name, user_name(job.user), f"{job.weight:g}", *learned, steering]
 
 

@@ -8,6 +8,7 @@ from mlcc.model.errors import UserError, suggest
 from mlcc.model.hook_message import ADDRESS, GROUP, MAGIC, MESSAGE
 from mlcc.model.hostlists import format_hostlist, parse_hostlist
 from mlcc.model.job import (
+    BACKGROUND_VARIABLE,
     IGNORE_VARIABLE,
     MAX_NAME_LENGTH,
     MAX_WEIGHT,
@@ -18,6 +19,7 @@ from mlcc.model.job import (
     WEIGHT_VARIABLE,
     Job,
     JobName,
+    Traffic,
     job_of_pod,
     parse_name,
     parse_weight,
@@ -50,11 +52,13 @@ from mlcc.model.topology import (
     MAX_PATHS,
     MAX_PEERS,
     PAYLOAD,
+    UNKNOWN,
     Link,
     Topology,
     connected,
     islands,
     nic_link,
+    opposite,
 )
 from mlcc.model.units import (
     format_rate,
@@ -68,6 +72,7 @@ from mlcc.model.unsteered import LISTED_SHARE, Cause, explain
 
 __all__ = [
     "ADDRESS",
+    "BACKGROUND_VARIABLE",
     "EVERYONE",
     "FRAMING",
     "FREE_LAG_S",
@@ -93,6 +98,7 @@ __all__ = [
     "POD_USER",
     "SPREAD",
     "STORE_MARK",
+    "UNKNOWN",
     "WEIGHT_VARIABLE",
     "Carrier",
     "Cause",
@@ -113,6 +119,7 @@ __all__ = [
     "Span",
     "Steering",
     "Topology",
+    "Traffic",
     "Transfer",
     "UserError",
     "Voice",
@@ -125,6 +132,7 @@ __all__ = [
     "job_of_pod",
     "lossless_class",
     "nic_link",
+    "opposite",
     "parse_count",
     "parse_duration",
     "parse_hostlist",

@@ -17,6 +17,12 @@ class Carrier(IntEnum):
     """RDMA writes and sends."""
     READS = 2
     """RDMA reads, whose bytes go from the transfer's destination to its source."""
+    DOWNLOAD = 3
+    """TCP whose bytes do so."""
+
+    @property
+    def is_rdma(self) -> bool:
+        return self in (Carrier.WRITES, Carrier.READS)
 
 
 class Transfer(NamedTuple):
@@ -36,7 +42,7 @@ class Transfer(NamedTuple):
     @property
     def way(self) -> tuple[str, str, tuple[str, str], int]:
         """That its bytes take, for `Topology.path`."""
-        if self.carrier is Carrier.READS and self.dst != EVERYONE:
+        if self.carrier in (Carrier.READS, Carrier.DOWNLOAD) and self.dst != EVERYONE:
             return self.dst, self.src, (self.nics[1], self.nics[0]), self.path
         return self.src, self.dst, self.nics, self.path
 
@@ -69,6 +75,8 @@ class Demand:
     """Its starts and stops are not reported, so it takes no grants."""
     side: bool = False
     """It is no part of the job's exchange: an upload, say."""
+    is_endless: bool = False
+    """Its job shows no period, and has sent from this host for seconds on end."""
 
 
 @dataclass(frozen=True, slots=True)

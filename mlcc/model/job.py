@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 NAME_VARIABLE = "MLCC_JOB"
 WEIGHT_VARIABLE = "MLCC_WEIGHT"
 IGNORE_VARIABLE = "MLCC_IGNORE"
+BACKGROUND_VARIABLE = "MLCC_BACKGROUND"
 MAX_NAME_LENGTH = 256
 MIN_WEIGHT, MAX_WEIGHT = 0.001, 1000.0
 
@@ -32,22 +34,29 @@ STORE_MARK = "@tcp://"
 """In a job's name, it comes before the address at which the job's ranks meet."""
 
 
+class Traffic(IntEnum):
+    """The parts of a job, each of which has a plan of its own. All but the first are background."""
+
+    EXCHANGE = 0
+    UPLOADS = 1
+    DOWNLOADS = 2
+
+
 class JobName(NamedTuple):
     """The switch's key for a job. Two users' jobs with one label are two jobs."""
 
     user: int
     label: str
-    is_side: bool = False
-    """It names the job's side traffic, which is scheduled as a job of its own."""
+    traffic: Traffic = Traffic.EXCHANGE
+    """Only the scheduler names the other parts."""
 
     @classmethod
     def parse(cls, text: str) -> "JobName":
         user, _, label = text.partition("/")
         return cls(int(user), label)
 
-    @property
-    def side(self) -> "JobName":
-        return JobName(self.user, self.label, True)
+    def part(self, traffic: Traffic) -> "JobName":
+        return JobName(self.user, self.label, traffic)
 
     def __str__(self) -> str:
         """As in logs and stored orders."""

@@ -9,12 +9,12 @@ from typing import NamedTuple
 MIN_GRANTED_BURST_S = 0.03
 """A hand-over by grants takes about 4 ms, which is too large a part of any shorter burst."""
 
-MIN_MEMORY_S, MEMORY_BURSTS = 2**31 / 1e9, 8
-"""For which a lag counts, as in the datapath."""
+KEPT_LAG_S, MIN_MEMORY_S, MEMORY_BURSTS, KEPT_MEMORIES = 0.75, 2**31 / 1e9, 8, 16
+"""How a lag fades, as in the datapath."""
 
 FREE_LAG_S = 0.25
-"""Enough for three jobs with bursts of 0.15 s to slide into phase. A job that stayed this far
-behind its fair share would lose 12%, so the look-ahead then chooses a rule with none."""
+"""Enough for three jobs with bursts of 0.15 s to slide into phase. Where lags are kept, a job
+that stayed this far behind its fair share would lose under 1%."""
 
 MAX_OVERRUN_S = 2**28 / 1e9
 """A burst that runs past its goal is expected to last as long again, but no longer than this."""
@@ -43,6 +43,10 @@ class Rule:
     """DSCP values, the first served first."""
     level: int = 0
     """The job's place among those."""
+    keeps_lag: bool = False
+    """A small lag fades slowly, so that no job keeps losing even a little."""
+    due: float = 1.0
+    """Its fair speed, over that of its rivals. Hosts get it as the weights of `Rival`."""
 
     def priority_s(self, remaining_s: float, lag_s: float) -> float:
         counted_s = math.copysign(max(abs(lag_s) - self.free_lag_s, 0.0), lag_s)
@@ -55,11 +59,14 @@ class Lag:
 
     seconds: float = 0.0
     at: float = 0.0
+    is_kept: bool = False
 
     def book(self, now: float, owed_s: float, burst_s: float) -> None:
         memory_s = max(MIN_MEMORY_S, MEMORY_BURSTS * burst_s)
-        self.seconds = self.seconds * math.exp((self.at - now) / memory_s) + owed_s
-        self.at = now
+        kept_s = max(-KEPT_LAG_S, min(self.seconds, KEPT_LAG_S)) * self.is_kept
+        fading = (self.at - now) / memory_s
+        self.seconds = (self.seconds - kept_s) * math.exp(fading) + owed_s
+        self.seconds, self.at = self.seconds + kept_s * math.exp(fading / KEPT_MEMORIES), now
 
 
 class Voice(NamedTuple):
@@ -88,7 +95,7 @@ class Contest(NamedTuple):
 
 
 class Part(NamedTuple):
-    """A job's exchange, or its background traffic, on one host."""
+    """A job's exchange, its uploads or its downloads, on one host."""
 
     rate: float = 0.0
     """With the network to itself."""
@@ -99,7 +106,8 @@ class Plan(NamedTuple):
     steering: Steering = Steering.UNPLANNED
     rule: Rule = Rule()
     exchange: Part = Part()
-    background: Part = Part()
+    uploads: Part = Part()
+    downloads: Part = Part()
     own_voice: int = 0
     leader_voice: int = 0
     """That has the job's priority, if it is another host's."""
@@ -107,12 +115,15 @@ class Plan(NamedTuple):
     free_transfers: frozenset[int] = frozenset()
     """They cross no contended link."""
 
+    @property
+    def parts(self) -> tuple[Part, Part, Part]:
+        """In the order of `Traffic`."""
+        return self.exchange, self.uploads, self.downloads
+
     def scaled(self, factor: float) -> "Plan":
         """With its rates in another unit."""
-        exchange, background = (
-            part._replace(rate=part.rate * factor) for part in (self.exchange, self.background)
-        )
-        return self._replace(exchange=exchange, background=background)
+        exchange, uploads, downloads = (p._replace(rate=p.rate * factor) for p in self.parts)
+        return self._replace(exchange=exchange, uploads=uploads, downloads=downloads)
 
 
 class Grant(NamedTuple):
@@ -123,7 +134,7 @@ class Grant(NamedTuple):
     waiting: bool = False
     """The ceiling is a trickle, while another job has its turn."""
     side: bool = False
-    """The transfer goes to a host outside the job, so it is no part of the job's exchange."""
+    """The transfer is with a host outside the job, so it is no part of the job's exchange."""
 
 
 def lossless_class(classes: Sequence[int], weight: float) -> int:

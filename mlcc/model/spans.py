@@ -14,6 +14,8 @@ class Span(NamedTuple):
     size: int
     """A burst of no bytes stands for several that are left out."""
     iterations: int = 0
+    is_unqueued: bool = False
+    """The burst met no queue for a good part of its time, so no link was what limited it."""
 
     @property
     def end(self) -> float:

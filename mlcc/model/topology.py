@@ -22,6 +22,9 @@ EVERYONE, MAX_PEERS = "*", 16
 """A host with more of a job's transfers than this has them merged into one, to EVERYONE: evenly to
 all of the job's other hosts. So a job costs by its hosts, and not by their pairs."""
 
+UNKNOWN = "unknown host at "
+"""Before an address, it is the name of a host that has no agent."""
+
 MAX_PATHS = 256
 
 MAX_CLASSES, MAX_DSCP = 8, 63
@@ -112,6 +115,17 @@ class Topology:
         nodes = self._lineage(host, nic)[1:]
         return [f"{part}/{direction}" for node in nodes for part in self._parts(node)]
 
+    def shares_above(self, host: str, peer: str, direction: str, nic: str) -> dict[Link, float]:
+        """How its traffic with `peer` divides among its own uplinks, taking all paths alike."""
+        beyond = self._lineage(peer, nic)
+        nodes = [node for node in self._lineage(host, nic)[1:] if node not in beyond]
+        return {
+            f"{part}/{direction}": 1 / len(parts)
+            for node in nodes
+            for parts in (self._parts(node), [node])
+            for part in parts
+        }
+
     def paths(self, src: str, dst: str = EVERYONE, nics: tuple[str, str] = ("", "")) -> int:
         """How many there are to choose from."""
         leaf = self._lineage(src, nics[0])[1:2]
@@ -200,6 +214,12 @@ class Topology:
 
 def nic_link(host: str, nic: str, direction: str) -> Link:
     return f"host/{host}/{nic}/{direction}" if nic else f"host/{host}/{direction}"
+
+
+def opposite(link: Link) -> Link:
+    """The one that carries its ACKs."""
+    node, _, direction = link.rpartition("/")
+    return f"{node}/{'down' if direction == 'up' else 'up'}"
 
 
 def connected(

@@ -19,7 +19,7 @@ class Cause(StrEnum):
 _EXPLANATIONS: dict[str, tuple[str, str]] = {
     Cause.NO_JOB: (
         "nothing names its job",
-        "if it is one, start it with mlcc run --job NAME",
+        "start it with mlcc run --job NAME if it is one, and else with mlcc run --background",
     ),
     Cause.PORT: (
         "its port is one that the agent ignores",

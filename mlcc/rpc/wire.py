@@ -19,9 +19,7 @@ def phases_from_wire(message: switch_pb2.Phases) -> Phases | None:
 
 
 def span_to_wire(span: Span) -> switch_pb2.Span:
-    return switch_pb2.Span(
-        start=span.start, seconds=span.seconds, size=span.size, iterations=span.iterations
-    )
+    return switch_pb2.Span(**span._asdict())
 
 
 def plan_to_wire(user: int, job: str, plan: Plan) -> switch_pb2.Plan:
@@ -35,8 +33,10 @@ def plan_to_wire(user: int, job: str, plan: Plan) -> switch_pb2.Plan:
         whole_iteration=rule.whole_iteration,
         classes=rule.classes,
         level=rule.level,
+        keeps_lag=rule.keeps_lag,
         exchange=_part_to_wire(plan.exchange),
-        background=_part_to_wire(plan.background),
+        uploads=_part_to_wire(plan.uploads),
+        downloads=_part_to_wire(plan.downloads),
         own_voice=plan.own_voice,
         leader_voice=plan.leader_voice,
         voices=[switch_pb2.Voice(**voice._asdict()) for voice in plan.voices],
@@ -51,12 +51,14 @@ def plan_from_wire(message: switch_pb2.Plan) -> Plan:
         message.whole_iteration,
         tuple(message.classes),
         message.level,
+        message.keeps_lag,
     )
     return Plan(
         Steering(message.steering),
         rule,
         _part_from_wire(message.exchange),
-        _part_from_wire(message.background),
+        _part_from_wire(message.uploads),
+        _part_from_wire(message.downloads),
         message.own_voice,
         message.leader_voice,
         tuple(Voice(v.id, v.host, tuple(v.listeners), v.key) for v in message.voices),

@@ -79,11 +79,10 @@ def predict(status: switch_pb2.Status) -> Json:
 
 
 def _sockets(job: switch_pb2.JobStatus) -> int:
-    """Of the host that has most."""
-    by_host = Counter[str]()
-    for transfer in job.transfers:
-        by_host[transfer.source] += 0 if transfer.side else transfer.sockets
-    return max(1, *by_host.values())
+    """To one peer."""
+    exchange = [transfer for transfer in job.transfers if not transfer.side]
+    peers = max(len({transfer.source for transfer in exchange}) - 1, 1)
+    return max(1, *(t.sockets // (peers if t.destination == EVERYONE else 1) for t in exchange))
 
 
 def scenario_text(status: switch_pb2.Status) -> str:

@@ -339,6 +339,7 @@ class Simulation:
             sender.plans[host] = plan
         for sender in {self._sender_of[name.label, host] for name, host in plans}:
             sender.plan = max(sender.plans.values(), key=lambda plan: plan.steering)
+            sender.lag.is_kept = sender.plan.rule.keeps_lag
             sender.look_up_goal()
 
     def _wake(self, scheduler: Scheduler) -> None:

@@ -144,7 +144,7 @@ def share_links(streams: Sequence[Stream]) -> None:
             for i, speed in zip(level, by_weight(loads, weights, spare, own_caps), strict=True):
                 speeds[i] = speed
     dues = (
-        even_speeds([s.load for s in streams], [s.job.weight for s in streams])
+        even_speeds([s.load for s in streams], [s.sender.plan.rule.due for s in streams])
         if speeds != caps
         else caps
     )

@@ -75,8 +75,9 @@ class Testbed:
         """A daemon is "switch", or the host of an agent."""
         return (self.folder / f"{daemon}.log").read_text(errors="replace")
 
-    def start_switch(self, *flags: str) -> None:
-        files = ["--topology", str(self.folder / "topology.toml"), "--state", str(self.folder)]
+    def start_switch(self, *flags: str, has_topology: bool = True) -> None:
+        files = ["--topology", str(self.folder / "topology.toml")] if has_topology else []
+        files += ["--state", str(self.folder)]
         self._start({"switch": ["switch", "--listen", SWITCH, "--insecure", *files, *flags]})
 
     def start_agents(self, hosts: Sequence[str], *flags: str) -> None:

@@ -4,10 +4,12 @@ Bursts that overlap on a link form a *busy period*. Its bytes over its length is
 link can certainly carry, so:
 
     a belief is dropped  when the link's busy periods deliver more, until the next rule applies;
-    a link is lowered    when a host's unsteered bursts are slow, and no link on their way is full.
+    a link is lowered    when all of a host's bursts are slow, and no link on their way is full.
 
-Of the links on that way, the one to blame is at its own peak, and carries the most. Steered bursts
-never lower a link, since pacing would then confirm its own mistake. Rates are of payload.
+It takes evidence that a link is the cause. The bursts wait in a queue, which loss, a long round
+trip and a slow host do not make. The link's rate is the same in each, which chance meetings do not
+give. No other traffic is seen on the way. Of the links that fit, the one to blame carries the most.
+Rates are of payload.
 """
 
 import math
@@ -15,7 +17,7 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import combinations, islice
 from statistics import median
 from typing import NamedTuple
 
@@ -34,26 +36,28 @@ message, and a new socket brings along what it sent before it joined its job."""
 KEEP_S, KEEP_BURSTS, MAX_BURSTS = 5.0, 4, 512
 """A sender's bursts are kept for this long, but at least and at most this many."""
 
-JUDGED_S, JUDGED_BURSTS = 2.0, 2
+JUDGED_S, JUDGED_BURSTS = 3.0, 3
 """A sender is judged on its bursts of this long, and on at least this many."""
 
 FULL = 0.8
 """A link that delivers this share of its rate explains why a burst is no faster."""
 
 AGREES = 0.1
-"""A measure within this share of the given rate confirms it."""
+"""Rates within this share of each other are the same."""
 
 STEP = 1.025
 """A measure is raised when deliveries pass it by this factor, which is half of the headroom."""
 
 HEADROOM = 1.05
-"""A measured link is planned this much faster, so that a rise in its rate shows under pacing."""
+"""A measured link is planned this much faster, so that a rise in its rate shows under grants."""
 
 OBSCURED = 0.05
 """Beside other traffic of this share of its deliveries, a link's own rate does not show."""
 
 DOUBT_S = 4.0
 """Other traffic or a new sender shows within this long. It voids what was lowered meanwhile."""
+
+MAX_COMPARED = 16
 
 
 class Route(NamedTuple):
@@ -64,15 +68,17 @@ class Route(NamedTuple):
     """Every burst has that share. Otherwise it is only their mean."""
 
 
-class _Burst(NamedTuple):
-    span: Span
-    plain: bool
+class _Verdict(NamedTuple):
+    at: float
+    since: float
+    """The start of the bursts that it rests on."""
+    way: tuple[Link, ...]
 
 
 @dataclass(eq=False)
 class _Sender:
     routes: Mapping[Link, Route] = field(default_factory=dict)
-    bursts: deque[_Burst] = field(default_factory=lambda: deque(maxlen=MAX_BURSTS))
+    bursts: deque[Span] = field(default_factory=lambda: deque(maxlen=MAX_BURSTS))
     known_until: float = -math.inf
 
 
@@ -83,7 +89,7 @@ class _Period:
     size: float = 0.0
     exact_size: float = 0.0
     telling: bool = True
-    """All that crossed the link meanwhile is known, and none of it was steered."""
+    """All that crossed the link meanwhile is known."""
 
     @property
     def is_large(self) -> bool:
@@ -114,18 +120,27 @@ class Meter:
         self._senders: dict[JobName, dict[str, _Sender]] = {}  # by job, then host
         self._users: dict[Link, dict[_Sender, JobName]] = {}
         self._fresh: dict[JobName, dict[_Sender, None]] = {}  # by job, the longest waiting first
-        self._lowered: dict[Link, tuple[float, float]] = {}  # when, and on bursts since when
+        self._lowered: dict[Link, _Verdict] = {}
+        self._slowed: dict[JobName, None] = {}  # by a queue that no link explained
         self._known_since: dict[Link, float] = {}  # when a sender last came or left
 
     def planned_rate(self, link: Link) -> float:
         return self.measured[link] * HEADROOM if link in self.measured else self._believed(link)
 
     def is_sure(self, now: float, link: Link) -> bool:
-        return now - self._lowered.get(link, (-math.inf, 0.0))[0] >= DOUBT_S
+        return link not in self._lowered or now - self._lowered[link].at >= DOUBT_S
+
+    def has_slow_strangers(self) -> bool:
+        """Whether two jobs that share no known link are both held up by some queue."""
+        ways = [
+            {link for sender in self._senders[job].values() for link in sender.routes}
+            for job in islice(self._slowed, MAX_COMPARED)
+        ]
+        return any(one.isdisjoint(other) for one, other in combinations(ways, 2))
 
     def bursts(self, job: JobName, host: str) -> list[Span]:
         sender = self._senders.get(job, {}).get(host)
-        return [burst.span for burst in sender.bursts] if sender else []
+        return list(sender.bursts) if sender else []
 
     def record(
         self,
@@ -133,7 +148,6 @@ class Meter:
         routes: Mapping[Link, Route],
         bursts: Sequence[Span],
         known_until: float,
-        plain_since: float,
     ) -> None:
         """What a job's host has sent. The burst that began at `known_until` is not among it."""
         job, host = sender_name
@@ -144,9 +158,9 @@ class Meter:
             for link in routes:
                 self._attach(bursts[0].start if bursts else known_until, link, sender, job)
         sender.routes, sender.known_until = routes, known_until
-        sender.bursts.extend(_Burst(span, span.start >= plain_since) for span in bursts)
+        sender.bursts.extend(bursts)
         oldest = known_until - KEEP_S - self.interval_s
-        while len(sender.bursts) > KEEP_BURSTS and sender.bursts[0].span.end < oldest:
+        while len(sender.bursts) > KEEP_BURSTS and sender.bursts[0].end < oldest:
             sender.bursts.popleft()
         self._fresh.setdefault(job, {})[sender] = None
 
@@ -154,6 +168,7 @@ class Meter:
         for sender in self._senders.pop(job, {}).values():
             self._detach(now, sender)
         self._fresh.pop(job, None)
+        self._slowed.pop(job, None)
 
     def forget_link(self, link: Link) -> None:
         for table in (self.measured, self.at_least, self._lowered):
@@ -162,8 +177,9 @@ class Meter:
 
     def doubt(self, now: float, others: Mapping[Link, float]) -> None:
         """`others` has the rate of traffic whose bursts are not reported."""
-        for link, (at, _) in list(self._lowered.items()):
-            if now - at < DOUBT_S and others.get(link, 0) > OBSCURED * self.measured[link]:
+        for link, verdict in list(self._lowered.items()):
+            most = max(others.get(crossed, 0) for crossed in verdict.way)
+            if now - verdict.at < DOUBT_S and most > OBSCURED * self.measured[link]:
                 self._void(link)
 
     def measure(
@@ -216,7 +232,7 @@ class Meter:
     def _periods(self, link: Link) -> list[_Period]:
         senders, known_since = self._users.get(link, {}), self._known_since.get(link, -math.inf)
         periods: list[_Period] = []
-        for (span, plain), route in sorted(
+        for span, route in sorted(
             (burst, sender.routes[link]) for sender in senders for burst in sender.bursts
         ):
             if not periods or span.start > periods[-1].end:
@@ -225,11 +241,11 @@ class Meter:
             period.end = max(period.end, span.end)
             period.size += span.size * route.share
             period.exact_size += span.size * route.share * route.exact
-            period.telling &= plain and span.size > 0 and span.start >= known_since
+            period.telling &= span.size > 0 and span.start >= known_since
         return periods
 
     def _raise(self, link: Link, periods: list[_Period]) -> None:
-        _, since = self._lowered.get(link, (0.0, -math.inf))
+        since = self._lowered[link].since if link in self._lowered else -math.inf
         periods = [p for p in periods if p.is_large and p.start >= since]
         if len(periods) < 2:
             return
@@ -262,31 +278,39 @@ class Meter:
         slow = [
             row
             for span, row in around.items()
-            if all(p.rate(p.size + SLACK_BYTES) < FULL * self._believed(n) for n, p in row.items())
+            if not span.is_unqueued
+            and all(p.rate(p.size + SLACK_BYTES) < FULL * self._believed(n) for n, p in row.items())
             and span.size < FULL * span.seconds * self._even_rate(sender, span, row)
         ]
-        if len(slow) < max(JUDGED_BURSTS, 0.75 * len(around)):
+        if len(slow) < JUDGED_BURSTS:
             return
-        since = min(period.start for period in slow[0].values())
         usual = {link: median(row[link].rate() for row in slow) for link in periods}
         if any(others.get(link, 0.0) > OBSCURED * usual[link] for link in periods):
+            return
+        self._slowed[self._users[next(iter(periods))][sender]] = None
+        since = min(period.start for period in slow[0].values())
+        if len(slow) < 0.75 * len(around) or max(around).end - since < JUDGED_S / 2:
             return
         peaks = {
             link: max(p.rate() for p in own if p.is_large and p.end > since)
             for link, own in periods.items()
         }
-        suspects = [
+        steady = [
             link
             for link, peak in peaks.items()
-            if FULL * peak <= usual[link] and peak < FULL * self._believed(link)
+            if sum(row[link].rate() >= (1 - AGREES) * peak for row in slow) >= 0.75 * len(around)
         ]
-        most = max((usual[link] for link in suspects), default=0.0)
-        suspects = [link for link in suspects if usual[link] >= (1 - AGREES) * most]
+        most = max((usual[link] for link in steady), default=0.0)
+        suspects = [
+            link
+            for link in steady
+            if usual[link] >= (1 - AGREES) * most and peaks[link] < FULL * self._believed(link)
+        ]
         # Of links that the bursts cannot tell apart, those that most jobs share explain the most.
         jobs = {link: len(set(self._users[link].values())) for link in suspects}
         for link in suspects:
             if jobs[link] == max(jobs.values()):
-                self._lowered[link] = now, since
+                self._lowered[link] = _Verdict(now, since, tuple(periods))
                 self._set(link, peaks[link])
 
     def _even_rate(self, sender: _Sender, burst: Span, links: Iterable[Link]) -> float:
@@ -296,7 +320,7 @@ class Meter:
         """
         rates = []
         for link in links:
-            spans = (span for user in self._users[link] for span, _ in user.bursts)
+            spans = (span for user in self._users[link] for span in user.bursts)
             met_s = sum(max(min(s.end, burst.end) - max(s.start, burst.start), 0) for s in spans)
             senders = met_s / burst.seconds if met_s else 1.0
             rates.append(self._believed(link) / senders / sender.routes[link].share)
@@ -310,7 +334,7 @@ class Meter:
         # A rival's latest burst is reported only once its next begins.
         oldest = sender.known_until - KEEP_S - self.interval_s
         settled = min((r.known_until for r in rivals if r.known_until > oldest), default=0.0)
-        spans = [span for span, _ in sender.bursts if span.size and span.end <= settled]
+        spans = [span for span in sender.bursts if span.size and span.end <= settled]
         recent = sum(span.end > settled - JUDGED_S for span in spans)
         rows = {}
         for span in spans[-max(recent, JUDGED_BURSTS) :]:

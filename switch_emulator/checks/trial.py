@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from statistics import fmean, median
+from statistics import fmean
 from typing import NamedTuple
 
 from mlcc.model import FREE_LAG_S, SPREAD, JobName, Span
@@ -14,9 +14,8 @@ from switch_emulator.checks.reasons import Reason
 KEPT_SAMPLES = 32
 """Of each kind. More would be slow to follow jobs that drift into each other."""
 
-RECENT_SAMPLES, SHIFT, SHIFT_SPREADS = 3, 0.12, 4
-"""The latest samples have shifted if their median differs from the earlier ones' by this share,
-and by this many times the earlier ones' median deviation."""
+RECENT_SAMPLES, SHIFT = 3, 0.12
+"""The latest samples have shifted if each is this far beyond all the earlier ones."""
 
 SETTLING_SAMPLES = 12
 """Turns can take this long to fall into place, so until then faster samples are no surprise."""
@@ -53,8 +52,8 @@ class TrialPeriod(NamedTuple):
 class Trial:
     record: Record
     period: TrialPeriod
-    losses: int = 0
-    """Verdicts in a row against steering."""
+    is_urgent: bool = False
+    """It needs its first baseline at once."""
     baselines: int = 1
     """Trial periods of plain TCP."""
     is_long: bool = False
@@ -101,6 +100,8 @@ class Trial:
     def forget(self, steered: bool) -> None:
         self.samples[steered].clear()
         self._gain = None
+        if not steered and self.period.steered:
+            self.baselines = 0
         if steered == self.period.steered:
             self._counted, self._counted_s = 0, 0.0
 
@@ -124,6 +125,8 @@ class Trial:
 
     def _pace(self, sample: Span) -> float:
         """Iterations of about one volume count as equal. Most of their time does not go by it."""
+        if not sample.iterations:
+            return sample.seconds / sample.size
         volume = sample.size / sample.iterations
         if not any(self.samples.values()):
             self._usual_volume = volume
@@ -132,14 +135,14 @@ class Trial:
 
     def _holds(self, samples: deque[Sample]) -> bool:
         times_s = [sample.s_per_byte for sample in samples if sample.period == self.period.number]
-        earlier_s, recent_s = times_s[:-RECENT_SAMPLES], median(times_s[-RECENT_SAMPLES:])
+        earlier_s, recent_s = times_s[:-RECENT_SAMPLES], times_s[-RECENT_SAMPLES:]
         if len(earlier_s) < RECENT_SAMPLES:
             return True
-        usual_s = median(earlier_s)
-        spread_s = median(abs(time_s - usual_s) for time_s in earlier_s)
-        if abs(recent_s - usual_s) <= max(SHIFT * usual_s, SHIFT_SPREADS * spread_s):
+        if min(recent_s) > (1 + SHIFT) * max(earlier_s):
+            return False
+        if max(recent_s) >= (1 - SHIFT) * min(earlier_s):
             return True
-        if recent_s > usual_s or len(earlier_s) >= SETTLING_SAMPLES:
+        if len(earlier_s) >= SETTLING_SAMPLES:
             return False
         while len(samples) > RECENT_SAMPLES:
             samples.popleft()

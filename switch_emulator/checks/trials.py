@@ -2,11 +2,12 @@
 
     baseline --> steered --> verdict --> the better way runs, and the other is tried
        ^                                 as often as costs the jobs half a percent
-       +-------- other rivals, other traffic, or samples that shift
+       +-------- samples that shift; or other rivals or other traffic, once those have lasted
 
-A *sample* is the time of a run of whole iterations. A *trial period* runs one way throughout, and a
-*baseline* is one of plain TCP. Steering stays only where it is shown to help, or where the jobs run
-as fast as alone.
+A *sample* is the time of a run of whole iterations, or of the bytes of a job that finishes none.
+Samples are compared only within one *setting*: the same rivals, and the same other traffic.
+A *trial period* runs one way throughout, and a *baseline* is one of plain TCP. Steering stays only
+where it is shown to help, where the jobs run as fast as alone, or where their weights ask for it.
 
 Jobs that have taken turns keep them for a while under plain TCP. Two like jobs take about 60
 iterations to drift back into each other. So the first baseline comes before any steering, and a
@@ -40,23 +41,30 @@ SURE = 0.5
 """Of a gain's 95% margin, which it must pass to count as shown: about one standard error."""
 
 MAX_DOUBTS, RARER = 3, 4
-"""Baselines after which a gain that still cannot be shown counts as none. Such a gain is still more
-likely than a loss, so each of them waits this many times as long as the one before."""
+"""Baselines after which a gain that still cannot be shown counts as none. Until then no loss is
+shown either, so each of them waits this many times as long as the one before."""
 
 MAX_LOSSES = 8
 """Each doubles the wait for the next try, up to this many."""
 
+GRACE_SAMPLES, LASTING_SAMPLES = 16, 12
+"""Steered jobs keep their turns in a new setting until the second have passed. Their next baseline
+for such a cause also waits for the first, and twice as long each time."""
+
+UNFINISHED = 3
+"""A job that has sent for this many times a sample without finishing one is timed by its bytes."""
+
+EVEN = 1.01
+"""Weights that differ by less ask for nothing."""
+
 NEARLY_ALONE = 1.03
 """Jobs that are steered within this of their time alone could not do much better unsteered."""
 
-MAX_HARM = 0.07
+MAX_HARM = 0.03
 """What steering may cost one job, beyond what it had gained by its sockets or lacks in weight."""
 
 CLEAR_HARM = 0.15
 """The trial ends at once if each steered sample of a job is this much slower than any plain one."""
-
-ALIKE = 0.15
-"""Jobs whose paces differ by less take turns well even before their phases have settled."""
 
 PARTS = 1.9
 """An iteration that is this much larger than it seemed has only now been seen whole."""
@@ -75,7 +83,13 @@ class Trials:
     plain_since: float = -math.inf
     """Infinite while it is steered."""
     samples: deque[Span] = field(default_factory=lambda: deque(maxlen=16))
+    losses: int = 0
+    """Verdicts in a row against steering, in any setting."""
+    interruptions: int = 0
+    """Baselines that new settings have cost it lately."""
+    interrupted_at: float = -math.inf
     _by_setting: dict[Hashable, Trial] = field(default_factory=dict)  # the current one last
+    _sending_since: tuple[float, float] | None = None  # without a sample, and its bytes by then
 
     @property
     def current(self) -> Trial:
@@ -113,10 +127,18 @@ class Trials:
             if self.samples and sample.start + sample.seconds / 2 < self.samples[-1].end:
                 continue
             self.samples.append(sample)
-            if self._by_setting and not self.current.add(sample):
-                setting, old = self._by_setting.popitem()
-                self._by_setting[setting] = self._new_trial(sample.end, sample.start)
-                self.current.losses = old.losses
+            self._sending_since = None
+            self._count(sample)
+
+    def add_bytes(self, now: float, sent: float | None, interval_s: float) -> None:
+        """The bytes so far from the host that gives the samples; None unless it is sending."""
+        since, before = self._sending_since or (now, math.inf)
+        if sent is None or sent < before or since < self.current.period.start:
+            self._sending_since = None if sent is None else (now, sent)
+        elif self.samples and now - since > max(UNFINISHED * self.sample_s, 1) + 2 * interval_s:
+            span, self._sending_since = Span(since, now - since, max(round(sent - before), 1)), None
+            if span.seconds / span.size > median(s.seconds / s.size for s in self.samples):
+                self._count(span)
 
     def set_setting(self, now: float, setting: Hashable, since: float) -> None:
         """All that the job's trial depends on, and since when that has held if it is new."""
@@ -131,31 +153,40 @@ class Trials:
         if len(trials) > REMEMBERED:
             del trials[next(iter(trials))]
 
-    def change_plan(self, now: float) -> None:
+    def change_plan(self, now: float, *, everywhere: bool = True) -> None:
         """Steering will be another from now on, as after a change of weight."""
-        for trial in self._by_setting.values():
+        for trial in self._by_setting.values() if everywhere else [self.current]:
             trial.forget(True)
-            trial.losses = 0
+        self.losses = 0 if everywhere else self.losses
         if self._by_setting and self.current.period.steered:
             self.current.begin(now, True, self.sample_s)
 
     def change_rate(self, now: float) -> None:
-        """Only bursts that are not steered can confirm a link's new rate."""
+        """The link may really have changed, and with it the times under plain TCP."""
         self.change_plan(now)
         if self._by_setting and self.plain_since == math.inf:
-            self._by_setting[next(reversed(self._by_setting))] = self._new_trial(now, now)
+            self._start_over(now, now, is_urgent=True)
 
     def hold(self, now: float) -> None:
         """The job is in no group, or may not be steered."""
         self.set_setting(now, None, now)
         self.plain_since = min(self.plain_since, now)
 
+    def _count(self, sample: Span) -> None:
+        if self._by_setting and not (trial := self.current).add(sample):
+            paces = [own.s_per_byte for own in trial.samples[trial.period.steered]]
+            self._start_over(sample.end, sample.start, is_urgent=paces[-1] > fmean(paces))
+
+    def _start_over(self, now: float, since: float, *, is_urgent: bool) -> None:
+        trial = self._by_setting[next(reversed(self._by_setting))] = self._new_trial(now, since)
+        trial.is_urgent = is_urgent
+
     def _new_trial(self, now: float, since: float) -> Trial:
         start = min(max(since, self.plain_since), now)
         trial = Trial(Record(self.name, now), TrialPeriod(0, False, start, start), reason=_BASELINE)
-        if self.plain_since == math.inf:  # it is still steered, until the next decision
-            trial.period = TrialPeriod(0, True, now, math.inf)
-            trial.baselines = 0
+        if self.plain_since == math.inf:  # it is still steered
+            trial.period = TrialPeriod(0, True, now, now + self.sample_s)
+            trial.baselines, trial.reason = 0, None
         for sample in self.samples:
             trial.add(sample)
         return trial
@@ -167,10 +198,13 @@ class Member(NamedTuple):
     trials: Trials
     weight: float
     sockets: int
+    """To one peer."""
     alone_s_per_byte: float
     """Its pace with the network to itself; 0 if it shows no period."""
-    is_settled: bool = True
-    """Otherwise its phases may be only a part of its iteration."""
+
+    @property
+    def is_timed(self) -> bool:
+        return bool(self.alone_s_per_byte and self.trials.samples)
 
 
 class Outlook(NamedTuple):
@@ -193,13 +227,12 @@ class _Verdict(NamedTuple):
 def decide(now: float, group: Sequence[Member], interval_s: float = 0.0) -> Reason | None:
     """Why the group is left to plain TCP for now. Agents may hold samples back for `interval_s`."""
     jobs = [member.trials for member in group]
-    if any(job.samples for job in jobs):
+    if any(member.is_timed for member in group):
         reason, skip_s = _choose(now, group, interval_s)
     else:
         # Nothing can be timed. But unequal weights are an order, which plain TCP would ignore.
-        is_even = len({member.weight for member in group}) == 1
-        has_period = any(member.alone_s_per_byte for member in group)
-        reason, skip_s = _NO_PERIOD if is_even or has_period else None, 0.0
+        is_starting = any(m.alone_s_per_byte and m.trials.plain_since < math.inf for m in group)
+        reason, skip_s = _NO_PERIOD if _are_even(group) or is_starting else None, 0.0
     for job in jobs:
         if job.current.period.steered == bool(reason):
             job.current.begin(now, not reason, skip_s if reason else job.sample_s)
@@ -211,32 +244,38 @@ def decide(now: float, group: Sequence[Member], interval_s: float = 0.0) -> Reas
 
 def would_stay_steered(group: Sequence[Outlook]) -> bool:
     is_harmless = all(job.slower <= (1 + MAX_HARM) * _allowance(job, group) for job in group)
-    return is_harmless and fmean([job.slower for job in group], [job.weight for job in group]) < 1
+    return is_harmless and (fmean(job.slower for job in group) < 1 or not _are_even(group))
+
+
+def _are_even(group: Sequence[Member | Outlook]) -> bool:
+    weights = [job.weight for job in group]
+    return not weights or max(weights) < EVEN * min(weights)
 
 
 def _choose(now: float, group: Sequence[Member], interval_s: float) -> tuple[Reason | None, float]:
     """The reason for plain TCP if there is one, and how long a baseline that begins is skipped.
 
-    In a large group, most members decide: a newcomer does not stop all the others' turns.
+    Most members decide which way the group runs now, so a newcomer stops no turns.
     """
-    learning = [member.trials.current for member in group if not member.trials.samples]
-    trials = [member.trials.current for member in group if member.trials.samples]
-    steered = 2 * sum(trial.period.steered for trial in trials) > len(trials)
+    jobs = [member.trials for member in group if member.is_timed]
+    trials = [job.current for job in jobs]
+    steered = 2 * sum(trial.period.steered for trial in trials) >= len(trials)
     running = [trial for trial in trials if trial.period.steered == steered]
     verdicts = [trial.reason for trial in running if trial.reason != _NO_PERIOD]
     unchanged = None if steered else next(filter(None, verdicts), _BASELINE)
-    if 2 * sum(len(trial.samples[False]) < PLAIN_SAMPLES for trial in trials) >= len(trials):
-        return unchanged or _BASELINE, 0.0
-    sample_s, needed = max(member.trials.sample_s for member in group), _samples_needed(running[0])
+    sample_s, needed = max(job.sample_s for job in jobs), _samples_needed(running[0])
+    untimed = [trial for trial in trials if len(trial.samples[False]) < PLAIN_SAMPLES]
+    losses = max(job.losses for job in jobs)
+    if steered and (hurt := _clearly_hurt(group)):
+        _count_verdict(jobs, losses + 1)
+        return Reason(Why.JOB_CLEARLY_SLOWER, (hurt.trials.name.label,)), 0.0
+    if steered and untimed and _is_baseline_due(now, jobs, untimed, sample_s):
+        return _BASELINE, 0.0
+    if 2 * len(untimed) >= len(trials):
+        return unchanged, 0.0
     waited_s = now - max(trial.period.counts_from for trial in running)
     overdue = waited_s > PATIENCE * max(needed * sample_s, MIN_PERIOD_S) + interval_s
-    losses = max(trial.losses for trial in trials)
-    if steered and (hurt := _clearly_hurt(group)):
-        for trial in trials:
-            trial.losses = min(losses + 1, MAX_LOSSES)
-        return Reason(Why.JOB_CLEARLY_SLOWER, (hurt.trials.name.label,)), 0.0
-    if not (steered or _are_known(group)):
-        return unchanged, 0.0
+    learning = [m.trials.current for m in group if m.alone_s_per_byte and not m.trials.samples]
     if not (overdue or all(t.has_counted(needed, MIN_PERIOD_S) for t in [*running, *learning])):
         return unchanged, 0.0
 
@@ -247,8 +286,7 @@ def _choose(now: float, group: Sequence[Member], interval_s: float) -> tuple[Rea
         return unchanged if lasted_s < short_s * (2**losses - 1) else None, 0.0
     verdict = verdict or _Verdict(_UNPROVEN, sure=False, cost=1.0)
     if steered:
-        for trial in trials:
-            trial.losses = min(losses + 1, MAX_LOSSES) if verdict.reason else 0
+        _count_verdict(jobs, losses + 1 if verdict.reason else 0)
     if steered == bool(verdict.reason):
         return verdict.reason, 0.0
     if not steered:
@@ -261,21 +299,37 @@ def _choose(now: float, group: Sequence[Member], interval_s: float) -> tuple[Rea
     return _BASELINE if due else None, skip_s
 
 
+def _count_verdict(jobs: Sequence[Trials], losses: int) -> None:
+    for job in jobs:
+        job.losses = min(losses, MAX_LOSSES)
+
+
+def _is_baseline_due(
+    now: float, jobs: Sequence[Trials], untimed: Sequence[Trial], sample_s: float
+) -> bool:
+    """For steered jobs of which some have none in their setting. It counts, however it ends."""
+    last = max(jobs, key=lambda job: job.interrupted_at)
+    wait_s = GRACE_SAMPLES * sample_s * 2**last.interruptions / 2
+    has_lasted = now - min(trial.period.start for trial in untimed) > LASTING_SAMPLES * sample_s
+    is_urgent = any(trial.is_urgent for trial in untimed)
+    if not (is_urgent or (has_lasted and now > last.interrupted_at + wait_s)):
+        return False
+    is_lately = now < last.interrupted_at + RARER * wait_s
+    count = min(last.interruptions * is_lately + 1, MAX_LOSSES)
+    for job in jobs:
+        job.interruptions, job.interrupted_at, job.current.is_urgent = count, now, False
+    return True
+
+
 def _samples_needed(trial: Trial) -> int:
+    """A gain that is in doubt gets more with each baseline."""
     if trial.period.steered:
         return STEERED_SAMPLES
-    return LONG_SAMPLES if trial.is_long else PLAIN_SAMPLES
+    return LONG_SAMPLES if trial.is_long else min(PLAIN_SAMPLES * trial.baselines**2, LONG_SAMPLES)
 
 
 def _volume(sample: Span) -> float:
     return sample.size / sample.iterations
-
-
-def _are_known(members: Sequence[Member]) -> bool:
-    """Well enough to be steered: only settled phases let the policy look ahead, and spare all."""
-    paces = [member.alone_s_per_byte for member in members if member.alone_s_per_byte]
-    are_alike = max(paces, default=0.0) <= (1 + ALIKE) * min(paces, default=0.0)
-    return are_alike or all(member.is_settled for member in members)
 
 
 def _allowance(member: Member | Outlook, group: Sequence[Member | Outlook]) -> float:
@@ -284,7 +338,7 @@ def _allowance(member: Member | Outlook, group: Sequence[Member | Outlook]) -> f
 
 
 def _clearly_hurt(group: Sequence[Member]) -> Member | None:
-    for member in group:
+    for member in (member for member in group if member.is_timed):
         trial = member.trials.current
         plain = [sample.s_per_byte for sample in trial.samples[False]]
         steered = [s.s_per_byte for s in trial.samples[True] if s.period == trial.period.number]
@@ -295,7 +349,8 @@ def _clearly_hurt(group: Sequence[Member]) -> Member | None:
 
 
 def _judge(group: Sequence[Member]) -> _Verdict | None:
-    known = [(m, m.trials.current, gain) for m in group if (gain := m.trials.current.gain)]
+    timed = (member for member in group if member.is_timed)
+    known = [(m, m.trials.current, gain) for m in timed if (gain := m.trials.current.gain)]
     if not known:
         return None
     weights = [member.weight for member, _, _ in known]
@@ -303,20 +358,21 @@ def _judge(group: Sequence[Member]) -> _Verdict | None:
     saved = fmean([gain.value / (1 + gain.value) for *_, gain in known], weights)
     margin = SURE * fmean([gain.margin / (1 + gain.value) ** 2 for *_, gain in known], weights)
     cost = max(saved / (1 - saved), -saved, MIN_COST)
+    has_doubts_left = max(trial.baselines for _, trial, _ in known) < MAX_DOUBTS
+    may_be_hurt = False
     for member, trial, gain in known:
-        slower = 1 / (1 + gain.value)
-        is_hurt = slower > 1 + MAX_HARM and trial.has_lost_time
-        if is_hurt and slower > (allowed := (1 + MAX_HARM) * _allowance(member, group)):
-            reason = Reason(Why.JOB_SLOWER, (member.trials.name.label, slower - 1))
-            return _Verdict(
-                reason, (1 + gain.value + gain.margin) * allowed < 1, max(cost, slower - 1)
-            )
+        slower, allowed = 1 / (1 + gain.value), (1 + MAX_HARM) * _allowance(member, group)
+        if slower > allowed and trial.has_lost_time:
+            is_sure = (1 + gain.value + gain.margin) * allowed < 1
+            if is_sure or not has_doubts_left:
+                reason = Reason(Why.JOB_SLOWER, (member.trials.name.label, slower - 1))
+                return _Verdict(reason, is_sure, max(cost, slower - 1))
+            may_be_hurt = True
     nearly_alone = all(
         t.steered_s_per_byte <= NEARLY_ALONE * m.alone_s_per_byte for m, t, _ in known
     )
-    if saved > margin or (nearly_alone and saved > -MIN_COST):
-        return _Verdict(None, True, cost)
+    if saved > margin or (nearly_alone and saved > -MIN_COST) or not _are_even(group):
+        return _Verdict(None, not may_be_hurt, cost)
     if saved < -max(margin, MIN_COST):
         return _Verdict(Reason(Why.GROUP_SLOWER, (-saved,)), True, cost)
-    may_yet_show = saved > 0 and max(trial.baselines for _, trial, _ in known) < MAX_DOUBTS
-    return _Verdict(None if may_yet_show else _UNPROVEN, False, cost)
+    return _Verdict(None if has_doubts_left else _UNPROVEN, False, cost)

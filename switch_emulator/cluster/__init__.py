@@ -2,12 +2,11 @@
 
 from switch_emulator.cluster.agents import Agents
 from switch_emulator.cluster.cluster import Changes, Cluster
-from switch_emulator.cluster.hosts import UNKNOWN, Hello, Host, Hosts, Sender
+from switch_emulator.cluster.hosts import Hello, Host, Hosts, Sender
 from switch_emulator.cluster.job import Job
 from switch_emulator.cluster.links import Links, Nic
 
 __all__ = [
-    "UNKNOWN",
     "Agents",
     "Changes",
     "Cluster",

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from mlcc.model import Demand, Transfer
+from mlcc.model import UNKNOWN, Demand, Transfer
 from switch_emulator.cluster.cluster import Cluster
-from switch_emulator.cluster.hosts import UNKNOWN, Hello, Host
+from switch_emulator.cluster.hosts import Hello, Host
 from switch_emulator.cluster.run_names import RunNames
 
 SEEK_S = 60.0
@@ -34,6 +34,7 @@ class Agents:
     def disconnect(self, now: float, host: Host, reason: str) -> None:
         self._hosts.remove(host, reason)
         self._asking.discard(host)
+        self._cluster.unheard.pop(host, None)
         self._cluster.submit(now, (), [demand.transfer for demand in host.demands.values()])
 
     def hear(self, now: float, host: Host, demands: list[Demand], closed: Sequence[int]) -> None:

@@ -2,20 +2,17 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
-from mlcc.model import Demand, JobName, Plan, Topology, Transfer
+from mlcc.model import Demand, JobName, Plan, Topology, Traffic, Transfer
 from switch_emulator.checks import Reason, Record, Trials, Why
-from switch_emulator.cluster.hosts import Hosts
+from switch_emulator.cluster.hosts import Host, Hosts
 from switch_emulator.cluster.job import Job
 from switch_emulator.cluster.links import Links
 from switch_emulator.cluster.others import OtherTraffic
 from switch_emulator.placement import Adviser, Routes
 from switch_emulator.scheduler import Ceilings, Crowding, Policy, Scheduler
-
-FAILED_RETRY_S = 1.0
-"""The first suspension of jobs for which planning fails."""
 
 
 @dataclass
@@ -58,6 +55,8 @@ class Cluster:
         self.scheduler.on_change = self.note_event
         self.scheduler.is_elsewhere = self.hosts.is_elsewhere
         self.changes = Changes()
+        self.unheard: dict[Host, Collection[str]] = {}
+        """The hosts whose claims do not reach each of these."""
         self.events: OrderedDict[JobName, None] = OrderedDict()
         """Jobs that have come, gone or changed, and wait for a review."""
         self.unsaved: set[Record] = set()
@@ -93,9 +92,7 @@ class Cluster:
         return self.checks or bool(self.order(name))
 
     def warnings(self, now: float) -> list[str]:
-        suspended = [
-            (job.name.label, why) for job in self.jobs.values() if (why := job.suspension(now))
-        ]
+        suspended = [(j.name.label, why) for j in self.jobs.values() if (why := j.suspension(now))]
         jobs = [f"job {label!r} is not steered: {why}" for label, why in suspended]
         return [*self.links.warnings(), *jobs, *self.routes.warnings(now)]
 
@@ -116,11 +113,11 @@ class Cluster:
                 self.scheduler.set_plain(now, name, True)
             self.scheduler.reconsider(now, name)
 
-    def suspend(self, now: float, name: JobName, reason: Reason, least_s: float) -> bool:
+    def _suspend(self, now: float, name: JobName, reason: Reason) -> bool:
         """Leaves the job to plain TCP for a while. Returns False if it is suspended already."""
         if (job := self.job(now, name)).suspension(now):
             return False
-        job.suspend(now, reason, least_s)
+        job.suspend(now, reason)
         self.note_event(name)
         return True
 
@@ -145,10 +142,10 @@ class Cluster:
         self.scheduler.queue(self.scheduler.wake(now))
         while self._failures:
             parts, error = self._failures.pop()
-            names = sorted({part._replace(is_side=False) for part in parts})
+            names = sorted({part.part(Traffic.EXCHANGE) for part in parts})
             reason = Reason(Why.FAILED, (type(error).__name__,))
             self.errors += 1
-            if names := [name for name in names if self.suspend(now, name, reason, FAILED_RETRY_S)]:
+            if names := [name for name in names if self._suspend(now, name, reason)]:
                 self.changes.failures.append((names, error))
         changes, self.changes = self.changes, Changes()
         changes.ceilings, changes.plans = self.scheduler.take_planned()

@@ -6,13 +6,11 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from mlcc.model import EVERYONE, Demand, JobName, Link, Phases, nic_link
+from mlcc.model import EVERYONE, UNKNOWN, Demand, JobName, Link, Phases, nic_link
 from switch_emulator.cluster.links import Links, Nic
 
 MAX_HOSTS = 100_000
 """That have ever connected."""
-
-UNKNOWN = "unknown host at "
 
 DRIFT = 1e-4
 """The most that two machines' clocks run apart."""

@@ -7,8 +7,8 @@ from mlcc.model import JobName, Link
 from switch_emulator.checks import Reason, Trials
 from switch_emulator.scheduler import Forecast
 
-MAX_SUSPENSION_S = 60.0
-"""Each suspension lasts twice as long as the one before, up to this."""
+MIN_SUSPENSION_S, MAX_SUSPENSION_S = 1.0, 60.0
+"""Of a job for which planning fails. Each lasts twice as long as the one before."""
 
 
 @dataclass(eq=False)
@@ -24,7 +24,7 @@ class Job:
     gpus: dict[str, int] = field(default_factory=dict)
     """By host."""
     qos: str = ""
-    group_terms: tuple[tuple[float, bool], ...] = ()
+    group_terms: dict[JobName, tuple[float, bool]] = field(default_factory=dict)
     """For it and each rival, the weight, and whether it has shown a sample."""
     timekeeper: str = ""
     """The host whose samples its trial is waiting for."""
@@ -34,6 +34,8 @@ class Job:
     """On which the meter lacks some of its bursts."""
     far_ends: set[Link] = field(default_factory=set)
     """The links of its RDMA peers, whose agents cannot count that traffic."""
+    unheard: Reason | None = None
+    """Set while some of the claims that it needs do not arrive."""
     _suspension: Reason | None = None
     _suspended_s: float = 0.0
     _suspended_until: float = -math.inf
@@ -44,9 +46,10 @@ class Job:
         return self.forecast.burst_s / self.forecast.period_s if self.forecast else 1.0
 
     def suspension(self, now: float) -> Reason | None:
-        return self._suspension if now < self._suspended_until else None
+        return self._suspension if now < self._suspended_until else self.unheard
 
-    def suspend(self, now: float, reason: Reason, least_s: float) -> None:
+    def suspend(self, now: float, reason: Reason) -> None:
         is_first = now > self._suspended_until + MAX_SUSPENSION_S
-        self._suspended_s = least_s if is_first else min(2 * self._suspended_s, MAX_SUSPENSION_S)
+        self._suspended_s = MIN_SUSPENSION_S if is_first else 2 * self._suspended_s
+        self._suspended_s = min(self._suspended_s, MAX_SUSPENSION_S)
         self._suspension, self._suspended_until = reason, now + self._suspended_s

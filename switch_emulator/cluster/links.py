@@ -13,6 +13,11 @@ UNKNOWN_RATE = 2.0**40
 OFF = 0.2
 """A given rate that is wrong by this share gets a warning."""
 
+NO_TOPOLOGY = (
+    "the topology seems to be missing: jobs on different hosts are slowed by links that the switch "
+    "does not know. Make one with mlcc import topology, and give it to the switch's --topology"
+)
+
 
 class Nic(NamedTuple):
     name: str
@@ -30,6 +35,7 @@ class Links:
         self.changed: set[Link] = set()
         self.has_new_layout = False
         """Both since the scheduler last followed them. New links count for neither."""
+        self.lacks_topology = False
         self._nics: dict[str, Sequence[Nic]] = {}  # by host
         self._given: dict[Link, float] = {}  # in payload, as the meter counts
         self._wrong: set[Link] = set()
@@ -78,6 +84,9 @@ class Links:
 
     def find_wrong_rates(self, now: float) -> list[str]:
         """Returns a warning for each that is new."""
+        knew, self.lacks_topology = self.lacks_topology, self._seems_to_lack_topology()
+        if self.lacks_topology:
+            return [] if knew else [NO_TOPOLOGY]
         seen = self.meter.measured.keys() | self.meter.at_least.keys()
         wrong = {link for link in seen if self._is_wrong(link) and self.meter.is_sure(now, link)}
         wrong |= {link for link in self._wrong & seen if self._is_wrong(link)}
@@ -85,7 +94,12 @@ class Links:
         return list(map(self._describe, sorted(new)))
 
     def warnings(self) -> list[str]:
+        if self.lacks_topology:
+            return [NO_TOPOLOGY]
         return [self._describe(link) for link in sorted(self._wrong) if self._is_wrong(link)]
+
+    def _seems_to_lack_topology(self) -> bool:
+        return not self.has_layout and self.meter.has_slow_strangers()
 
     def _is_wrong(self, link: Link) -> bool:
         given = self.given_rate(link)

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from mlcc.model import EVERYONE, PAYLOAD, Carrier, Cause, Link
+from mlcc.model import EVERYONE, PAYLOAD, Carrier, Cause, Link, opposite
 from switch_emulator.cluster.hosts import Host, Hosts, Sender
 from switch_emulator.cluster.job import Job
 from switch_emulator.cluster.links import Links
@@ -25,13 +25,16 @@ class _Unreported(dict[Link, float]):
         self.jobs: Counter[Link] = Counter()
 
     def get(self, link: Link, default: float = 0.0) -> float:  # type: ignore[override]
-        return math.inf if self.jobs[link] else super().get(link, default)
+        """Or on its opposite, whose queue delays the ACKs."""
+        if self.jobs[link] or self.jobs[opposite(link)]:
+            return math.inf
+        return max(super().get(link, default), super().get(opposite(link), default))
 
 
 class OtherTraffic:
     def __init__(self, links: Links, hosts: Hosts) -> None:
         self.rates: dict[Link, float] = {}
-        """What agents see on their NICs of traffic that is not steered, on the wire."""
+        """What agents see of traffic that is not steered, on the wire."""
         self.unreported = _Unreported()
         self._links, self._hosts = links, hosts
         self._shared_until: dict[Link, float] = {}
@@ -52,17 +55,18 @@ class OtherTraffic:
                 yield host, sender
 
     def update(self, now: float) -> None:
-        """What a NIC sends may cross any link above."""
+        """Each agent's is counted on its own side of the fabric, as far as its peer is away."""
         self.rates = {}
         self.unreported.clear()
         self._far_until = {link: end for link, end in self._far_until.items() if end > now}
         for host, sender in self.senders():
             direction, nic = "down" if sender.incoming else "up", host.nic(sender.nic)
-            links = self._links.topology.uplinks(host.name, direction, nic)
+            peer = self._hosts.locate(sender.peer)[0]
+            shares = self._links.topology.shares_above(host.name, peer, direction, nic)
             if any(nic.name == sender.nic for nic in host.hello.nics):
-                links.append(link := host.link_of(sender))
-                self.rates[link] = self.rates.get(link, 0.0) + sender.rate
-            for link in links:
+                shares[host.link_of(sender)] = 1.0
+            for link, share in shares.items():
+                self.rates[link] = self.rates.get(link, 0.0) + sender.rate * share
                 self.unreported[link] = self.unreported.setdefault(link, 0) + sender.rate * PAYLOAD
         self._shared_until = {link: end for link, end in self._shared_until.items() if end > now}
         for link, rate in self.rates.items():
@@ -77,7 +81,7 @@ class OtherTraffic:
                     unmeasured.update(transfer.links)
                 elif transfer.key.dst == EVERYONE:
                     unmeasured.update(transfer.links[1:])
-        rdma = (t for part in parts for t in part.transfers.values() if t.key.carrier)
+        rdma = (t for part in parts for t in part.transfers.values() if t.key.carrier.is_rdma)
         ends = {t.links[0 if t.key.carrier is Carrier.READS else -1] for t in rdma}
         self._far_until |= dict.fromkeys(job.far_ends - ends, now + SURVEY_S)
         _recount(self._far_users, job.far_ends, ends)

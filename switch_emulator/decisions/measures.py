@@ -5,16 +5,13 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from mlcc.model import EVERYONE, JobReport, Link, Span
+from mlcc.model import EVERYONE, JobReport, Link, Span, Steering
 from switch_emulator.checks import Reason, Route, Why
-from switch_emulator.cluster import Cluster, Host
+from switch_emulator.cluster import Cluster, Host, Job
 from switch_emulator.scheduler import JobState
 
 NEW_RATE = 0.15
 """After a link's rate has moved by this share, what steering achieved before says nothing."""
-
-UNHEARD_RETRY_S = 15.0
-"""The first suspension of jobs whose claims do not arrive. Each try takes a second or two."""
 
 
 class Measures(NamedTuple):
@@ -37,9 +34,10 @@ def enter_report(cluster: Cluster, now: float, report: JobReport, measures: Meas
     job.gpus[report.host], job.qos = measures.gpus, measures.qos or job.qos
     if cluster.checks:
         sender, routes = (job.name, report.host), _routes_of(state, report.host)
-        cluster.links.meter.record(
-            sender, routes, measures.bursts, measures.burst_start, job.trials.plain_since
-        )
+        bursts = measures.bursts
+        if any(plan.steering is Steering.GRANTS for plan in state.plans.values()):
+            bursts = [burst._replace(is_unqueued=True) for burst in bursts]  # they are paced
+        cluster.links.meter.record(sender, routes, bursts, measures.burst_start)
     if samples and (main := state.main_report) and main.host == report.host:
         if not job.trials.samples:  # it may have run before this switch heard of it
             state.woke_at = min(state.woke_at, samples[0].start)
@@ -48,14 +46,23 @@ def enter_report(cluster: Cluster, now: float, report: JobReport, measures: Meas
             cluster.note_event(job.name)
 
 
-def enter_unheard(cluster: Cluster, now: float, host: Host, unheard: Collection[str]) -> None:
-    """Without those hosts' claims, its jobs would keep short windows for nothing."""
-    for state in filter(None, map(cluster.scheduler.jobs.get, sorted(host.jobs))):
-        voices = plan.voices if (plan := state.plans.get(host.name)) else ()
+def enter_unheard(cluster: Cluster, host: Host, unheard: Collection[str]) -> None:
+    if cluster.unheard.pop(host, None) or unheard:
+        for name in sorted(host.jobs):
+            cluster.note_event(name)
+    if unheard:
+        cluster.unheard[host] = set(unheard)
+
+
+def follow_unheard(cluster: Cluster, job: Job, parts: Sequence[JobState]) -> None:
+    """Without some hosts' claims, the job would keep short windows for nothing."""
+    before, job.unheard = job.unheard, None
+    for host, unheard in cluster.unheard.items() if parts else ():
+        voices = plan.voices if (plan := parts[0].plans.get(host.name)) else ()
         if speakers := {voice.host for voice in voices}.intersection(unheard):
-            reason = Reason(Why.UNHEARD, (min(speakers), host.name, host.relay))
-            if cluster.suspend(now, state.name, reason, UNHEARD_RETRY_S):
-                cluster.changes.warnings.append(f"job {str(state.name)!r}: {reason}")
+            job.unheard = Reason(Why.UNHEARD, (min(speakers), host.name, host.relay))
+    if job.unheard and not before:
+        cluster.changes.warnings.append(f"job {str(job.name)!r}: {job.unheard}")
 
 
 def follow_links(cluster: Cluster, now: float, interval_s: float) -> None:

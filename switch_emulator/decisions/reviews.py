@@ -3,20 +3,21 @@
 Each job gets the first of these that applies:
 
     the operator has paused it, or the switch only observes    plain TCP
-    its planning has failed, or its claims do not arrive       plain TCP, until it is tried again
+    its planning has failed, or its claims do not arrive       plain TCP, until that has passed
     the policy is a rival's, which is not checked              steered
     it meets no other job                                      plain TCP
     otherwise                                                  as its group's trial says
+
+Its background traffic is in no trial, and is held in all but the first two cases.
 """
 
-from collections import Counter
 from collections.abc import Generator, Sequence
 from contextlib import suppress
 
-from mlcc.model import JobName, Link, Steering, Transfer, lossless_class
+from mlcc.model import UNKNOWN, JobName, Link, Steering, Traffic, Transfer, lossless_class
 from switch_emulator.checks import Member, Reason, Why, decide
-from switch_emulator.cluster import UNKNOWN, Cluster, Job
-from switch_emulator.decisions.measures import follow_rates
+from switch_emulator.cluster import Cluster, Job
+from switch_emulator.decisions.measures import follow_rates, follow_unheard
 from switch_emulator.scheduler import JobState, forecast
 
 MEASURED_IF_SMALL, MEASURED_IF_LARGE = 64, 2
@@ -98,10 +99,14 @@ def _update_load(cluster: Cluster, now: float, job: Job) -> set[JobName]:
     cluster.scheduler.survey(now, job.name)
     parts, capacity = cluster.scheduler.parts(job.name), cluster.scheduler.capacity
     before, latest, load = job.forecast, None, list[tuple[Link, float]]()
+    job.is_awake = any(part.awake and not part.owner for part in parts)
+    latest = forecast(parts[0], capacity) if job.is_awake else None
     for part in (part for part in parts if part.awake):
-        latest = latest if part.owner else forecast(part, capacity)
-        load += part.full_speed(capacity)[1]
-    job.forecast, job.is_awake = latest, any(part.awake for part in parts)
+        # Beside RDMA, which makes no claims, uploads are held by grants.
+        if not part.owner or (latest and latest.is_rdma and part.name.traffic is Traffic.UPLOADS):
+            load += part.full_speed(capacity)[1]
+    job.forecast = latest
+    follow_unheard(cluster, job, parts)
     if before and not latest:
         cluster.adviser.remember(before)
     is_held = bool(cluster.order(job.name) or job.suspension(now))
@@ -132,7 +137,8 @@ def _try(cluster: Cluster, now: float, group: _Group) -> None:
         if is_new and not has_no_rule[job]:
             cluster.changes.verdicts.append((job.name, reason))
         job.reason = _NO_RULE if has_no_rule[job] else reason
-        cluster.scheduler.set_plain(now, job.name, bool(reason or cluster.order(job.name)))
+        order = cluster.order(job.name)
+        cluster.scheduler.set_plain(now, job.name, bool(reason or order), whole=bool(order))
         main = state.main_report if job.trials.awaits_samples else None
         _set_timekeeper(cluster, job, main.host if main else "")
         if not cluster.order(job.name):
@@ -149,34 +155,35 @@ def _set_settings(cluster: Cluster, now: float, group: _Group) -> None:
         has_others = cluster.others.is_on(n for t in state.transfers.values() for n in t.links)
         since = now if has_others else max(states[rival].woke_at for rival in rivals)
         job.trials.set_setting(now, (rivals, has_others), since)
-        terms = tuple(terms_of[rival] for rival in sorted(rivals))
-        if len(terms) == len(job.group_terms) and terms != job.group_terms:
-            job.trials.change_plan(now)
+        terms, before = {rival: terms_of[rival] for rival in rivals}, job.group_terms
+        if changed := [name for name in terms if before.get(name, terms[name]) != terms[name]]:
+            has_new_weight = any(before[name][0] != terms[name][0] for name in changed)
+            job.trials.change_plan(now, everywhere=has_new_weight)
         job.group_terms = terms
+        job.trials.add_bytes(now, state.main_bytes, cluster.scheduler.interval_s)
 
 
 def _as_member(job: Job, state: JobState) -> Member:
-    alone, sockets = job.forecast, Counter[str]()
+    alone = job.forecast
     phases = report.phases if (report := state.main_report) else None
-    for transfer in state.transfers.values():
-        sockets[transfer.key.src] += transfer.sockets
     return Member(
         job.trials,
         state.weight,
-        max(1, *sockets.values()),
+        state.sockets,
         alone.period_s / phases.volume if alone and phases else 0.0,
-        alone is None or alone.settled,
     )
 
 
 def _hold(cluster: Cluster, now: float, job: Job) -> None:
     """For a job that is in no trial."""
-    job.reason = cluster.order(job.name) or job.suspension(now)
-    if cluster.checks and not job.reason:
-        job.reason = Reason(Why.ALONE if job.is_awake else Why.ASLEEP)
+    job.reason = held = cluster.order(job.name) or job.suspension(now)
+    if cluster.checks and not held and job.name in cluster.scheduler.jobs:
+        alone = Why.NO_TOPOLOGY if cluster.links.lacks_topology else Why.ALONE
+        job.reason = Reason(alone if job.is_awake else Why.ASLEEP)
     job.trials.hold(now)
     _set_timekeeper(cluster, job, "")
-    cluster.scheduler.set_plain(now, job.name, bool(job.reason))
+    listens = bool(held and held is job.unheard)
+    cluster.scheduler.set_plain(now, job.name, bool(job.reason), whole=bool(held), listens=listens)
 
 
 def _set_timekeeper(cluster: Cluster, job: Job, host: str) -> None:

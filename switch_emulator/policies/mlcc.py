@@ -1,7 +1,7 @@
 """The default policy. Jobs take turns by claims, and it chooses the rule for their priorities.
 
-No one rule suits every mix. So `plan` plays the jobs' phases forward under each, and under equal
-shares. It keeps the one with the least weighted mean slowdown that spares every job.
+No one rule suits every mix. So `plan` plays the jobs' phases forward under each, and keeps the
+one with the best mean time. Under any of them, a job's lag protects its fair share.
 
 The verbs library makes no claims. A group with an RDMA job gets ceilings, and its most valuable
 jobs go first:
@@ -12,10 +12,17 @@ jobs go first:
 import math
 from collections.abc import Generator, Iterator, Sequence
 from functools import cache
+from operator import truediv
 from statistics import fmean
 
 from mlcc.model import MIN_GRANTED_BURST_S, JobName, Rule, Steering
-from switch_emulator.policies.priorities import CAUTIOUS, KINDS, by_priority, rules_for
+from switch_emulator.policies.priorities import (
+    CAUTIOUS,
+    by_priority,
+    kinds_for,
+    rules_for,
+    with_dues,
+)
 from switch_emulator.scheduler import (
     Forecast,
     Group,
@@ -35,15 +42,13 @@ MAX_EVENTS = 6000
 """A look-ahead covers 40 of the longest period, or this many events, which take about 50 ms. With
 fewer than 5 periods it would say nothing."""
 
-JOB_MARGIN = 1.05
-"""How much slower than under equal shares any job may be expected to get. The switch ends steering
-that costs one more than 7%."""
-
 MIN_GAIN = 0.015
 """Hosts follow a rule less exactly than the model does, so a smaller gain displaces no other."""
 
 MIN_REMAINING = 0.01
 """Of a burst. The estimate of what is left is no better than this."""
+
+_Rules = dict[JobName, Rule]
 
 _SHARE, _GRANTS = (Steering.SHARE, Rule()), (Steering.GRANTS, Rule())
 
@@ -64,14 +69,21 @@ class Mlcc(TurnPolicy):
                 is_long = job.typical_burst_s >= MIN_GRANTED_BURST_S
                 self._steering[job.name] = _GRANTS if is_long else _SHARE
             return
-        choices = [rules_for(jobs, kind, group.classes) for kind in KINDS]
-        is_known = len(jobs) > 1 and all(job.gap_s for job in jobs)
+        jobs, has_period = with_dues(jobs), [bool(job.gap_s) for job in jobs]
+        choices = [rules_for(jobs, kind, group.classes) for kind in kinds_for(jobs)]
+        cautious = rules_for(jobs, CAUTIOUS, group.classes)
         running = {job.name: self._steering.get(job.name, _SHARE)[1] for job in jobs}
-        first = choices[0 if any(job.gap_s for job in jobs) else CAUTIOUS]
-        self._adopt(jobs, running if is_known and running in choices else first)
+        first = choices[0] if any(has_period) else cautious
+        if not (all(has_period) and self._are_left_alone(jobs)):
+            self._adopt(running if all(has_period) and running in choices else first)
         yield
-        if is_known:
-            self._adopt(jobs, (yield from _look_ahead(now, jobs, choices)))
+        if all(has_period):
+            if rules := (yield from _look_ahead(now, jobs, choices, cautious)):
+                self._adopt(rules)
+            elif len({job.weight for job in group.jobs}) == 1 and all(j.settled for j in jobs):
+                self._steering |= dict.fromkeys(cautious, _SHARE)
+            else:
+                self._adopt(first)
 
     def speeds(
         self, now: float, jobs: Sequence[JobState], loads: Sequence[Load], spare: Spare
@@ -86,33 +98,37 @@ class Mlcc(TurnPolicy):
     def forget(self, job: JobState) -> None:
         self._steering.pop(job.name, None)
 
-    def _adopt(self, jobs: Sequence[Forecast], rules: dict[JobName, Rule] | None) -> None:
-        for job in jobs:
-            self._steering[job.name] = (Steering.TURNS, rules[job.name]) if rules else _SHARE
+    def _are_left_alone(self, jobs: Sequence[Forecast]) -> bool:
+        return all(self._steering.get(job.name) == _SHARE for job in jobs)
+
+    def _adopt(self, rules: _Rules) -> None:
+        self._steering |= {name: (Steering.TURNS, rule) for name, rule in rules.items()}
 
 
 def _look_ahead(
-    now: float, jobs: Sequence[Forecast], choices: Sequence[dict[JobName, Rule]]
-) -> Generator[None, None, dict[JobName, Rule] | None]:
-    """None if each of the `choices` would harm some job."""
+    now: float, jobs: Sequence[Forecast], choices: Sequence[_Rules], cautious: _Rules
+) -> Generator[None, None, _Rules | None]:
+    """None if each of the `choices` would make the jobs slower than TCP does. Turns can
+    waste links, where one job holds up others that do not meet each other."""
     events_per_s = sum(2 * len(job.bursts_s) / job.period_s for job in jobs)
     longest_s = max(job.period_s for job in jobs)
     horizon_s = min(HORIZON_PERIODS * longest_s, MAX_EVENTS / events_per_s)
     if horizon_s < MIN_HORIZON_PERIODS * longest_s:
-        return choices[CAUTIOUS]
-    weights, best, to_beat = [job.weight for job in jobs], None, math.inf
-    equal = yield from simulate(now, jobs, _equal_shares(), horizon_s)
+        return cautious
+    best = None
+    plain = yield from simulate(now, jobs, _plain_shares(), horizon_s)
+    to_beat = 1.0
     for rules in choices:
         slowdowns = yield from simulate(now, jobs, by_priority(rules), horizon_s)
-        spares_all = all(a <= JOB_MARGIN * b for a, b in zip(slowdowns, equal, strict=True))
-        if spares_all and (mean := fmean(slowdowns, weights)) < to_beat:
+        if (mean := fmean(map(truediv, slowdowns, plain))) < to_beat:
             best, to_beat = rules, mean * (1 - MIN_GAIN)
     return best
 
 
-def _equal_shares() -> Sharing:
+def _plain_shares() -> Sharing:
     @cache
     def speeds(*sending: Runner) -> list[float]:
-        return fair_speeds([r.job.load for r in sending], [r.job.weight for r in sending], {})
+        pulls = [runner.job.weight * runner.job.sockets for runner in sending]
+        return fair_speeds([runner.job.load for runner in sending], pulls, {})
 
     return lambda time, sending: speeds(*sending)

@@ -9,6 +9,7 @@ Listeners pass a voice on in a tree, so that no host sends more than a few copie
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from enum import IntEnum
 from typing import NamedTuple
 
 from mlcc.model import Contest, JobName, Link, Rival, Voice
@@ -23,6 +24,20 @@ Speaker = tuple[JobName, str]
 """A job and a host."""
 
 
+class Role(IntEnum):
+    NONE = 0
+    SPEAKS = 1
+    """It is not steered. Only background traffic gives way to it."""
+    LISTENS = 2
+    """So too, but it has the voices that it would have if it and its rivals took turns."""
+    TAKES_TURNS = 3
+    GIVES_WAY = 4
+    """It is background traffic, which hears all and makes no claims."""
+
+    def hears(self, other: "Role") -> bool:
+        return self > Role.SPEAKS and (self is not Role.TAKES_TURNS or other is self)
+
+
 class Contender(NamedTuple):
     name: JobName
     load: Mapping[Link, float]
@@ -30,7 +45,7 @@ class Contender(NamedTuple):
     rates: Mapping[str, Counter[Link]]
     """By host, what it sends over those."""
     main_host: str
-    is_background: bool
+    role: Role
     weight: float = 1.0
 
 
@@ -57,14 +72,15 @@ class Voices:
         self, group: Sequence[Contender], is_new: Callable[[Speaker], bool]
     ) -> dict[Speaker, Seat]:
         """`is_new` tells of a job's host that has no plan yet, and so may have heard nothing."""
-        leaders = {job.name: _leader(job) for job in group if job.rates and not job.is_background}
+        leaders = {j.name: _leader(j) for j in group if j.rates and j.role is not Role.GIVES_WAY}
+        following = {job.name for job in group if job.role > Role.SPEAKS} & leaders.keys()
         contests = _contests(group, leaders)
         listeners: defaultdict[Speaker, set[Speaker]] = defaultdict(set)
         for listener, own in contests.items():
             for speaker in {speaker for _, rivals in own for speaker, _ in rivals}:
                 listeners[speaker].add(listener)
         for name, host in {*contests, *listeners}:
-            if name in leaders and (name, host) != (name, leaders[name]):
+            if name in following and (name, host) != (name, leaders[name]):
                 listeners[name, leaders[name]].add((name, host))
 
         before = {job.name: self._known.pop(job.name, {}) for job in group}
@@ -85,7 +101,7 @@ class Voices:
         seats, weights = {}, {job.name: job.weight for job in group}
         for (name, host), voices in heard.items():
             ids = {speaker: voice.id for speaker, voice in voices.items()}
-            leader = leaders.get(name, host)
+            leader = leaders[name] if name in following else host
             seats[name, host] = Seat(
                 tuple(
                     Contest(
@@ -124,7 +140,7 @@ def _contests(
         for host, rates in sorted(job.rates.items()):
             for link, rate in rates.items():
                 senders[link][job.name][host] = _rounded(rate)
-    loads = {job.name: job.load for job in group}
+    loads, roles = {job.name: job.load for job in group}, {job.name: job.role for job in group}
     contests: defaultdict[Speaker, dict[_Contest, None]] = defaultdict(dict)
     for link, jobs in sorted(senders.items()):
         shares = {
@@ -136,7 +152,8 @@ def _contests(
             if name in leaders
         }
         for name, hosts in jobs.items():
-            rivals = tuple((s, shares[s[0]]) for s in speakers.items() if s[0] != name)
+            heard = (s for s in speakers.items() if s[0] != name and roles[name].hears(roles[s[0]]))
+            rivals = tuple((speaker, shares[speaker[0]]) for speaker in heard)
             for host in hosts if rivals else ():
                 contests[name, host][shares[name], rivals] = None
     return {listener: list(own) for listener, own in contests.items()}

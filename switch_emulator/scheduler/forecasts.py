@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from mlcc.model import JobName, Link
-from switch_emulator.scheduler.state import JobState, Load
+from switch_emulator.scheduler.state import JobState, Load, TransferState
 
 SIMILAR = 0.15
 """A forecast that moves by less than this share is not worth planning for again."""
+
+_Times = tuple[tuple[float, ...], tuple[float, ...], float, float, float]
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +35,9 @@ class Forecast:
     """It can be held to grants, but makes no claims."""
     takes_grants: bool = True
     """Otherwise it is too wide for them, or spans two switches."""
+    pull: float = 1.0
+    sockets: int = 1
+    """To one peer. TCP gives jobs speeds in proportion to the product of the two."""
 
     @property
     def period_s(self) -> float:
@@ -69,9 +74,7 @@ def forecast(job: JobState, capacity: Mapping[Link, float]) -> Forecast | None:
     gap_s = min(transfer.progress.gap_s for transfer in known)
     start = min(t.started_at if t.progress.active else t.stopped_at + gap_s for t in known)
     times = (gap_s,), (burst_s,), burst_s, gap_s, start
-    plain = Forecast(
-        job.name, job.weight, load, *times, is_rdma=_is_rdma(job), takes_grants=job.takes_grants
-    )
+    plain = _forecast(job, known, load, times)
     if (report := job.main_report) is None or (phases := report.phases) is None:
         return plain
     seconds_per_byte = burst_s / phases.volume
@@ -87,20 +90,22 @@ def forecast(job: JobState, capacity: Mapping[Link, float]) -> Forecast | None:
 
 def endless(job: JobState, capacity: Mapping[Link, float]) -> Forecast:
     """For a job that shows no period: one burst after another, with no silence."""
-    times, load = ((0.0,), (1.0,), 1.0, 0.0, 0.0), job.full_speed(capacity)[1]
+    return _forecast(job, *job.full_speed(capacity), ((0.0,), (1.0,), 1.0, 0.0, 0.0))
+
+
+def _forecast(
+    job: JobState, rates: Mapping[TransferState, float], load: Load, times: _Times
+) -> Forecast:
     return Forecast(
         job.name,
         job.weight,
         load,
         *times,
-        settled=False,
-        is_rdma=_is_rdma(job),
+        is_rdma=any(key.carrier.is_rdma for key in job.transfers),
         takes_grants=job.takes_grants,
+        pull=1 / max((rate / job.peers(t) for t, rate in rates.items()), default=1.0),
+        sockets=job.sockets,
     )
-
-
-def _is_rdma(job: JobState) -> bool:
-    return any(key.carrier for key in job.transfers)
 
 
 def with_distinct_links(jobs: list[Forecast]) -> list[Forecast]:

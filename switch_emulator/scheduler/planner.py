@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
-from mlcc.model import JobName, Link, Part, Plan, Rule, Steering, Topology
-from switch_emulator.scheduler.claims import Contender, Seat, Speaker, Voices
+from mlcc.model import JobName, Link, Part, Plan, Rule, Steering, Topology, Traffic
+from switch_emulator.scheduler.claims import Contender, Role, Seat, Speaker, Voices
 from switch_emulator.scheduler.crowding import Crowding
 from switch_emulator.scheduler.forecasts import (
     SIMILAR,
@@ -64,7 +64,7 @@ class Planner:
         self._on_error = on_error
         self._forecasts: dict[JobName, Forecast] = {}
         self._voices = Voices()
-        self._parts: dict[JobName, dict[str, Plan]] = {}  # by job or side traffic, then host
+        self._parts: dict[JobName, dict[str, Plan]] = {}  # by a job's part, then host
         self._crowding = Crowding()
         self._planned: dict[JobName, _Planned] = {}
         self.looking: dict[tuple[JobName, ...], Iterator[None]] = {}
@@ -111,7 +111,7 @@ class Planner:
         self.changed_jobs.discard(job.name)
         self._voices.forget(job.name)
         self._parts.pop(job.name, None)
-        self.changed_jobs.update(self._jobs.keys() & {job.owner})
+        self.changed_jobs.update(self._jobs.keys() & set(map(job.name.part, Traffic)))
 
     def _drop_plan(self, name: JobName) -> None:
         if planned := self._planned.pop(name, None):
@@ -129,12 +129,17 @@ class Planner:
     def _refresh(self, name: JobName) -> set[JobName]:
         """Returns the jobs whose groups change with it."""
         job = self._jobs.get(name)
-        latest = self._forecast(job) if job and job.awake and not job.plain else None
+        # A plain exchange may still have to speak, or to listen.
+        counts = job and job.awake and (not job.plain or self._may_speak(job) or job.listens)
+        latest = self._forecast(job) if job and counts else None
         if latest is None:
             self._forecasts.pop(name, None)
         elif name not in self._forecasts or not self._forecasts[name].resembles(latest):
             self._forecasts[name] = latest
         return self._crowding.set_load(name, latest.load if latest else ())
+
+    def _may_speak(self, job: JobState) -> bool:
+        return self._policy.uses_claims and not job.owner
 
     def _forecast(self, job: JobState) -> Forecast | None:
         model = None if job.owner else forecast(job, self._capacity)
@@ -145,8 +150,9 @@ class Planner:
         return replace(model, load=job.full_speed(self._capacity)[1])
 
     def _plan_group(self, now: float, members: list[JobName]) -> None:
-        jobs = []
-        for name in members if len(members) > 1 else ():
+        jobs, steered = [], [name for name in members if name in self._jobs]
+        steered = [name for name in steered if not self._jobs[name].plain]
+        for name in steered if len(steered) > 1 else ():
             if not self._jobs[name].owner and (job := self._forecast(self._jobs[name])):
                 jobs.append(only_on(job, set(self._crowding.links(name))))
         names, classes = tuple(job.name for job in jobs), self._topology.classes
@@ -164,11 +170,16 @@ class Planner:
     def _publish(self, members: list[JobName]) -> None:
         parts = [self._jobs[name] for name in members if name in self._jobs]
         ways = {job.name: self._steering(job) for job in parts if not job.owner}
-        taking_turns = [name for name, (way, _) in ways.items() if way is Steering.TURNS]
+        roles = {job.name: self._role(job, ways.get(job.name)) for job in parts}
+        has_listeners = any(role > Role.SPEAKS for role in roles.values())
         contenders = [
-            job for job in parts if job.name in taking_turns or (job.owner and taking_turns)
+            self._contender(
+                job, roles[job.name], ways[job.name][1].due if job.name in ways else 1.0
+            )
+            for job in parts
+            if has_listeners and roles[job.name]
         ]
-        seats = self._voices.seat(list(map(self._contender, contenders)), self._is_new)
+        seats = self._voices.seat(contenders, self._is_new)
         for job in parts:
             own = {host: seats[key] for host in job.by_host if (key := (job.name, host)) in seats}
             if not own:
@@ -190,31 +201,34 @@ class Planner:
             return Steering.SHARE, Rule()
         return steering, rule
 
-    def _contender(self, job: JobState) -> Contender:
+    def _role(self, job: JobState, way: tuple[Steering, Rule] | None) -> Role:
+        model = self._forecasts.get(job.name)
+        if not (model and self._policy.uses_claims) or model.is_rdma:
+            return Role.NONE
+        if job.owner:
+            return Role.GIVES_WAY
+        if way and way[0] is Steering.TURNS:
+            return Role.TAKES_TURNS
+        return Role.LISTENS if job.listens else Role.SPEAKS
+
+    def _contender(self, job: JobState, role: Role, due: float) -> Contender:
         (rates, load), links = job.full_speed(self._capacity), set(self._crowding.links(job.name))
         shares, by_host = {n: s for n, s in load if n in links}, dict[str, Counter[Link]]()
         for transfer, rate in rates.items():
-            # A host that has not reported would get no plan, and so could not speak.
-            owner = self._jobs.get(job.owner or job.name)
-            for link in (
-                shares.keys() & transfer.links
-                if owner and transfer.key.src in owner.reports
-                else ()
-            ):
-                by_host.setdefault(transfer.key.src, Counter())[link] += round(rate)
+            # A host that has not reported would get no plan for its exchange, so could not speak.
+            if job.owner or transfer.key.src in job.reports:
+                for link in shares.keys() & transfer.links:
+                    by_host.setdefault(transfer.key.src, Counter())[link] += round(rate)
         main = job.main_report
-        return Contender(
-            job.name, shares, by_host, main.host if main else "", bool(job.owner), job.weight
-        )
+        return Contender(job.name, shares, by_host, main.host if main else "", role, due)
 
     def _is_new(self, speaker: Speaker) -> bool:
-        job = self._jobs[speaker[0]]
-        return not self._jobs[job.owner or job.name].plans.get(speaker[1], Plan()).voices
+        return not self._jobs[speaker[0]].plans.get(speaker[1], Plan()).voices
 
     def _place(
         self, job: JobState, seats: dict[str, Seat], steering: Steering, rule: Rule
     ) -> dict[str, Plan]:
-        """By host, as if its side traffic were a job of its own."""
+        """By host, as if each of a job's parts were a job of its own."""
         rates, links = Counter[str](), set(self._crowding.links(job.name))
         if seats or steering is Steering.CLASSES:
             for transfer, rate in job.full_speed(self._capacity)[0].items():
@@ -225,8 +239,10 @@ class Planner:
                 free = frozenset(
                     k.serial for k, t in transfers.items() if links.isdisjoint(t.links)
                 )
-                part = Part(rates[host], seat.contests)
-                plans[host] = Plan(Steering.TURNS, rule, part, Part(), *seat[1:], free)
+                obeys = steering is Steering.TURNS or (job.owner and not job.plain)
+                part = Part(rates[host], seat.contests) if obeys else Part()
+                part = part._replace(rate=rates[host]) if seat.own_voice else part
+                plans[host] = Plan(steering, rule, part, Part(), Part(), *seat[1:], free)
             elif steering is Steering.TURNS:
                 plans[host] = Plan(Steering.SHARE)
             else:
@@ -234,26 +250,25 @@ class Planner:
         return plans
 
     def _send(self, name: JobName) -> None:
-        """Joins the plans of a job's exchange and of its side traffic."""
-        if (job := self._jobs.get(name)) is None:
-            return
-        for host in job.reports:
-            plan = self._parts.get(name, {}).get(host, Plan(Steering.SHARE))
-            if (side := self._parts.get(name.side, {}).get(host)) and side.voices:
-                plan = plan._replace(
-                    steering=max(plan.steering, Steering.TURNS),
-                    background=side.exchange,
-                    voices=tuple(dict.fromkeys(plan.voices + side.voices)),
-                    free_transfers=plan.free_transfers | side.free_transfers,
-                )
-            if not _are_alike(plan, job.plans.get(host, Plan())):
-                job.plans[host] = self.new_plans[name, host] = plan
+        """Joins the plans of a job's parts."""
+        parts = list(filter(None, (self._jobs.get(name.part(traffic)) for traffic in Traffic)))
+        by_part = [self._parts.get(name.part(traffic), {}) for traffic in Traffic]
+        for host in {h for part in parts for h in (part.by_host if part.owner else part.reports)}:
+            plan, up, down = own = [each.get(host, Plan(Steering.SHARE)) for each in by_part]
+            plan = plan._replace(
+                uploads=up.exchange,
+                downloads=down.exchange,
+                voices=tuple(dict.fromkeys(voice for each in own for voice in each.voices)),
+                free_transfers=plan.free_transfers | up.free_transfers,
+            )
+            if not _are_alike(plan, parts[0].plans.get(host, Plan())):
+                parts[0].plans[host] = self.new_plans[name, host] = plan
 
 
 def _are_alike(a: Plan, b: Plan) -> bool:
-    parts = (a.exchange, b.exchange), (a.background, b.background)
     return a.scaled(0) == b.scaled(0) and all(
-        math.isclose(one.rate, other.rate, rel_tol=SIMILAR / 3) for one, other in parts
+        math.isclose(one.rate, other.rate, rel_tol=SIMILAR / 3)
+        for one, other in zip(a.parts, b.parts, strict=True)
     )
 
 

@@ -10,18 +10,21 @@ where no later grant can reach its bytes, and where they delay the next job's AC
 
 import heapq
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from mlcc.model import (
     EVERYONE,
     PAYLOAD,
+    UNKNOWN,
+    Carrier,
     Demand,
     Grant,
     JobName,
     JobReport,
     Link,
     Topology,
+    Traffic,
     Transfer,
     connected,
 )
@@ -38,6 +41,9 @@ PLAN_EVERY_S = 0.5
 
 OUTSIDE_S = 0.4
 """A host that has not been heard to send for a job by the plan after next is no part of it."""
+
+REQUESTS = 1 / 8
+"""Of a download's rate. A job that sends less to that host only asks it for data."""
 
 NEARLY_ALL = 1 - ALL_TRICKLES - EPSILON
 """A transfer that is allotted this speed leads. It may also have what its links have to spare."""
@@ -94,6 +100,8 @@ class Scheduler:
                 if not job.awake:
                     self._planner.changed_jobs.add(job.name)
                     self.on_change(demand.transfer.job)
+                if transfer.demand.is_endless != demand.is_endless:
+                    self._planner.changed_jobs.add(job.name)
                 if bool(transfer.progress.volume) != bool(demand.progress.volume):
                     self.on_change(demand.transfer.job)
                 weight = self.weights.get(demand.transfer.job, demand.weight)
@@ -128,14 +136,18 @@ class Scheduler:
             self._planner.publish_plain(job, report.host)
 
     def parts(self, name: JobName) -> list[JobState]:
-        """A job's exchange and its side traffic, as far as it has them."""
-        return [self.jobs[part] for part in (name, name.side) if part in self.jobs]
+        """A job's exchange, uploads and downloads, as far as it has them."""
+        return list(filter(None, (self.jobs.get(name.part(traffic)) for traffic in Traffic)))
 
-    def set_plain(self, now: float, name: JobName, plain: bool) -> None:
-        """Here and below, `take_planned` has the ceilings that change."""
-        if any(part.plain != plain for part in self.parts(name)):
-            for part in self.parts(name):
-                part.plain = plain
+    def set_plain(
+        self, now: float, name: JobName, plain: bool, *, whole: bool = True, listens: bool = False
+    ) -> None:
+        """Unless `whole`, its background traffic is held anyway. If it `listens`, it hears the
+        claims that it would obey. Here and below, `take_planned` has the ceilings that change."""
+        wanted = {part: (plain and (whole or not part.owner), listens) for part in self.parts(name)}
+        if any((part.plain, part.listens) != state for part, state in wanted.items()):
+            for part, state in wanted.items():
+                part.plain, part.listens = state
             self.reconsider(now, name)
 
     def reconsider(self, now: float, name: JobName) -> None:
@@ -243,22 +255,37 @@ class Scheduler:
         return ceilings, plans
 
     def _sort_side_traffic(self, now: float, name: JobName) -> None:
-        """What a host sends outside of its job, beside what it sends inside, is no exchange."""
-        keys = [key for part in self.parts(name) for key in part.transfers]
-        members = {key.src for key in keys} | {EVERYONE}
-        elsewhere = set(filter(self.is_elsewhere, {key.dst for key in keys} - members))
+        """Finds the transfers with hosts outside of the job that are no part of its exchange.
+
+        An upload is one whose host also sends inside the job, or that goes on without a pause to a
+        host with no agent. A download is from a host with no agent, with which the job exchanges
+        nothing. Otherwise that host may be a rank.
+        """
+        transfers = [transfer for part in self.parts(name) for transfer in part.transfers.values()]
+        sending = [t for t in transfers if t.key.carrier is not Carrier.DOWNLOAD]
+        members = {t.key.src for t in sending} | {EVERYONE}
+        elsewhere = set(filter(self.is_elsewhere, {t.key.dst for t in sending} - members))
         members |= elsewhere
-        exchanging = {key.src for key in keys if key.dst in members}
-        known = self._strays.get(name, {})
+        exchanging = {t.key.src for t in sending if t.key.dst in members}
+        known, exchanged = self._strays.get(name, {}), defaultdict[str, float](float)
+        for t in self.jobs[name].transfers.values() if name in self.jobs else ():
+            exchanged[t.key.dst] += math.inf if t.usual_volume else t.progress.rate
+
+        def is_stray(transfer: TransferState) -> bool:
+            key, demand = transfer.key, transfer.demand
+            if key.carrier is Carrier.DOWNLOAD:
+                return demand.side or exchanged[key.dst] <= REQUESTS * demand.progress.rate
+            is_endless = key.dst.startswith(UNKNOWN) and (demand.is_endless or key in known)
+            return key.dst not in members and (key.src in exchanging or is_endless)
+
         strays = self._strays[name] = {
-            key: known.get(key, now)
-            for key in keys
-            if key.dst not in members and key.src in exchanging
+            t.key: known.get(t.key, now) for t in transfers if is_stray(t)
         }
         for key in sorted(strays.keys() | known.keys()):
             outside = key in strays and now - strays[key] >= OUTSIDE_S + self.interval_s
             if outside != (key in self._outside) and key in self._homes:
                 self._outside ^= {key}
+                self._planned_ceilings[key] = math.inf  # so that its agent hears of it
                 self._planned_ceilings |= self.handle(now, [self._homes[key].transfers[key].demand])
         if (job := self.jobs.get(name)) and job.is_split != bool(elsewhere):
             job.is_split = bool(elsewhere)
@@ -267,13 +294,18 @@ class Scheduler:
     def _find(
         self, now: float, demand: Demand, reshaped: dict[JobState, bool], ceilings: Ceilings
     ) -> TransferState | None:
-        """None for a transfer that crosses no link of known rate.
+        """None for a transfer that crosses no link of known rate, or that its sender reports.
 
         A job that had one of a new transfer's links to itself is added to `reshaped`.
         """
         key = demand.transfer
-        is_side = demand.side or key in self._outside
-        name = key.job.side if is_side else key.job
+        if key.carrier is not Carrier.DOWNLOAD:
+            is_side = demand.side or key in self._outside
+            name = key.job.part(Traffic.UPLOADS) if is_side else key.job
+        elif demand.side or key.dst.startswith(UNKNOWN):
+            name = key.job.part(Traffic.DOWNLOADS)
+        else:
+            return None
         if key in self._homes and self._homes[key].name != name:
             left = self._homes[key]
             self._remove(key, reshaped)
@@ -284,9 +316,9 @@ class Scheduler:
                 return None
             if (job := self.jobs.get(name)) is None:
                 kin = self.parts(key.job)
-                plain = kin[0].plain if kin else self._starts_plain(key)
-                owner = key.job if is_side else None
-                job = JobState(name, self._topology, owner, plain=plain, woke_at=now)
+                plain = kin[0].plain if kin and name.traffic else self._starts_plain(key)
+                owner, plans = key.job if name.traffic else None, kin[0].plans if kin else {}
+                job = JobState(name, self._topology, owner, plain=plain, plans=plans, woke_at=now)
                 self.jobs[name] = job
             for link in links:
                 self.capacity.setdefault(link, self._topology.capacity[link] * PAYLOAD)

@@ -74,6 +74,8 @@ class TransferState:
     """When its current or latest iteration began."""
     stopped_at: float = 0.0
     mean_period_s: float = 0.0
+    carried: float = 0.0
+    """Bytes so far, by the rates that its agent has told."""
     sending: bool = False
     """Unlike `progress.active`, it also holds for a transfer that takes no grants."""
     rate: float = 0.0
@@ -126,6 +128,7 @@ class TransferState:
         if not (before.active and progress.active and 0 < before.volume <= progress.volume):
             self.usual_volume = progress.volume
         if progress.rate:
+            self.carried += progress.rate * (now - self._updated_at)
             self._judge_use(now, progress.rate)
         self.progress = progress
         if not progress.active:
@@ -161,13 +164,15 @@ class JobState:
     name: JobName
     topology: Topology
     owner: JobName | None = None
-    """For a job's side traffic, which is scheduled as a job of its own, the job's name."""
+    """For a job's uploads or downloads, which are scheduled as jobs of their own, its name."""
     weight: float = 1.0
     reports: dict[str, JobReport] = field(default_factory=dict)
     plans: dict[str, Plan] = field(default_factory=dict)
-    """By host, as their agents have been told."""
+    """By host, as their agents have been told. A job's parts share them."""
     plain: bool = False
     """It is left to plain TCP, and the others are planned without it."""
+    listens: bool = False
+    """Though plain, it hears its rivals' claims, so that its hosts can tell when they arrive."""
     awake: bool = True
     woke_at: float = 0.0
     sent_at: float = 0.0
@@ -198,6 +203,14 @@ class JobState:
     @property
     def takes_grants(self) -> bool:
         return not (self.merged or self.is_split or len(self.transfers) > MAX_GRANTED)
+
+    @property
+    def sockets(self) -> int:
+        """To one peer."""
+        return max([1, *(t.sockets // self.peers(t) for t in self.transfers.values())])
+
+    def peers(self, transfer: TransferState) -> int:
+        return max(len(self.by_host) - 1, 1) if transfer.key.dst == EVERYONE else 1
 
     def add(self, transfer: TransferState) -> None:
         key = transfer.key
@@ -274,6 +287,12 @@ class JobState:
                 main = report if _outranks(report, main) else main
             self._main_host = main.host if main else ""
         return self.reports.get(self._main_host or "")
+
+    @property
+    def main_bytes(self) -> float | None:
+        """What the host of `main_report` has sent so far; None unless it is sending."""
+        own = self.by_host.get(report.host, {}).values() if (report := self.main_report) else ()
+        return sum(t.carried for t in own) if any(t.sending for t in own) else None
 
     def usual_rates(self, capacity: Mapping[Link, float]) -> "Usual":
         """As `_at_full_speed`, for a usual iteration of the transfers that show one."""

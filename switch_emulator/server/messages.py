@@ -129,14 +129,15 @@ def read_demand(
     _check("rate", demand.rate, 0, MAX_RATE)
     _check("period", demand.period, 0, MAX_PERIOD_S)
     _check("gap", demand.gap, 0, MAX_PERIOD_S)
-    _check("carrier", demand.carrier, Carrier.TCP, Carrier.READS)
+    _check("carrier", demand.carrier, Carrier.TCP, Carrier.DOWNLOAD)
     carrier = Carrier(demand.carrier)
     rate = demand.rate if demand.rate >= 1 else 0.0
     progress = Progress(demand.active, demand.sent, rate, demand.volume, demand.period, demand.gap)
     job = JobName(demand.user, demand.job)
     transfer = Transfer(job, src[0], dst[0], demand.id, (src[1], dst[1]), path, carrier)
     weight = min(weight, max_weight)
-    return Demand(transfer, progress, weight, demand.sockets, demand.summary, demand.side)
+    flags = demand.summary, demand.side, demand.is_endless
+    return Demand(transfer, progress, weight, demand.sockets, *flags)
 
 
 def read_report(
@@ -181,7 +182,7 @@ def _read_spans(spans: Iterable[switch_pb2.Span], offset_s: float, since: float)
             _check("a span's seconds", seconds, 0, MAX_PERIOD_S)
             _check("a span's size", size, 0, MAX_BYTES)
         if start + offset_s >= since:
-            moved.append(Span(start + offset_s, seconds, size, span.iterations))
+            moved.append(Span(start + offset_s, seconds, size, span.iterations, span.is_unqueued))
     return moved
 
 

@@ -28,7 +28,7 @@ async def describe_status(cluster: Cluster) -> switch_pb2.Status:
         status.hosts.add(name=host, rack=rack, pod=pod, connected=connected, fallback=fallback)
     status.classes.extend(topology.classes)
 
-    parts: dict[JobName, list[JobState]] = {}  # a job's exchange, and then its side traffic
+    parts: dict[JobName, list[JobState]] = {}  # a job's exchange, and then its background traffic
     for _, job in sorted(scheduler.jobs.items()):
         parts.setdefault(job.owner or job.name, []).append(job)
     links: dict[Link, switch_pb2.LinkStatus] = {}

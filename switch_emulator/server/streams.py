@@ -272,7 +272,7 @@ class Streams:
             self._hosts.set_survey(host, read_survey(message.survey))
         if message.HasField("health"):
             host.trouble = message.health.fallback
-            enter_unheard(self._cluster, now, host, message.health.unheard)
+            enter_unheard(self._cluster, host, message.health.unheard)
         for report in message.jobs:
             measures = read_measures(report, host.clock_offset_s, host.plain_since)
             enter_report(self._cluster, now, read_report(report, host.name, host.phases), measures)

@@ -70,18 +70,17 @@ async def test_steady_jobs_are_asked_for_no_burst_and_told_nothing(switch):
 
 
 @on_the_loop
-async def test_jobs_whose_claims_are_lost_run_plain_and_are_tried_again(switch):
+async def test_jobs_whose_claims_are_lost_run_plain_until_they_arrive(switch):
     async with two_senders(switch) as (a, b):
         a.client.set_health("", ["b"])
         await a.runs_plain()
         await b.runs_plain()
-        a.client.set_health("", [])  # as its relay then expects no claims
         why = "claims from host 'b' do not reach 'a'; let UDP through to a:7413"
         status = await fetch([switch.address])
         assert status.jobs[0].reason == why
         assert list(status.warnings) == [f"job 'x' is not steered: {why}"]
-        await asyncio.sleep(5)
-        assert a.plan.steering is Steering.SHARE
+        assert [voice.host for voice in a.plan.voices] == ["b"]
+        a.client.set_health("", [])
         await a.takes_turns()
         assert not (await fetch([switch.address])).warnings
 

@@ -17,7 +17,7 @@ KERNEL = Path(__file__).parents[2] / "kernel"
 MSS, SOCKETS = 1000, 8
 WRITE, ACK, ECHO, SET_RTT, ADVANCE, LOSE, TIME_OUT, UNDO, SET_TOS, CLOSE = range(10)
 
-Burst = namedtuple("Burst", "job at_us silence_us acked")
+Burst = namedtuple("Burst", "job at_us silence_us acked queued_us")
 Progress = namedtuple("Progress", "transfer at_us acked job_acked busy_sockets")
 Outlasted = namedtuple("Outlasted", "sid")
 Claim = namedtuple("Claim", "number priority_ns lasts_ns fall speed")
@@ -94,7 +94,7 @@ class Host:
             if kind == wire.MEASURE:
                 messages.append(Measure(sid, struct.unpack(f"<{size // 8 - 2}Q", data[16:size])))
             elif kind == 70:
-                messages.append(Burst(sid, *struct.unpack_from("<3Q", data, 8)))
+                messages.append(Burst(sid, *struct.unpack_from("<4Q", data, 8)))
             elif kind == 71:
                 messages.append(Progress(sid, *struct.unpack_from("<3QI", data, 8)))
             elif kind == 72:

@@ -1,15 +1,18 @@
 """The switch's record and its decisions, with no server and with time as an argument."""
 
 import gc
+from functools import partial
 
 import pytest
 
 from mlcc.model import (
     PAYLOAD,
+    Carrier,
     Demand,
     JobName,
     JobReport,
     Phases,
+    Plan,
     Progress,
     Span,
     Steering,
@@ -54,7 +57,7 @@ class Switch:
         key = Transfer(job, host, self.cluster.hosts.locate("sink")[0], 1)
         self.agents.hear(self.now, self.hosts[host], [Demand(key, progress, summary=summary)], [])
 
-    def play(self, iterations, *, plain_s=1.4, steered_s=1.0):
+    def play(self, iterations, *, plain_s=1.4, steered_s=1.0, before=lambda: None):
         """Returns why each job is plain afterwards."""
         for _ in range(iterations):
             seconds = steered_s if self.plans.get(X) is Steering.TURNS else plain_s
@@ -63,6 +66,7 @@ class Switch:
                 self.demand(job, host)
                 report = JobReport(job, host, PHASES, seconds)
                 enter_report(self.cluster, self.now, report, Measures((), [sample], self.now, 8))
+            before()
             self.review()
         return [(reason := self.cluster.reason(job)) and reason.why for job in (X, Y)]
 
@@ -112,7 +116,7 @@ def test_steering_is_not_judged_by_the_time_before_a_newcomer_was_learned():
     enter_report(switch.cluster, switch.now, JobReport(Y, "b", PHASES, 1.6), measures)
     switch.review()
     reasons = [switch.play(1)[1] for _ in range(8)]
-    assert reasons == [Why.BASELINE] + [None] * 7
+    assert reasons == [None] * 8
 
 
 def test_a_job_whose_rival_stops_is_left_alone():
@@ -148,22 +152,80 @@ def test_a_pause_holds_until_it_is_lifted(is_paused, paused, whys):
     assert not switch.cluster.others.is_on(["host/sink/down"])
 
 
-def test_lost_claims_suspend_a_job_for_twice_as_long_each_time():
+def test_a_job_whose_claims_are_lost_listens_for_them_until_they_arrive():
     switch = Switch()
-    for suspended_s in (15, 30, 60, 60):
-        assert switch.play(3)[0] is None
-        enter_unheard(switch.cluster, start := switch.now, switch.hosts["a"], ["b"])
-        assert switch.play(2) == [Why.UNHEARD, Why.ALONE]
-        assert "from host 'b' do not reach 'a'" in switch.cluster.warnings(switch.now)[0]
-        while switch.play(1)[0] is Why.UNHEARD:
-            pass
-        assert suspended_s <= switch.now - start < suspended_s + 1.5
+    assert switch.play(4)[0] is None
+    enter_unheard(switch.cluster, switch.hosts["a"], ["b"])
+    assert switch.play(30) == [Why.UNHEARD, Why.ALONE]
+    assert "from host 'b' do not reach 'a'" in switch.cluster.warnings(switch.now)[0]
+    plan = switch.cluster.scheduler.jobs[X].plans["a"]
+    assert (plan.steering, plan.exchange.contests) == (Steering.SHARE, ())
+    assert [voice.host for voice in plan.voices] == ["b"]
+    enter_unheard(switch.cluster, switch.hosts["a"], [])
+    assert switch.play(1) == [None] * 2
+
+
+def transfer(switch, job, host, peer, *, carrier=Carrier.TCP, **flags):
+    key = Transfer(job, host, switch.cluster.hosts.locate(peer)[0], 2, carrier=carrier)
+    demand = Demand(key, Progress(True, rate=1e5), summary=True, **flags)
+    switch.agents.hear(switch.now, switch.hosts[host], [demand], [])
+    return key
+
+
+@pytest.mark.parametrize("steered_s", [1.0, 2.0], ids=["steered", "left alone"])
+def test_background_traffic_gives_way_whatever_the_trial_says(steered_s):
+    switch, backup = Switch(hosts=("a", "b", "c", "sink")), JobName(0, "backup")
+    upload = partial(transfer, switch, backup, "c", "sink", side=True)
+    for _ in range(8):
+        reasons = switch.play(1, steered_s=steered_s, before=upload)
+        plan = switch.cluster.scheduler.parts(backup)[0].plans["c"]
+        assert sorted(voice.host for voice in plan.voices) == ["a", "b"]
+        assert len(plan.uploads.contests[0].rivals) == 2
+    assert (reasons[0] is None, switch.cluster.reason(backup)) == (steered_s == 1, None)
+    switch.cluster.obey(switch.now, True, set(), {})
+    switch.play(1, before=upload)
+    assert switch.cluster.scheduler.parts(backup)[0].plans["c"] == Plan(Steering.SHARE)
+
+
+@pytest.mark.parametrize(
+    ("hosts", "peer", "is_held"),
+    [(["sink"], "store", True), (["sink"], "b", False), ([], "sink", False)],
+    ids=["a store", "a host with an agent", "a rank with no agent"],
+)
+def test_only_what_comes_from_outside_the_job_is_a_download(hosts, peer, is_held):
+    switch = Switch(hosts=["a", "b", *hosts])
+    key = transfer(switch, X, "a", peer, carrier=Carrier.DOWNLOAD)
+    switch.play(3)
+    assert switch.cluster.scheduler.grant(key, 1).side == is_held
+
+
+@pytest.mark.parametrize("is_endless", [False, True])
+def test_a_lone_host_that_sends_without_a_pause_to_a_store_is_uploading(is_endless):
+    switch = Switch(hosts=("a", "b", "c", "sink"))
+    key = transfer(switch, JobName(0, "lone"), "c", "store", is_endless=is_endless)
+    switch.play(3)
+    assert switch.cluster.scheduler.grant(key, 1).side == is_endless
+
+
+def test_other_traffic_counts_on_the_uplinks_that_it_crosses():
+    topology = Topology()
+    for rack, hosts in {"r1": "ab", "r2": ["sink"]}.items():
+        topology.add_rack(rack, LINK)
+        for host in hosts:
+            topology.add_host(host, LINK, rack)
+    switch = Switch(topology=topology)
+    peers = {"b": 1.0, "sink": 2.0, "store": 4.0}
+    senders = [Sender("eth0", False, "rsync", 1, *each, "no-job") for each in peers.items()]
+    switch.cluster.hosts.set_survey(switch.hosts["a"], senders)
+    switch.review()
+    assert switch.cluster.others.rates == {"host/a/up": 7, "rack/r1/up": 6}
+    assert switch.cluster.others.unreported.get("rack/r1/down") == pytest.approx(6 * PAYLOAD)
 
 
 def test_a_host_that_is_in_no_plan_may_go_unheard():
     switch = Switch()
     switch.play(3)
-    enter_unheard(switch.cluster, switch.now, switch.hosts["a"], ["sink"])
+    enter_unheard(switch.cluster, switch.hosts["a"], ["sink"])
     assert switch.play(1) == [None] * 2
 
 
@@ -179,13 +241,13 @@ def test_jobs_whose_planning_fails_run_plain_and_are_tried_again():
     assert (switch.play(4), switch.plans[X]) == ([None] * 2, Steering.TURNS)
 
 
-def test_other_traffic_brings_a_new_baseline():
+def test_other_traffic_that_lasts_brings_a_new_baseline():
     switch = Switch()
     switch.play(10)
     backup = Sender("eth0", False, "rsync", 1, "elsewhere", LINK / 4, "no-job")
     for host in "ab":
         switch.cluster.hosts.set_survey(switch.hosts[host], [backup])
-    assert switch.play(1) == [Why.BASELINE] * 2
+    assert [switch.play(1)[0] for _ in range(18)] == [None] * 13 + [Why.BASELINE] * 2 + [None] * 3
 
 
 def test_jobs_meet_once_their_peers_agent_has_come():

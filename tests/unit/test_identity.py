@@ -257,3 +257,18 @@ def test_a_run_keeps_its_id_when_it_talks_to_another_job():
     run = identify(Facts({"TORCHELASTIC_RUN_ID": "x", "MASTER_ADDR": "h1", "MASTER_PORT": "1"}))
     ranks = [run, Identity(Job("datasets")), stranger("a")]
     assert settle(ranks, [(0, 1), (0, 2)], random.Random(0)) == [run.job, Job("datasets"), run.job]
+
+
+@pytest.mark.parametrize(
+    ("facts", "name"),
+    [
+        (Facts({"MLCC_BACKGROUND": "1"}, host="h1"), "background@h1"),
+        (Facts({"MLCC_BACKGROUND": "1", "MLCC_JOB": "train"}), "train"),
+        (Facts({}, house="backup-home", host="h1"), "backup-home@h1"),
+        (Facts({}, pod=Pod("velero", "agent-x")), "velero/agent-x"),
+        (Facts({}, house="web"), None),
+    ],
+)
+def test_background_programs_are_named_by_themselves_or_by_the_operator(facts, name):
+    identity = identify(facts, (), ["backup-*", "velero/*"])
+    assert (identity and identity.is_background and identity.job.name) == name

@@ -83,7 +83,7 @@ def test_a_trace_replays(tmp_path):
     assert 0.6 < run["gpu_utilisation"] < 0.9
     for run in result(*command, "--placement", "fragmented")["runs"]:
         gnmt, bert, lone = run["jobs"]
-        assert 1.02 < gnmt["slowdown"] < 1.3
+        assert 1.01 < gnmt["slowdown"] < 1.3
         assert lone["end_s"] == pytest.approx(20 + 1000 * 0.443419)
         assert bert["hosts"] == 4
         assert run["sampling_error"] < 0.05

@@ -47,8 +47,8 @@ def turns(contests=FULL, rule=SHORTEST, rate=RATE, own=OWN, leader=0):
 
 def job(host, number, size, plan=Plan(), *, sockets=1, is_background=False):  # noqa: B008
     """Its sockets. Joining credits it with what each has sent."""
-    place = 2 * number + is_background
-    host.jobs.set_plan(2 * number, plan)
+    place = 4 * number + is_background
+    host.jobs.set_plan(4 * number, plan)
     host.jobs.set_grant(number, Grant(), 0.1, False)
     own = host.sockets[number * 4 :][:sockets]
     for socket in own:
@@ -222,6 +222,23 @@ def test_a_job_that_falls_behind_its_fair_share_moves_up(host, free_lag_s, wait_
     assert waited_ms == wait_ms
 
 
+@pytest.mark.parametrize(("keeps_lag", "left"), [(False, 1 - 4 / 8), (True, 1 - 4 / 128)])
+def test_a_lag_that_is_kept_outlasts_a_pause(host, keeps_lag, left):
+    def lag_s():
+        window(socket)
+        return 1 - host.read(Claim)[-1].priority_ns / 1e9
+
+    socket = job(host, 0, 100 * MB, turns(rule=Rule(remaining_weight=1, keeps_lag=keeps_lag)))
+    host.hear(RIVAL, -1, lasts_s=0.4)
+    socket.write(100 * MB)
+    for _ in range(41):
+        host.advance(0.01)
+        before_s = lag_s()
+    host.advance(4)
+    assert before_s == pytest.approx(0.2, rel=0.15)
+    assert lag_s() / before_s == pytest.approx(left, abs=0.001)
+
+
 def test_no_plan_holds_a_job_back_for_over_a_second(host):
     socket = job(host, 0, 100 * MB, turns())
     host.hear(RIVAL, 0, lasts_s=4)
@@ -287,12 +304,36 @@ def test_a_control_connection_is_never_held(host):
 
 
 def test_background_traffic_yields_to_every_claim_and_makes_none(host):
-    plan = Plan(Steering.TURNS, background=Part(RATE, FULL))
+    plan = Plan(Steering.SHARE, uploads=Part(RATE, FULL))
     upload = job(host, 0, 0, plan, is_background=True)
     upload.write()
-    assert window(upload) == WINDOW
+    assert window(upload) == 54  # a quarter of the queue, and two round trips
     host.hear(RIVAL, 10**6)
     assert (window(upload), host.read(Claim)) == (2, [])
+
+
+@pytest.mark.parametrize(
+    ("usual", "size", "waits"), [(0, 100_000, False), (0, 200_000, True), (MB, 100_000, True)]
+)
+def test_a_short_message_waits_only_as_a_part_of_a_long_burst(host, usual, size, waits):
+    socket = job(host, 0, usual, turns())
+    host.hear(RIVAL, -1)
+    socket.write(size)
+    assert (window(socket) == 2) == waits
+
+
+@pytest.mark.parametrize(("rtt_us", "queued_us"), [(100, 0), (250, 0), (2000, 8100)])
+def test_a_burst_is_reported_with_the_time_for_which_it_met_a_queue(host, rtt_us, queued_us):
+    socket = job(host, 0, MB)
+    socket.do(SET_RTT, rtt_us)
+    socket.write(MB)
+    for _ in range(8):
+        host.advance(0.001)
+        socket.ack(10)
+    socket.drain()
+    host.advance(0.01)
+    socket.write(MB)
+    assert host.read(Burst)[-1].queued_us == queued_us
 
 
 def test_a_socket_that_stays_busy_through_the_silences_is_reported(host):

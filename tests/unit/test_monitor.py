@@ -353,3 +353,20 @@ def test_a_ring_that_sometimes_pauses_between_its_steps_keeps_its_volume(steps, 
             volumes[monitor.volume] += step >= 10 * steps
         now += 0.1 / steps
     assert list(+volumes) == [12_000_000]
+
+
+@pytest.mark.parametrize("mean_s", [0.005, 0.1, 0.4])
+def test_equal_replies_to_random_requests_soon_show_no_period(mean_s):
+    monitor, rng, now, found = JobMonitor(), random.Random(1), 0.0, []
+    for reply in range(600):
+        silence_s = 0.001 + rng.expovariate(1 / mean_s)
+        monitor.start_burst(now := now + silence_s + 0.001, silence_s, reply * 100_000)
+        found.append(bool(monitor.phases))
+    assert not any(found[200:])
+
+
+def test_only_a_burst_of_two_periods_has_missed_its_silences():
+    monitor = JobMonitor()
+    for i in range(8):
+        monitor.start_burst(1.4 * i, 0.2, i * MB)
+    assert [monitor.has_missed_silences(9.8 + s) for s in (1.3, 2.7, 2.9)] == [False, False, True]

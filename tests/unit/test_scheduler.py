@@ -28,7 +28,7 @@ from switch_emulator.policies import NAMES, add_policy_arguments, make_policy
 from switch_emulator.policies.crux import compress
 from switch_emulator.policies.sincronia import order
 from switch_emulator.scheduler import Forecast, Scheduler, forecast
-from switch_emulator.scheduler.claims import Contender, Voices
+from switch_emulator.scheduler.claims import Contender, Role, Voices
 
 LINK = 100.0
 """Bytes of payload per second, so that rates read as percentages."""
@@ -236,7 +236,9 @@ def test_a_voice_keeps_its_id_only_while_it_keeps_its_listeners():
 def test_a_wide_job_costs_each_host_a_few_copies():
     hosts = [f"h{i:03}" for i in range(600)]
     group = [
-        Contender(name, {"up": 1.0}, {host: Counter(up=1) for host in own}, own[0], False)
+        Contender(
+            name, {"up": 1.0}, {host: Counter(up=1) for host in own}, own[0], Role.TAKES_TURNS
+        )
         for name, own in [("x", hosts[::2]), ("y", hosts[1::2])]
     ]
     seats = Voices().seat(group, lambda speaker: True)
@@ -271,8 +273,8 @@ def test_side_traffic_has_the_last_priority_even_beside_its_own_job_alone():
     cluster.scheduler.handle(0, [upload])
     cluster.wait(0.5)
     plan = cluster.plans["x", "a"]
-    [(_, [rival])] = plan.background.contests
-    assert (plan.background.rate, rival.voice) == (LINK, plan.own_voice)
+    [(_, [rival])] = plan.uploads.contests
+    assert (plan.uploads.rate, rival.voice) == (LINK, plan.own_voice)
     assert (plan.exchange.contests, cluster.steering("x", "b")) == ((), Steering.SHARE)
     cluster.scheduler.handle(cluster.now, [], [upload.transfer])
     cluster.wait(0.1)

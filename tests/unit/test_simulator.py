@@ -118,7 +118,7 @@ SHAPES = st.tuples(
 )
 
 
-@settings(derandomize=True, database=None, max_examples=12, deadline=None)
+@settings(derandomize=True, database=None, max_examples=12, deadline=None, phases=["generate"])
 @given(st.lists(SHAPES, min_size=2, max_size=5))
 def test_no_job_starves(shapes):
     jobs = [ring(str(i), *shape, jitter=0.02) for i, shape in enumerate(shapes)]

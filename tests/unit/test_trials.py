@@ -1,6 +1,7 @@
 """Whether a group is steered, given the times that its jobs get each way."""
 
 import random
+from itertools import pairwise
 from statistics import fmean
 
 import pytest
@@ -71,7 +72,6 @@ def test_bytes_that_vary_hide_no_gain(seed):
         (1.5, "steering made job 'a' slower"),
         (1.25, "steering made these jobs 4% slower"),
         ((1.0, 1.32), "steering made job 'b' 10% slower"),
-        (1.2, "steering could not be shown to help"),
     ],
 )
 def test_steering_that_does_not_help_ends(steered, reason):
@@ -84,12 +84,43 @@ def test_steering_that_does_not_help_ends(steered, reason):
     assert len(group.history) <= (5 if steered == 1.5 else 8)
 
 
-def test_unlike_jobs_are_not_steered_before_their_phases_have_settled():
-    group = Group(1.46, 1.0)
-    group.members[1] = group.members[1]._replace(alone_s_per_byte=0.5, is_settled=False)
-    assert group.run(20) == 0
-    group.members[1] = group.members[1]._replace(is_settled=True)
-    assert group.run(20) == 1
+def test_steering_that_shows_nothing_ends_after_three_baselines():
+    group = Group(1.2, 1.2, noise=0)
+    while group.reason != "steering could not be shown to help":
+        group.run(1)
+        assert len(group.history) < 200
+    assert sum(a[0] and not b[0] for a, b in pairwise(group.history)) == 3
+
+
+def test_a_job_that_finishes_no_iteration_is_judged_by_its_bytes():
+    group = Group(1.2, 1.0, noise=0)
+    group.run(4)
+    starved, sent = group.members[1].trials, 0
+    starved.current.forget(True)
+    for second in range(5):
+        starved.add_bytes(group.now + second, sent := sent + 0.1, 0)
+    assert str(decide(group.now + 5, group.members)) == "steering made job 'b' slower"
+
+
+def test_a_job_that_pauses_is_not_taken_for_starved():
+    group = Group(1.2, 1.0, noise=0)
+    group.run(10)
+    for second in range(20):
+        group.members[1].trials.add_bytes(group.now + second, None if second % 3 else 5, 0)
+    assert decide(group.now + 20, group.members) is None
+
+
+def test_a_job_with_no_period_is_not_judged():
+    group = Group((1.46, 1.0), (1.0, 3.0))
+    group.members[1] = group.members[1]._replace(alone_s_per_byte=0)
+    assert (group.run(2), group.run(100)) == (0, 1)
+
+
+@pytest.mark.parametrize(("steered", "stays"), [((1.19, 1.7), True), ((1.4, 1.0), False)])
+def test_the_check_overrules_a_weight_only_if_the_heavier_job_loses(steered, stays):
+    group = Group(1.2, steered)
+    group.members[0] = group.members[0]._replace(weight=2)
+    assert (group.run(100) > 0.9) == stays
 
 
 def test_jobs_whose_first_samples_come_late_still_get_their_baseline_first():
@@ -150,13 +181,33 @@ def test_a_later_baseline_waits_for_the_turns_to_wear_off():
     assert group.members[0].trials.record.gain.value == pytest.approx(0.46, abs=0.02)
 
 
-def test_rivals_that_come_back_need_no_new_baseline():
+def test_short_visits_stop_no_turns():
     group = Group(1.46, 1.0)
     group.run(20)
-    group.setting = "with a visitor"
-    assert group.run(10) < 1
-    group.setting = "together"
-    assert group.run(10) == 1
+    for visitor in range(10):
+        group.setting = f"with visitor {visitor}"
+        assert group.run(6) == 1
+        group.setting = "together"
+        assert group.run(8) == 1
+
+
+def test_new_rivals_that_stay_bring_baselines_ever_more_seldom():
+    group = Group(1.46, 1.0)
+    group.run(20)
+    shares = []
+    for visitor in range(32):
+        group.setting = f"with visitor {visitor}"
+        shares.append(group.run(20))
+    assert shares[0] == 0.9
+    assert sum(share < 1 for share in shares) <= 7
+
+
+def test_a_loss_is_not_forgotten_when_the_rivals_change():
+    group = Group(1.0, 2.0)
+    for visitor in range(40):
+        group.setting = f"with visitor {visitor}"
+        group.run(10)
+    assert sum(steered for steered, _ in group.history) <= 8
 
 
 @pytest.mark.parametrize(("weight", "why"), [(1, Why.NO_PERIOD), (9, None)])

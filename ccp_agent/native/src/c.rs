@@ -44,6 +44,7 @@ unsafe impl Message for ccp_claim {}
 unsafe impl Message for ccp_claim_message {}
 unsafe impl Message for ccp_burst_message {}
 unsafe impl Message for ccp_progress_message {}
+unsafe impl Message for ccp_download {}
 unsafe impl Message for ccp_bulk_event {}
 unsafe impl Message for ccp_socket_change {}
 unsafe impl Message for ccp_socket_facts {}

@@ -14,6 +14,8 @@ pub struct BurstStarted {
     at: f64,
     silence_s: f64,
     acked: u64,
+    /// Of the burst before it.
+    queued_s: f64,
 }
 
 #[pyclass(frozen, get_all, module = "ccp_agent.native")]
@@ -36,6 +38,7 @@ pub struct Outlasted {
 pub struct Rule {
     remaining_weight: f64,
     free_lag_s: f64,
+    keeps_lag: bool,
     classes: Vec<u8>,
     level: u8,
 }
@@ -64,6 +67,7 @@ pub fn parse(header: c::ccp_header, bytes: &[u8]) -> Option<Event> {
                 at: seconds(burst.start_us),
                 silence_s: seconds(burst.silence_us),
                 acked: burst.acked,
+                queued_s: seconds(burst.queued_us),
             })
         }
         c::CCP_MSG_PROGRESS => {
@@ -129,7 +133,8 @@ pub fn plan_message(job: u32, rate: f64, rule: Rule, seat: Seat) -> Vec<u8> {
         is_background: seat.is_background.into(),
         class_count: rule.classes.len() as u8,
         level: rule.level,
-        unused: [0; 3],
+        keeps_lag: rule.keeps_lag.into(),
+        unused: [0; 2],
         dscp: padded(rule.classes),
         rivals: padded(rivals),
     };

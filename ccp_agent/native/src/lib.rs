@@ -35,7 +35,7 @@ mod _binding {
     #[pymodule_export]
     use super::{
         DatapathError, ProgramError,
-        bpf::{Labels, Sensor, Watcher},
+        bpf::{Labels, Receiver, Sensor, Watcher},
         jobs::{
             BurstStarted, Outlasted, Progressed, forecast_message, grant_message, join_message,
             plan_message, watch_message,

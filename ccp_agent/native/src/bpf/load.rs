@@ -102,8 +102,23 @@ fn has_min_tso_segs() -> libbpf_rs::Result<bool> {
     }))
 }
 
+/// Loads an object onto the maps of the datapath with this name, as far as it has them too.
+pub fn beside_datapath(object: &[u8], name: &Name) -> libbpf_rs::Result<Object> {
+    let shared = find_maps(name);
+    if shared.is_empty() {
+        return Err(std::io::Error::other("no eBPF datapath is loaded").into());
+    }
+    let mut open = ObjectBuilder::default().open_memory(object)?;
+    for mut map in open.maps_mut() {
+        if let Some(own) = shared.iter().find(|own| own.name() == map.name()) {
+            map.reuse_fd(own.as_fd())?;
+        }
+    }
+    open.load()
+}
+
 /// The maps of the datapath with this name and ABI, or none.
-pub fn find_maps(name: &Name) -> Vec<MapHandle> {
+fn find_maps(name: &Name) -> Vec<MapHandle> {
     let options = ProgInfoQueryOptions::default().include_map_ids(true);
     let programs = ProgInfoIter::with_query_opts(options).filter(|info| info.name == "mlcc_ack");
     let mut map_sets = programs.filter_map(|info| {

@@ -3,7 +3,9 @@
 mod board;
 mod labels;
 mod load;
+mod namespaces;
 mod objects;
+mod receiver;
 mod ring;
 mod sensor;
 mod visitor;
@@ -26,6 +28,7 @@ use crate::{
 pub use labels::Labels;
 use load::Loaded;
 pub use load::unregister;
+pub use receiver::Receiver;
 use ring::Ring;
 pub use sensor::Sensor;
 pub use watcher::Watcher;

@@ -3,15 +3,13 @@
 use std::{
     io::{self, Read},
     net::{IpAddr, Ipv6Addr},
-    os::fd::{BorrowedFd, RawFd},
-    thread,
+    os::fd::RawFd,
 };
 
 use libbpf_rs::{Iter, Link, MapCore, MapFlags, MapHandle, Object};
 use pyo3::prelude::*;
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use super::objects;
+use super::{namespaces, objects};
 use crate::c::{self, Message};
 
 /// Any object with these attributes.
@@ -85,15 +83,7 @@ impl Visitor {
         let mut iterator = match namespace {
             None => open(),
             // An iterator stays in the namespace in which it was opened.
-            Some(namespace) => thread::scope(|scope| {
-                let opening = scope.spawn(|| {
-                    // SAFETY: the caller keeps it open.
-                    let namespace = unsafe { BorrowedFd::borrow_raw(namespace) };
-                    move_into_link_name_space(namespace, Some(LinkNameSpaceType::Network))?;
-                    open()
-                });
-                opening.join().expect("it does not panic")
-            }),
+            Some(namespace) => namespaces::inside(namespace, open),
         }?;
         loop {
             match iterator.read_to_end(output) {

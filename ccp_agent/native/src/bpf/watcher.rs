@@ -1,8 +1,6 @@
 //! The Python face of kernel/bpf/watcher.bpf.c.
 
-use std::os::fd::AsFd;
-
-use libbpf_rs::{Link, MapCore, ObjectBuilder};
+use libbpf_rs::Link;
 use pyo3::prelude::*;
 
 use super::{load, objects};
@@ -21,15 +19,9 @@ impl Watcher {
     /// `name` is that of a datapath which is loaded.
     #[new]
     fn new(name: &str) -> PyResult<Self> {
-        let shared = load::find_maps(&load::pad(name).map_err(DatapathError::new_err)?);
+        let name = load::pad(name).map_err(DatapathError::new_err)?;
         let load = || {
-            let mut open = ObjectBuilder::default().open_memory(OBJECT)?;
-            for mut map in open.maps_mut() {
-                if let Some(own) = shared.iter().find(|own| own.name() == map.name()) {
-                    map.reuse_fd(own.as_fd())?;
-                }
-            }
-            let object = open.load()?;
+            let object = load::beside_datapath(OBJECT, &name)?;
             Ok(Self {
                 _links: objects::attach(&object, |_| true)?,
             })

@@ -114,11 +114,14 @@ impl Relay {
         }
     }
 
-    /// By id, for how many seconds each voice of another host has not been heard.
-    fn silences(&self) -> HashMap<u64, f64> {
+    /// By id, for how many seconds each voice of another host has not been heard, and whether it
+    /// ever was.
+    fn silences(&self) -> HashMap<u64, (f64, bool)> {
         let (table, now_ns) = (self.table.lock().unwrap(), monotonic_ns());
-        let silence =
-            |voice: &Voice| now_ns.saturating_sub(table.latest[&voice.key].1) as f64 / 1e9;
+        let silence = |voice: &Voice| {
+            let (sequence, at_ns) = table.latest[&voice.key];
+            (now_ns.saturating_sub(at_ns) as f64 / 1e9, sequence > 0)
+        };
         let others = table.voices.values().filter(|voice| !voice.is_own);
         others.map(|voice| (voice.id, silence(voice))).collect()
     }
