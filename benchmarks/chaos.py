@@ -19,6 +19,7 @@ from pathlib import Path
 
 from asking import start_command
 
+from ccp_agent.shaping import RELAY_PORT
 from mlcc.client import fetch
 from mlcc.model import UserError
 from mlcc.rpc import switch_pb2
@@ -110,6 +111,20 @@ def cut_off(testbed: Testbed, host: str) -> Iterator[None]:
     qdisc("del")
 
 
+@contextmanager
+def losing_claims(testbed: Testbed, host: str, percent: int) -> Iterator[None]:
+    def nft(script: str) -> None:
+        assert testbed.popen(host, ["nft", script]).wait() == 0
+
+    chance = f"numgen random mod 100 <= {percent - 1}"
+    nft(
+        "add table inet claims; add chain inet claims c { type filter hook input priority 0; }; "
+        f"add rule inet claims c udp dport {RELAY_PORT} {chance} drop"
+    )
+    yield
+    nft("delete table inet claims")
+
+
 def visited(testbed: Testbed, host: str) -> AbstractContextManager[object]:
     hosts = testbed.hosts
     return playing(testbed, [job_on("visitor", [hosts[0], hosts[-1]])], FIRST_PORT + 100)
@@ -173,6 +188,8 @@ FAULTS: dict[str, Fault] = {
     "kill an agent": killed,
     "freeze an agent": frozen,
     "cut the control network": cut_off,
+    "block a relay": lambda testbed, host: losing_claims(testbed, host, 100),
+    "lose half of a relay's claims": lambda testbed, host: losing_claims(testbed, host, 50),
     "restart everything": lambda testbed, host: killed(testbed, "switch", *testbed.hosts),
     "start and kill a job": visited,
     "make every rate wrong": misinformed,
@@ -252,6 +269,8 @@ def run(layout: str, names: list[str], rng: random.Random, outcomes: dict[str, O
                 windows.append((name, start, time.monotonic()))
                 line = f"{layout} {number}: {name} for {length_s:.1f} s; back after {back_s:.2f} s"
                 print(line, file=sys.stderr)
+                if back_s > MAX_RECOVERY_S / 2:
+                    print(*testbed.log("switch").splitlines()[-12:], sep="\n", file=sys.stderr)
             time.sleep(0.5)
         logs += [testbed.log(daemon) for daemon in testbed.daemons]
     for name, start, end in windows:
