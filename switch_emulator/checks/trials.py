@@ -290,8 +290,13 @@ def _choose(now: float, group: Sequence[Member], interval_s: float) -> tuple[Rea
     if steered == bool(verdict.reason):
         return verdict.reason, 0.0
     if not steered:
-        wait_s = short_s * (min(verdict.cost / BUDGET, math.inf if verdict.sure else 2**losses))
-        return verdict.reason if lasted_s < wait_s else None, 0.0
+        # One loss may be the doing of a passing fault, so it is soon tried again, and afresh.
+        is_sure = verdict.sure and losses > 1
+        if lasted_s < short_s * min(verdict.cost / BUDGET, math.inf if is_sure else 2**losses):
+            return verdict.reason, 0.0
+        for trial in trials if losses == 1 else ():
+            trial.forget(True)
+        return None, 0.0
     if not verdict.sure:
         return _BASELINE if lasted_s > short_s * RARER ** running[0].baselines else None, 0.0
     skip_s = min(LONG_SKIP * sample_s * (1 + verdict.cost), MAX_LONG_SKIP_S)

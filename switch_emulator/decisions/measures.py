@@ -54,7 +54,7 @@ def enter_unheard(cluster: Cluster, host: Host, unheard: Collection[str]) -> Non
         cluster.unheard[host] = set(unheard)
 
 
-def follow_unheard(cluster: Cluster, job: Job, parts: Sequence[JobState]) -> None:
+def follow_unheard(cluster: Cluster, now: float, job: Job, parts: Sequence[JobState]) -> None:
     """Without some hosts' claims, the job would keep short windows for nothing."""
     before, job.unheard = job.unheard, None
     for host, unheard in cluster.unheard.items() if parts else ():
@@ -63,6 +63,8 @@ def follow_unheard(cluster: Cluster, job: Job, parts: Sequence[JobState]) -> Non
             job.unheard = Reason(Why.UNHEARD, (min(speakers), host.name, host.relay))
     if job.unheard and not before:
         cluster.changes.warnings.append(f"job {str(job.name)!r}: {job.unheard}")
+        for rival in filter(None, map(cluster.jobs.get, cluster.groups.rivals(job.name))):
+            rival.trials.change_plan(now)  # their latest samples were not of turns
 
 
 def follow_links(cluster: Cluster, now: float, interval_s: float) -> None:

@@ -106,7 +106,7 @@ def _update_load(cluster: Cluster, now: float, job: Job) -> set[JobName]:
         if not part.owner or (latest and latest.is_rdma and part.name.traffic is Traffic.UPLOADS):
             load += part.full_speed(capacity)[1]
     job.forecast = latest
-    follow_unheard(cluster, job, parts)
+    follow_unheard(cluster, now, job, parts)
     if before and not latest:
         cluster.adviser.remember(before)
     is_held = bool(cluster.order(job.name) or job.suspension(now))

@@ -42,6 +42,9 @@ MAX_EVENTS = 6000
 """A look-ahead covers 40 of the longest period, or this many events, which take about 50 ms. With
 fewer than 5 periods it would say nothing."""
 
+UNSETTLED_LOSS = 1.05
+"""While some phases may be only a part of an iteration, a smaller expected loss says nothing."""
+
 MIN_GAIN = 0.015
 """Hosts follow a rule less exactly than the model does, so a smaller gain displaces no other."""
 
@@ -80,7 +83,7 @@ class Mlcc(TurnPolicy):
         if all(has_period):
             if rules := (yield from _look_ahead(now, jobs, choices, cautious)):
                 self._adopt(rules)
-            elif len({job.weight for job in group.jobs}) == 1 and all(j.settled for j in jobs):
+            elif len({job.weight for job in group.jobs}) == 1:
                 self._steering |= dict.fromkeys(cautious, _SHARE)
             else:
                 self._adopt(first)
@@ -117,7 +120,7 @@ def _look_ahead(
         return cautious
     best = None
     plain = yield from simulate(now, jobs, _plain_shares(), horizon_s)
-    to_beat = 1.0
+    to_beat = 1.0 if all(job.settled for job in jobs) else UNSETTLED_LOSS
     for rules in choices:
         slowdowns = yield from simulate(now, jobs, by_priority(rules), horizon_s)
         if (mean := fmean(map(truediv, slowdowns, plain))) < to_beat:

@@ -165,6 +165,18 @@ def test_a_job_whose_claims_are_lost_listens_for_them_until_they_arrive():
     assert switch.play(1) == [None] * 2
 
 
+def test_times_without_claims_do_not_count_against_steering():
+    switch = Switch()
+    switch.play(3)
+    switch.play(2, steered_s=1.55)
+    enter_unheard(switch.cluster, switch.hosts["a"], ["b"])
+    switch.play(1)
+    assert [len(job.trials.samples) for job in switch.cluster.jobs.values()] == [6, 6]
+    enter_unheard(switch.cluster, switch.hosts["a"], [])
+    switch.play(8)
+    assert switch.cluster.jobs[Y].trials.record.gain.value == pytest.approx(0.4)
+
+
 def transfer(switch, job, host, peer, *, carrier=Carrier.TCP, **flags):
     key = Transfer(job, host, switch.cluster.hosts.locate(peer)[0], 2, carrier=carrier)
     demand = Demand(key, Progress(True, rate=1e5), summary=True, **flags)

@@ -158,9 +158,18 @@ def test_steering_that_turns_bad_ends_within_a_few_samples():
     assert "slower" in group.reason
 
 
+def test_a_passing_fault_in_the_first_trial_costs_only_a_short_wait():
+    group = Group(1.05, 1.2)
+    group.run(8)
+    assert "slower" in group.reason
+    group.times[True] = 1.0
+    group.run(12)
+    assert group.run(100) == 1
+
+
 def test_steering_comes_back_when_plain_jobs_drift_into_each_other():
     group = Group(1.05, 1.1)
-    assert group.run(30) < 0.2
+    assert group.run(30) == 10 / 30  # two trials
     for _ in range(40):
         group.times[False] += 0.01
         group.run(1)
