@@ -42,7 +42,10 @@ class _Source(NamedTuple):
 @dataclass(eq=False)
 class _Download:
     id: int
+    is_outside: bool = False
+    """As the switch says."""
     is_held: bool = False
+    """It is outside, and meets some job."""
     rate: float = 0.0
     seen_at: float = 0.0
     sockets: dict[int, Owner] = field(default_factory=dict)
@@ -88,15 +91,17 @@ class Downloads:
             self._release([owner.cookie])
 
     def update(self, now: float) -> None:
-        """Call this every UPDATE_S, and after any job has ended."""
+        """Call this every UPDATE_S."""
         is_due = now - self._reported_at >= SUMMARY_S
         self._reported_at = now if is_due else self._reported_at
         for source, download in list(self._downloads.items()):
-            has_ended = not self._jobs.find(source.job.user, source.job.name)
-            if has_ended or now - download.seen_at > KEEP_S:
+            job = self._jobs.find(source.job.user, source.job.name)
+            if job is None or now - download.seen_at > KEEP_S:
                 self._release(self._downloads.pop(source).sockets)
                 self._client.close_transfer(download.id)
-            elif is_due and download.is_held and download.rate:
+                continue
+            self._set_held(download, download.is_outside and bool(job.plan.downloads.rate))
+            if is_due and download.is_outside and download.rate:
                 download.rate *= now - download.seen_at < ACTIVE_S
                 self._report(source, active=bool(download.rate))
 
@@ -105,22 +110,23 @@ class Downloads:
         job = self._jobs.find(source.job.user, source.job.name)
         if job is None or source.is_background:
             return job is not None
-        return sum(s.job == source.job and not d.is_held for s, d in self._downloads.items()) < (
-            MAX_PEERS
-        ) and not job.exchanges_with(source.peer)
+        refused = sum(s.job == source.job and not d.is_outside for s, d in self._downloads.items())
+        return refused < MAX_PEERS and not job.exchanges_with(source.peer)
 
     def _open(self, source: _Source) -> _Download:
         def on_grant(grant: Grant) -> None:
-            download.is_held = grant.side
-            if grant.side:
-                for owner in download.sockets.values():
-                    self._hold(owner)
-            else:
-                self._release(download.sockets)
+            download.is_outside = grant.side
 
         download = self._downloads[source] = _Download(self._jobs.new_id())
         self._client.open_transfer(download.id, on_grant)
         return download
+
+    def _set_held(self, download: _Download, wanted: bool) -> None:
+        was_held, download.is_held = download.is_held, wanted
+        if was_held and not wanted:
+            self._release(download.sockets)
+        for owner in download.sockets.values() if wanted and not was_held else ():
+            self._hold(owner)
 
     def _report(self, source: _Source, *, active: bool) -> None:
         download = self._downloads[source]
@@ -155,6 +161,8 @@ class Downloads:
         except DatapathError as error:
             log.debug("%s", error)
             self.problem = "downloads are not held; that needs the eBPF datapath and Linux 6.6"
+        except PermissionError:
+            self.problem = "downloads are not held; that needs CAP_NET_ADMIN and CAP_SYS_ADMIN"
         except OSError as error:  # its process or its device may have gone
             log.debug("a download of job %r is not held: %s", owner.job.name, error)
 

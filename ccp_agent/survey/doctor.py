@@ -52,13 +52,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PORT,PORT",
         help="as the agent's",
     )
-    parser.add_argument(
-        "--jobs",
-        type=argument(parse_names),
-        default="",
-        metavar="PATTERN,PATTERN",
-        help="as the agent's",
-    )
+    for flag in ("--jobs", "--background"):
+        parser.add_argument(
+            flag,
+            type=argument(parse_names),
+            default="",
+            metavar="PATTERN,PATTERN",
+            help="as the agent's",
+        )
     parser.add_argument("--host", default=gethostname(), metavar="NAME", help="as the agent's")
     parser.epilog = "It exits with 0 if an agent can run here."
 
@@ -72,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
         _print(finding.feature, [finding.problem] if finding.problem else [])
     if not privilege_problem():
         source = open_source()
-        processes = Processes(args.host, args.jobs, source.environment)
+        processes = Processes(args.host, args.jobs, source.environment, background=args.background)
         for feature, problem in _discovery_problems(source, processes).items():
             _print(feature, [problem] if problem else [])
         _print("all bulk traffic is steered", _unsteered(nics, source, processes))

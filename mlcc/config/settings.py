@@ -17,7 +17,7 @@ BORROWERS = {
     **dict.fromkeys(
         ("pause", "resume", "weight", "savings", "place"), ("status", ("switch", "tls"))
     ),
-    "doctor": ("agent", ("host", "interfaces", "ignore-ports", "jobs")),
+    "doctor": ("agent", ("host", "interfaces", "ignore-ports", "jobs", "background")),
 }
 """Commands that have no table of their own, with whose keys they take."""
 DEFAULT_FILE = Path("/etc/mlcc/mlcc.toml")

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
-from mlcc.model import LISTED_SHARE, PAYLOAD, JobName, Link, Steering, explain
+from mlcc.model import LISTED_SHARE, PAYLOAD, Carrier, JobName, Link, Steering, explain
 from mlcc.rpc import phases_to_wire, switch_pb2
 from switch_emulator.cluster import Cluster
 from switch_emulator.scheduler import JobState, Scheduler, TransferState, forecast
@@ -85,6 +85,8 @@ def _describe_job(
     volumes: Counter[str] = Counter()
     for part in parts:
         for route, transfer in sorted(part.transfers.items()):
+            if route.carrier is Carrier.DOWNLOAD and not scheduler.grant(route, math.inf).side:
+                continue  # it may come from a rank that has no agent
             volumes[route.src] += 0 if part.owner else transfer.usual_volume
             entry.transfers.add(
                 source=route.src,
