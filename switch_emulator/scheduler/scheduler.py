@@ -10,11 +10,10 @@ where no later grant can reach its bytes, and where they delay the next job's AC
 
 import heapq
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
 from mlcc.model import (
-    EVERYONE,
     PAYLOAD,
     UNKNOWN,
     Carrier,
@@ -32,6 +31,7 @@ from switch_emulator.scheduler.planner import OnError, Planner, Plans, reraise
 from switch_emulator.scheduler.policy import ALL_TRICKLES, Policy
 from switch_emulator.scheduler.sharing import EPSILON
 from switch_emulator.scheduler.state import JobState, TransferState
+from switch_emulator.scheduler.strays import find_strays
 
 Ceilings = dict[Transfer, float]
 """Bytes of payload per second, or infinity for none."""
@@ -41,9 +41,6 @@ PLAN_EVERY_S = 0.5
 
 OUTSIDE_S = 0.4
 """A host that has not been heard to send for a job by the plan after next is no part of it."""
-
-REQUESTS = 1 / 8
-"""Of a download's rate. A job that sends less to that host only asks it for data."""
 
 NEARLY_ALL = 1 - ALL_TRICKLES - EPSILON
 """A transfer that is allotted this speed leads. It may also have what its links have to spare."""
@@ -255,40 +252,17 @@ class Scheduler:
         return ceilings, plans
 
     def _sort_side_traffic(self, now: float, name: JobName) -> None:
-        """Finds the transfers with hosts outside of the job that are no part of its exchange.
-
-        An upload is one whose host also sends inside the job, or that goes on without a pause to a
-        host with no agent. A download is from a host with no agent, with which the job exchanges
-        nothing. Otherwise that host may be a rank.
-        """
-        transfers = [transfer for part in self.parts(name) for transfer in part.transfers.values()]
-        sending = [t for t in transfers if t.key.carrier is not Carrier.DOWNLOAD]
-        members = {t.key.src for t in sending} | {EVERYONE}
-        elsewhere = set(filter(self.is_elsewhere, {t.key.dst for t in sending} - members))
-        members |= elsewhere
-        exchanging = {t.key.src for t in sending if t.key.dst in members}
-        known, exchanged = self._strays.get(name, {}), defaultdict[str, float](float)
-        for t in self.jobs[name].transfers.values() if name in self.jobs else ():
-            exchanged[t.key.dst] += math.inf if t.usual_volume else t.progress.rate
-
-        def is_stray(transfer: TransferState) -> bool:
-            key, demand = transfer.key, transfer.demand
-            if key.carrier is Carrier.DOWNLOAD:
-                return demand.side or exchanged[key.dst] <= REQUESTS * demand.progress.rate
-            is_endless = key.dst.startswith(UNKNOWN) and (demand.is_endless or key in known)
-            return key.dst not in members and (key.src in exchanging or is_endless)
-
-        strays = self._strays[name] = {
-            t.key: known.get(t.key, now) for t in transfers if is_stray(t)
-        }
+        known = self._strays.get(name, {})
+        found, is_split = find_strays(self.parts(name), known, self.is_elsewhere)
+        strays = self._strays[name] = {key: known.get(key, now) for key in found}
         for key in sorted(strays.keys() | known.keys()):
             outside = key in strays and now - strays[key] >= OUTSIDE_S + self.interval_s
             if outside != (key in self._outside) and key in self._homes:
                 self._outside ^= {key}
                 self._planned_ceilings[key] = math.inf  # so that its agent hears of it
                 self._planned_ceilings |= self.handle(now, [self._homes[key].transfers[key].demand])
-        if (job := self.jobs.get(name)) and job.is_split != bool(elsewhere):
-            job.is_split = bool(elsewhere)
+        if (job := self.jobs.get(name)) and job.is_split != is_split:
+            job.is_split = is_split
             self.reconsider(now, name)
 
     def _find(
