@@ -65,6 +65,9 @@ MAX_HARM = 0.03
 CLEAR_HARM = 0.15
 """The trial ends at once if each steered sample of a job is this much slower than any plain one."""
 
+ALIKE = 0.15
+"""Jobs whose paces differ by less take turns well even before their phases have settled."""
+
 _NO_PERIOD, _BASELINE, _UNPROVEN = map(Reason, (Why.NO_PERIOD, Why.BASELINE, Why.UNPROVEN))
 
 
@@ -77,6 +80,8 @@ class Member(NamedTuple):
     """To one peer."""
     alone_s_per_byte: float
     """Its pace with the network to itself; 0 if it shows no period."""
+    is_settled: bool = True
+    """Otherwise its phases may be only a part of its iteration."""
 
     @property
     def is_timed(self) -> bool:
@@ -147,7 +152,7 @@ def _choose(now: float, group: Sequence[Member], interval_s: float) -> tuple[Rea
         return Reason(Why.JOB_CLEARLY_SLOWER, (hurt.trials.name.label,)), 0.0
     if steered and untimed and _is_baseline_due(now, jobs, untimed, sample_s):
         return _BASELINE, 0.0
-    if 2 * len(untimed) >= len(trials):
+    if 2 * len(untimed) >= len(trials) or not (steered or _are_known(group)):
         return unchanged, 0.0
     waited_s = now - max(trial.period.counts_from for trial in running)
     overdue = waited_s > PATIENCE * max(needed * sample_s, MIN_PERIOD_S) + interval_s
@@ -200,6 +205,13 @@ def _is_baseline_due(
     for job in jobs:
         job.interruptions, job.interrupted_at, job.current.is_urgent = count, now, False
     return True
+
+
+def _are_known(members: Sequence[Member]) -> bool:
+    """Well enough for turns to begin. Priorities by a part of an iteration gain little."""
+    paces = [member.alone_s_per_byte for member in members if member.alone_s_per_byte]
+    are_alike = max(paces, default=0.0) <= (1 + ALIKE) * min(paces, default=0.0)
+    return are_alike or all(member.is_settled for member in members)
 
 
 def _allowance(member: Member | Outlook, group: Sequence[Member | Outlook]) -> float:

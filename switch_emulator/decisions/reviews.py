@@ -171,6 +171,7 @@ def _as_member(job: Job, state: JobState) -> Member:
         state.weight,
         state.sockets,
         alone.period_s / phases.volume if alone and phases else 0.0,
+        alone is None or alone.settled,
     )
 
 

@@ -84,6 +84,14 @@ def test_steering_that_does_not_help_ends(steered, reason):
     assert len(group.history) <= (5 if steered == 1.5 else 8)
 
 
+def test_unlike_jobs_are_not_steered_before_their_phases_have_settled():
+    group = Group(1.46, 1.0)
+    group.members[1] = group.members[1]._replace(alone_s_per_byte=0.5, is_settled=False)
+    assert group.run(20) == 0
+    group.members[1] = group.members[1]._replace(is_settled=True)
+    assert group.run(20) == 1
+
+
 def test_steering_that_shows_nothing_ends_after_three_baselines():
     group = Group(1.2, 1.2, noise=0)
     while group.reason != "steering could not be shown to help":
