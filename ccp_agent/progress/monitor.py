@@ -279,6 +279,8 @@ class JobMonitor:
 
     def _has_no_rhythm(self, found: Candidate) -> bool:
         is_so = is_erratic(self._history, found)
+        if not is_so and found.bursts >= RECENT and len(found.pieces) > 1 and not found.varies:
+            return False  # it was a part of this that had none
         self._erratic = min(max(self._erratic + (1 if is_so else -1), 0), 3 * ERRATIC_SEARCHES)
         return is_so or self._erratic > ERRATIC_SEARCHES
 

@@ -73,8 +73,10 @@ class Trials:
             if self.samples and _volume(sample) > PARTS * max(map(_volume, self.samples)):
                 self.samples.clear()  # they were of a part of its iteration, without its silence
                 self._by_setting = dict(list(self._by_setting.items())[-1:])
-                for steered in (False, True) if self._by_setting else ():
-                    self.current.forget(steered)
+                for trial in self._by_setting.values():
+                    trial.is_urgent |= bool(trial.samples[False])  # its baseline is void
+                    trial.forget(False)
+                    trial.forget(True)
             if self.samples and sample.start + sample.seconds / 2 < self.samples[-1].end:
                 continue
             self.samples.append(sample)

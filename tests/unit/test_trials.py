@@ -92,6 +92,13 @@ def test_unlike_jobs_are_not_steered_before_their_phases_have_settled():
     assert group.run(20) == 1
 
 
+def test_a_baseline_of_a_part_of_the_iteration_is_taken_again_at_once():
+    group = Group(1.46, 1.0)
+    group.run(4)
+    group.members[0].trials.add_samples([Span(group.now, 1.0, 20, 1)])
+    assert decide(group.now + 1, group.members).why is Why.BASELINE
+
+
 def test_steering_that_shows_nothing_ends_after_three_baselines():
     group = Group(1.2, 1.2, noise=0)
     while group.reason != "steering could not be shown to help":
