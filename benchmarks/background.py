@@ -5,6 +5,7 @@ h1: the job      h2, h3: a neighbour  --- uplink ---  h4: the job      h6: the s
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
@@ -23,8 +24,8 @@ from mlcc_lab.testbed import FIRST_PORT, Testbed, address_of, owned_testbed, rep
 from mlcc_workloads.scenarios import JobSpec, Network
 
 STORE, SOCKETS = "h6", 4
-WINDOW, BASELINE_S = 20, 10.0
-"""Iterations whose worst mean is given, and the length of the runs alone and under Cubic."""
+WINDOW, BASELINE = 20, 10
+"""Iterations: of which the worst mean is given, and of the runs alone and under Cubic."""
 
 JOBS = {
     "ddp": ("1Gbit", {"template": "ddp", "compute": "230ms", "size": "20MB"}),
@@ -92,15 +93,16 @@ def transferring(testbed: Testbed, transfer: Transfer) -> Iterator[None]:
             stop.set()
 
 
-def play(job: str, algorithm: str, transfer: Transfer | None, seconds: float) -> Outcome:
+def play(job: str, algorithm: str, transfer: Transfer | None, seconds: float = math.inf) -> Outcome:
     rate, keys = JOBS[job]
     network = Network.model_validate({"hosts": 6, "racks": 2, "link": rate, "uplink": rate})
     spec = JobSpec.model_validate({"name": "a", "hosts": ["h1", "h4"], "jitter": 0.01, **keys})
+    iterations = BASELINE if seconds == math.inf else 10**9
     counts: list[tuple[int, int, float]] = []
     with owned_testbed() as testbed:
         testbed.build(network, algorithm)
         if transfer is None:
-            [times], _ = replay(testbed, [spec], 10**9, duration_s=seconds / 2)
+            [times], _ = replay(testbed, [spec], iterations)
             return Outcome(times.iterations_s[WARM_UP:], 0.0, "")
 
         def count(done: float) -> None:
@@ -111,7 +113,7 @@ def play(job: str, algorithm: str, transfer: Transfer | None, seconds: float) ->
             agent.terminate()
             agent.wait()
         with transferring(testbed, transfer):
-            [times], _ = replay(testbed, [spec], 10**9, count, duration_s=seconds)
+            [times], _ = replay(testbed, [spec], iterations, count, duration_s=seconds)
         log = testbed.log("switch") if agent else ""
     total, own, span_s = (last - first for first, last in zip(counts[0], counts[-1], strict=True))
     idle = network.link * PAYLOAD * span_s - (total - own)
@@ -123,8 +125,8 @@ def main(cases: list[str], seconds: float) -> None:
     print(" The transfer's share of the idle time | Rate warnings |\n" + "|---" * 8 + "|")
     alone_s: dict[str, float] = {}
     for job, _, name in (case.partition(":") for case in cases):
-        alone_s[job] = alone_s.get(job) or fmean(play(job, "cubic", None, BASELINE_S).iterations_s)
-        theirs = play(job, "cubic", TRANSFERS[name], BASELINE_S).iterations_s
+        alone_s[job] = alone_s.get(job) or fmean(play(job, "cubic", None).iterations_s)
+        theirs = play(job, "cubic", TRANSFERS[name]).iterations_s
         ours, idle_used, log = play(job, "mlcc", TRANSFERS[name], seconds)
         worst_s = max(fmean(ours[i : i + WINDOW]) for i in range(max(len(ours) - WINDOW, 1)))
         cells = [f"{s / alone_s[job]:.2f}" for s in (fmean(theirs), fmean(ours), worst_s)]
