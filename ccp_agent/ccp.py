@@ -248,6 +248,7 @@ async def _take_turns(
     def on_survey(result: switch_pb2.Survey) -> None:
         client.send_survey(result)
         turns.see_received(survey.received)
+        turns.see_followed(survey.followed)
 
     async def measure() -> list[Metric]:
         return [*health.measure(), *turns.measure(), voices.measure()]

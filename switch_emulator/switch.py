@@ -156,7 +156,7 @@ def run(args: argparse.Namespace) -> int:
         file, checks = TopologyFile(args.topology), args.observe or policy.uses_claims
         cluster = Cluster(file.topology, policy, checks=checks, observing=args.observe)
         store, member = _store(args, stack), _member(args, cluster.links.topology)
-        service = SwitchService(cluster, file, store, rules, member)
+        service = SwitchService(cluster, file, store, rules, member, tls)
         uvloop.run(_serve(args, tls, access, service))
     return 0
 

@@ -30,6 +30,8 @@ class Outbox:
         self._emptied_at = 0.0
         self._demands: dict[int, tuple[switch_pb2.Demand, float]] = {}  # the latest, and when
         self._reports: dict[JobKey, tuple[switch_pb2.JobReport, Phases | None]] = {}
+        self._tallies: dict[JobKey, switch_pb2.Tally] = {}
+        self._pending_tallies: set[JobKey] = set()
         self._pending_demands: set[int] = set()
         self._pending_reports: set[JobKey] = set()
         self._have_sent: set[int] = set()  # transfers that were active since the last message
@@ -77,6 +79,12 @@ class Outbox:
             and _are_alike(self._known_phases.get(key), phases)
         )
 
+    def add_tally(self, tally: switch_pb2.Tally) -> bool:
+        before = self._tallies.get(key := (tally.user, tally.job), tally)
+        self._tallies[key] = tally
+        self._pending_tallies.add(key)
+        return before.HasField("stall") != tally.HasField("stall")
+
     def close_transfer(self, number: int) -> bool:
         self._demands.pop(number, None)
         self._have_sent.discard(number)
@@ -87,12 +95,14 @@ class Outbox:
     def close_job(self, key: JobKey) -> None:
         self._pending_reports.discard(key)
         self._reports.pop(key, None)
+        self._tallies.pop(key, None)
         self._known_phases.pop(key, None)
 
     def restart(self) -> None:
         """For a new stream, whose switch knows nothing."""
         self.holds_back = False
         self._pending_demands, self._pending_reports = set(self._demands), set(self._reports)
+        self._pending_tallies = set(self._tallies)
         self._known_demands.clear()
         self._known_phases.clear()
 
@@ -116,6 +126,8 @@ class Outbox:
             if not (known and phases and known.resembles(phases)):
                 message.jobs[-1].phases.CopyFrom(phases_to_wire(phases))
                 self._known_phases[key] = phases
+        message.tallies.extend(self._tallies[k] for k in self._pending_tallies & {*self._tallies})
+        self._pending_tallies.clear()
         self._pending_reports.clear()
         self._have_sent.clear()
 

@@ -90,6 +90,10 @@ class SwitchClient:
         if self._outbox.add_report(report, phases):
             self._request_answer()
 
+    def send_tally(self, tally: switch_pb2.Tally) -> None:
+        if self._outbox.add_tally(tally):
+            self._has_pending.set()
+
     def send_survey(self, survey: switch_pb2.Survey) -> None:
         if survey != self._survey:
             if not self._interval_s or len(survey.senders) != len(self._survey.senders):

@@ -48,6 +48,7 @@ from ccp_agent.host.sockets import (
     find_holders,
     namespace_of,
     peer_process,
+    program_of,
     sockets_of,
     visit_by_copy,
 )
@@ -98,6 +99,7 @@ __all__ = [
     "peer_on_the_wire",
     "peer_process",
     "privilege_problem",
+    "program_of",
     "rdma_counts",
     "rdma_payload_share",
     "rdma_ports",

@@ -27,6 +27,8 @@ _INFO, _CONTROL = 2, 4
 _ESTABLISHED, _LISTEN = 1, 10
 _COUNTERS = struct.Struct("=120xQQII")
 """In struct tcp_info: bytes acknowledged and received, and segments out and in."""
+_STATE = struct.Struct("=2xB41xI4xI")
+"""Likewise: timeouts in a row, and the milliseconds since data was last sent and received."""
 
 _TRACKED = Path("/proc/sys/net/netfilter/nf_conntrack_count")
 _NETLINK_NETFILTER, _GET_TRACKED, _NETFILTER = 12, 0x101, struct.Struct("=B3x")
@@ -45,6 +47,13 @@ class TcpSocket(NamedTuple):
     counters: tuple[int, ...]
     is_accepted: bool = False
     """Something listens on its port."""
+    is_retrying: bool = False
+    wrote_ago_s: float = 0.0
+    heard_ago_s: float = 0.0
+
+    @property
+    def carried(self) -> int:
+        return self.counters[0] + self.counters[1]
 
 
 def tcp_sockets(least_bytes: int, namespace: int | None = None) -> Iterator[TcpSocket]:
@@ -59,9 +68,10 @@ def tcp_sockets(least_bytes: int, namespace: int | None = None) -> Iterator[TcpS
                     listening.add(_DIAG.unpack_from(answer)[0])
                     continue
                 fields = attributes(answer, _DIAG.size)
-                counters = _COUNTERS.unpack_from(fields.get(_INFO, bytes(_COUNTERS.size)))
+                counters = _COUNTERS.unpack_from(info := fields.get(_INFO, bytes(_COUNTERS.size)))
                 if counters[0] + counters[1] >= least_bytes:
                     local_port, remote_port, local, remote, cookie = _DIAG.unpack_from(answer)
+                    timeouts, wrote_ms, heard_ms = _STATE.unpack_from(info)
                     yield TcpSocket(
                         cookie,
                         _INODE.unpack_from(answer)[0],
@@ -70,6 +80,9 @@ def tcp_sockets(least_bytes: int, namespace: int | None = None) -> Iterator[TcpS
                         fields.get(_CONTROL, b"").rstrip(b"\0").decode(errors="replace"),
                         counters,
                         local_port in listening,
+                        timeouts > 1,
+                        wrote_ms / 1000,
+                        heard_ms / 1000,
                     )
 
 

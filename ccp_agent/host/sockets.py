@@ -87,6 +87,13 @@ def peer_process(peer: socket.socket) -> tuple[int, int]:
     return pid, user
 
 
+def program_of(pid: int) -> str:
+    try:
+        return psutil.Process(pid).name().encode(errors="backslashreplace").decode()[:64]
+    except psutil.Error:
+        return "ended"
+
+
 def sockets_of(pid: int) -> dict[int, Handle]:
     """By inode; none if the process has ended."""
     found = {}

@@ -50,6 +50,8 @@ class BurstStarted:
     silence_s: float
     acked: int
     queued_s: float
+    paused_s: float
+    paused_squares: float
 
 @final
 class Progressed:
@@ -57,6 +59,10 @@ class Progressed:
     at: float
     acked: int
     job_acked: int
+    busy_s: float
+    queued_s: float
+    local_s: float
+    resent: int
     busy_sockets: int
 
 @final

@@ -2,6 +2,7 @@
 
 from ccp_agent.progress.hooks import Hooks
 from ccp_agent.progress.monitor import JobMonitor
+from ccp_agent.progress.tally import Tally
 from ccp_agent.progress.transfer import SUMMARY_S, UPDATE_S, TransferMonitor
 
-__all__ = ["SUMMARY_S", "UPDATE_S", "Hooks", "JobMonitor", "TransferMonitor"]
+__all__ = ["SUMMARY_S", "UPDATE_S", "Hooks", "JobMonitor", "Tally", "TransferMonitor"]

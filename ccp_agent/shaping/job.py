@@ -7,10 +7,11 @@ from ccp_agent.control import SwitchClient
 from ccp_agent.identity import Identity
 from ccp_agent.native import FORECAST_BURSTS
 from ccp_agent.paths import Path
-from ccp_agent.progress import JobMonitor
+from ccp_agent.progress import JobMonitor, Tally
 from ccp_agent.rdma import JobBursts
 from ccp_agent.shaping.datapaths import KernelJobs
 from ccp_agent.shaping.transfer import Route, Transfer
+from ccp_agent.shaping.vitals import Vitals
 from mlcc.model import EVERYONE, MAX_PEERS, Job, Plan, Steering
 from mlcc.rpc import MAX_GPUS, span_to_wire, switch_pb2
 
@@ -29,6 +30,7 @@ class SteeredJob:
         """In the datapath, each of its parts has `number` plus its `Traffic`."""
         self.job, self.number = job, number
         self.monitor = JobMonitor()
+        self.tally, self.vitals = Tally(self.monitor), Vitals()
         self.rdma: JobBursts | None = None
         """Set while its exchange is RDMA. What it sends by TCP is then side traffic."""
         self.transfers: dict[Route, Transfer] = {}
@@ -51,6 +53,7 @@ class SteeredJob:
         """The two count their bytes apart, so the job is learned anew."""
         if used != bool(self.rdma):
             self.rdma, self.monitor = JobBursts(now) if used else None, JobMonitor()
+            self.tally = Tally(self.monitor)
 
     def merge(self, route: Route) -> Route:
         """The route that stands for this one."""
@@ -120,6 +123,12 @@ class SteeredJob:
                 qos=self._qos,
             )
             self._client.send_report(message, phases)
+        exchange = [t for t in self.transfers.values() if t.announced and not t.is_side]
+        if latest := max(exchange, key=lambda transfer: transfer.heard_at, default=None):
+            self.tally.advance(latest.heard_at, latest.position)
+            if tally := self.vitals.take(now, self.tally, exchange):
+                tally.job, tally.user = self.job.name, self.job.user
+                self._client.send_tally(tally)
 
     def _can_report(self, now: float) -> bool:
         """The switch lays the bursts on the links of the transfers that it knows."""

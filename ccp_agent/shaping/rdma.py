@@ -178,6 +178,7 @@ class RdmaJobs:
         for job, own in spans.items():
             for burst in job.rdma.add(now, own) if job.rdma else ():
                 job.monitor.start_burst(*burst, defers_search=bool(granted))
+                job.tally.start_burst(*burst, None)
         is_tense = any(flow.busy and grant.waiting for flow, grant in granted)
         is_tense |= any(now - job.monitor.burst_start < SETTLE_S for job in spans)
         monitor = min((job.monitor for job in spans), key=lambda m: m.behind_since, default=None)

@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
+from operator import sub
 from typing import NamedTuple
 
 from ccp_agent.control import SwitchClient
@@ -33,6 +34,15 @@ class Route(NamedTuple):
     carrier: Carrier = Carrier.TCP
 
 
+class Sums(NamedTuple):
+    """As in `FlowTotals` of proto/switch.proto."""
+
+    sending: float = 0.0
+    queued: float = 0.0
+    local: float = 0.0
+    resent: float = 0.0
+
+
 class Transfer:
     def __init__(
         self,
@@ -53,7 +63,10 @@ class Transfer:
         self.announced = False
         self.wish = False, 0
         """What was last asked for its sockets: to be taken, and a mark for their ACKs."""
-        self.carried = 0
+        self.carried = self.position = 0
+        """Its own bytes, and its job's as last heard."""
+        self.sums = Sums()
+        self._first_sums: Sums | None = None
         self.heard_at = self.used_at = time.monotonic()
         self._job = job
         self._monitor = TransferMonitor(job)
@@ -99,12 +112,17 @@ class Transfer:
             self._acked, self._first_heard_at = acked, now
         size = acked - self._acked
         self._acked, self.heard_at, self._was_busy = acked, now, busy
-        self.carried += size
+        self.carried, self.position = self.carried + size, position
         # An unpaced transfer's reports are only samples, so each says that it is sending.
         progress = self._monitor.observe(now, size, position, busy or not self.is_paced)
         if self._takes_grants:
             self._send(progress)
         self._arm_timer()
+
+    def on_sums(self, sums: Sums) -> None:
+        """They run on from those of its number's earlier users."""
+        self._first_sums = self._first_sums or sums
+        self.sums = Sums(*map(sub, sums, self._first_sums))
 
     def update(self, now: float) -> None:
         """Call this every UPDATE_S."""

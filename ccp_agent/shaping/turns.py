@@ -6,7 +6,7 @@ sets a window, so the datapath's loss-based controller keeps running under any p
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from ccp_agent.control import SwitchClient
 from ccp_agent.discovery import Discovery, Owner, Takeover
@@ -20,7 +20,7 @@ from ccp_agent.shaping.downloads import Downloads
 from ccp_agent.shaping.job import SteeredJob
 from ccp_agent.shaping.jobs import Jobs
 from ccp_agent.shaping.rdma import RdmaJobs
-from ccp_agent.shaping.transfer import Route, Transfer
+from ccp_agent.shaping.transfer import Route, Sums, Transfer
 from mlcc.model import EVERYONE, Job, Plan
 from mlcc.rpc import Metric
 
@@ -81,6 +81,19 @@ class TakeTurns(Algorithm):
         }
         self.downloads.see(time.monotonic(), owned)
 
+    def see_followed(self, sockets: Iterable[TcpSocket]) -> None:
+        by_job: dict[Job, dict[TcpSocket, tuple[int, str]]] = {}
+        for socket in sockets:
+            flow = self.by_connection.get(connection := (socket.local, socket.remote))
+            owner, transfer = self.discovery.owner(connection), flow and flow.transfer
+            if owner and transfer and not transfer.is_side:
+                ends = owner.handle.pid, str(owner.peer)
+                by_job.setdefault(transfer.route.job._replace(weight=0), {})[socket] = ends
+        for job in self._jobs.by_number.values():
+            rdma = {pid for t in job.transfers.values() if t.route.carrier for pid in t.pids}
+            own = by_job.get(job.job._replace(weight=0), {})
+            job.vitals.see(time.monotonic(), job.tally, own, rdma)
+
     async def serve(self, agent: str, drain: Callable[[], None]) -> None:
         """`drain` reads the datapath's messages, of which only the urgent ones wake the agent."""
         self._drain = drain
@@ -97,8 +110,7 @@ class TakeTurns(Algorithm):
 
     def on_job_event(self, event: JobEvent) -> None:
         if isinstance(event, Progressed):
-            busy = bool(event.busy_sockets)
-            self._on_progress(event.transfer, event.at, event.acked, event.job_acked, busy)
+            self._on_progress(event)
         elif isinstance(event, BurstStarted):
             self._on_burst(event)
         elif isinstance(event, Outlasted) and (flow := self.flows.get(event.sid)):
@@ -149,6 +161,8 @@ class TakeTurns(Algorithm):
     def _on_burst(self, burst: BurstStarted) -> None:
         if (job := self._jobs.by_number.get(burst.job)) and not job.rdma:
             job.monitor.start_burst(burst.at, burst.silence_s, burst.acked, burst.queued_s)
+            pauses = burst.paused_s, burst.paused_squares
+            job.tally.start_burst(burst.at, burst.silence_s, burst.acked, pauses)
 
     def _on_outlasted(self, flow: "_Flow") -> None:
         own = flow.transfer.route.job if flow.transfer else None
@@ -156,9 +170,10 @@ class TakeTurns(Algorithm):
         if job and job.monitor.has_missed_silences(time.monotonic()):
             flow.join(outlasted=True)
 
-    def _on_progress(self, number: int, at: float, acked: int, position: int, busy: bool) -> None:
-        if (transfer := self._jobs.transfers.get(number)) and not transfer.route.carrier:
-            transfer.on_progress(at, acked, position, busy)
+    def _on_progress(self, event: Progressed) -> None:
+        if (transfer := self._jobs.transfers.get(event.transfer)) and not transfer.route.carrier:
+            transfer.on_progress(event.at, event.acked, event.job_acked, bool(event.busy_sockets))
+            transfer.on_sums(Sums(event.busy_s, event.queued_s, event.local_s, event.resent))
 
     def _on_plan(self, user: int, name: str, plan: Plan) -> None:
         self.takeover.note_classes(plan.rule.classes)

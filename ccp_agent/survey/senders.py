@@ -26,6 +26,7 @@ from ccp_agent.host import (
     header_bytes,
     is_local,
     namespace_of,
+    program_of,
     running_agent,
     tcp_sockets,
 )
@@ -78,6 +79,7 @@ class Survey:
         """
         self.received: dict[TcpSocket, float] = {}
         """The rates of the followed sockets that only receive, in the latest reading."""
+        self.followed: list[TcpSocket] = []
         self._nics, self._egresses, self._source = nics, egresses, source
         self._job_of = job_of
         self._is_joined = is_joined
@@ -170,7 +172,7 @@ class Survey:
             {key: size - self._carried.get(key, size) for key, size in carried.items()}
         )
         moved: list[tuple[int, str, bool, TcpSocket]] = []
-        self.received = {}
+        self.received, self.followed = {}, []
         for socket, egress in sockets.values():
             before, _ = self._sockets.get(
                 socket.cookie, (socket._replace(counters=(0,) * 4), egress)
@@ -180,6 +182,7 @@ class Survey:
             )
             nic, headers = egress.nic, header_bytes(socket.remote[0]) + egress.tunnel_bytes
             is_joined = self._is_joined(socket)
+            self.followed += [socket] * bool(is_joined)
             if is_joined and received > ONE_WAY * sent:
                 self.received[socket] = received / seconds
             for incoming, size, segments in (
@@ -228,8 +231,4 @@ class Survey:
     def _describe(self, pid: int) -> _Holder:
         if not pid:
             return _Holder("kernel", 0, has_job=False)
-        try:
-            program = psutil.Process(pid).name().encode(errors="backslashreplace").decode()
-        except psutil.Error:
-            program = "ended"
-        return _Holder(program[:64], pid, self._job_of(pid) is not None)
+        return _Holder(program_of(pid), pid, self._job_of(pid) is not None)

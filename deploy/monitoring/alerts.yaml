@@ -56,3 +56,27 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Steering has cost more time than it saved; see mlcc savings, and mlcc pause.
+      - alert: MlccJobSlow
+        expr: mlcc_job_slowdown_ratio > 1.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Job {{ $labels.name }} takes over a quarter longer than it could; see mlcc why."
+      - alert: MlccStraggler
+        expr: mlcc_job_lost_ratio{cause="straggler"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Job {{ $labels.name }} waits for host {{ $labels.host }}; see mlcc why."
+      - alert: MlccPacketLoss
+        expr: mlcc_job_lost_ratio{cause="loss"} > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Job {{ $labels.name }} loses packets on link {{ $labels.link }}; see mlcc why."
+      - alert: MlccJobHangs
+        expr: mlcc_job_lost_ratio{cause="hang"} > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Job {{ $labels.name }} stands still; see mlcc why."

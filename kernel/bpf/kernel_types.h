@@ -89,7 +89,16 @@ struct socket {
 	struct file *file;
 };
 
+typedef struct {
+	int counter;
+} atomic_t;
+
+typedef struct refcount_struct {
+	atomic_t refs;
+} refcount_t;
+
 struct sock {
+	refcount_t sk_wmem_alloc;
 	struct sock_common __sk_common;
 	struct socket *sk_socket;
 	struct dst_entry *sk_dst_cache;
@@ -136,7 +145,8 @@ struct tcp_sock {
 	u16 advmss;
 	struct tcp_options_received rx_opt;
 	u32 packets_out, sacked_out, lost_out, retrans_out, max_packets_out;
-	u32 delivered, delivered_ce, lost;
+	u32 delivered, delivered_ce, lost, copied_seq;
+	u64 bytes_retrans;
 	u8 is_cwnd_limited : 1;
 	struct tcp_rack rack;
 	struct minmax rtt_min;

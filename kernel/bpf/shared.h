@@ -19,7 +19,7 @@ struct ccp_counters {
  * An agent takes over the maps of the one before it, whose programs keep running for the sockets
  * that were open. So raise this with any change to a map's layout or meaning.
  */
-#define CCP_BPF_ABI 4
+#define CCP_BPF_ABI 5
 
 struct ccp_shared {
 	/* These two stay first in every ABI. */

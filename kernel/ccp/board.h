@@ -33,6 +33,10 @@ struct ccp_job {
 	u64 most_busy_sockets; /* at once, in that burst */
 	u64 round; /* counts the times that its sockets have started again after a rest */
 	u64 queued_us, acked_us; /* in that burst: the time with a queue, up to its latest ACK */
+	u64 active_us; /* when it last wrote, or took in bulk data */
+	u64 gap_from_us,
+		gap_until_us; /* since that write, the longest pause that a read has ended */
+	u64 paused_us, paused_squares; /* sums over the pauses that its writes have ended */
 	u64 census; /* of downloads: a span of time, and the sockets counted in it and the last */
 	u32 counted, counted_before;
 
@@ -58,6 +62,8 @@ struct ccp_job {
 struct ccp_transfer {
 	u64 acked, busy_sockets;
 	u64 most_busy_sockets; /* at once, since it last had none */
+	u64 busy_us, queued_us, local_us, resent; /* sums, of which the times go up to `timed_us` */
+	u64 timed_us;
 	u64 reported_us;
 	u32 reported_busy;
 	struct ccp_grant grant;

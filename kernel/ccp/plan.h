@@ -120,12 +120,14 @@ struct ccp_burst_message {
 	u64 start_us, silence_us;
 	u64 acked;
 	u64 queued_us; /* of the burst before it: for how long its packets met a queue */
+	u64 paused_us, paused_squares;
 };
 
 struct ccp_progress_message {
 	struct ccp_header header;
 	u64 at_us;
 	u64 acked, job_acked;
+	u64 busy_us, queued_us, local_us, resent;
 	u32 busy_sockets, unused;
 };
 

@@ -7,13 +7,12 @@
 #define CCP_BURSTS_H
 
 #include "front_end.h"
+#include "pauses.h"
 
 /* A socket counts as drained with this many packets in flight, since their ACK may be delayed. */
 #define CCP_TAIL_PACKETS 2
 /* No control message is this large. A socket that never had as much to deliver is never held. */
 #define CCP_BULK_BYTES 32768
-/* A shorter pause does not end a burst. It is below 1 ms, so that a silence of 1 ms does. */
-#define CCP_MIN_SILENCE_US 800
 /* A transfer's start is reported no sooner than this after its stop, so small writes do not flood.
  */
 #define CCP_RESTART_HOLDOFF_US 2000
@@ -39,6 +38,14 @@ CCP_INLINE bool ccp_is_stalled(const struct sock *sk)
 	return ((const struct inet_connection_sock *)sk)->icsk_backoff >= CCP_STALLED_BACKOFF;
 }
 
+/* A packet counts against its socket's memory until the NIC has sent it. */
+CCP_INLINE bool ccp_is_queued_here(const struct sock *sk)
+{
+	const struct tcp_sock *tp = (const struct tcp_sock *)sk;
+
+	return sk->sk_wmem_alloc.refs.counter > (tp->snd_nxt - tp->snd_una) / 4;
+}
+
 /*
  * Only a link that keeps a queue is what limits a burst. Loss, a long round trip and a slow writer
  * keep none, and a slow reader closes its window.
@@ -47,11 +54,19 @@ CCP_INLINE void ccp_time_queue(const struct ccp_parts *p)
 {
 	const struct tcp_sock *tp = ccp_tcp(p);
 	struct ccp_job *job = ccp_job_of(p);
+	struct ccp_transfer *transfer = ccp_transfer_of(p);
 	u64 least_us = tp->rtt_min.s[0].v, rtt_us = tp->rack.rtt_us ?: ccp_srtt_us(tp);
+	u64 busy_us = ccp_excess(tp->tcp_mstamp, transfer->timed_us);
 
 	if (rtt_us > least_us + ccp_max(least_us / 8, CCP_QUEUED_US) &&
-	    tp->snd_nxt - tp->snd_una + 2 * tp->mss_cache < tp->snd_wnd)
+	    tp->snd_nxt - tp->snd_una + 2 * tp->mss_cache < tp->snd_wnd) {
 		job->queued_us += ccp_excess(tp->tcp_mstamp, job->acked_us);
+		transfer->queued_us += ccp_min(busy_us, rtt_us); /* the rest was a timeout */
+		if (ccp_is_queued_here(p->sk))
+			transfer->local_us += ccp_min(busy_us, rtt_us);
+	}
+	transfer->busy_us += busy_us;
+	transfer->timed_us += busy_us;
 	job->acked_us = ccp_max(job->acked_us, tp->tcp_mstamp);
 }
 
@@ -68,6 +83,10 @@ CCP_INLINE void ccp_count_bytes(const struct ccp_parts *p, u32 unsent, u32 in_fl
 		m->acked += acked;
 		if (m->busy)
 			ccp_time_queue(p);
+	}
+	if (m->resent != ccp_tcp(p)->bytes_retrans) {
+		ccp_add(&ccp_transfer_of(p)->resent, ccp_tcp(p)->bytes_retrans - m->resent);
+		m->resent = ccp_tcp(p)->bytes_retrans;
 	}
 	if (unsent != m->unsent)
 		ccp_add(&job->unsent, (u64)unsent - m->unsent);
@@ -86,6 +105,8 @@ CCP_INLINE void ccp_start_burst(const struct ccp_parts *p, u64 now_us)
 		.silence_us = ccp_excess(now_us, READ_ONCE(job->drained_us)),
 		.acked = READ_ONCE(job->acked),
 		.queued_us = job->queued_us,
+		.paused_us = job->paused_us,
+		.paused_squares = job->paused_squares,
 	};
 
 	if (msg.silence_us < CCP_MIN_SILENCE_US)
@@ -108,6 +129,8 @@ CCP_INLINE void ccp_become_busy(const struct ccp_parts *p, u64 now_us)
 
 	m->busy = true;
 	m->message_from = m->acked;
+	if (of_transfer == 1)
+		transfer->timed_us = now_us;
 	if (of_job == 1)
 		ccp_start_burst(p, now_us);
 	if (of_job > READ_ONCE(job->most_busy_sockets))
@@ -155,6 +178,10 @@ CCP_INLINE void ccp_report_progress(const struct ccp_parts *p, u64 now_us)
 		.at_us = now_us,
 		.acked = READ_ONCE(transfer->acked),
 		.job_acked = READ_ONCE(ccp_job_of(p)->acked),
+		.busy_us = transfer->busy_us,
+		.queued_us = transfer->queued_us,
+		.local_us = transfer->local_us,
+		.resent = READ_ONCE(transfer->resent),
 		.busy_sockets = busy_sockets,
 	};
 	if (ccp_send(p, &msg, sizeof(msg), urgent && was_busy != !!busy_sockets)) {
@@ -184,6 +211,7 @@ CCP_INLINE void ccp_follow(const struct ccp_parts *p)
 	u64 now_us = tp->tcp_mstamp, held = (u64)unsent + in_flight;
 	bool backlogged = held > CCP_TAIL_PACKETS * tp->mss_cache;
 
+	ccp_note_write(p);
 	m->bulk |= held >= CCP_BULK_BYTES;
 	if (backlogged && !m->busy)
 		ccp_become_busy(p, now_us);

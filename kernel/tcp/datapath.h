@@ -61,6 +61,7 @@ CCP_INLINE bool ccp_sync(const struct ccp_parts *p)
 		ccp_sampler_mark(&p->socket->sampler, tp);
 		p->window->waiting = false;
 		p->socket->member.acked = tp->bytes_acked; /* its job is credited from here on */
+		p->socket->member.resent = tp->bytes_retrans;
 	}
 	ccp_flow_read_mail(flow, p->board, p->mailbox, tp->tcp_mstamp);
 	return true;
@@ -196,20 +197,24 @@ CCP_INLINE bool ccp_is_watched(const struct ccp_socket *socket, const struct ccp
 	return socket && socket->watched_epoch && socket->watched_epoch == READ_ONCE(board->epoch);
 }
 
-/*
- * Whether a watcher has work to do. A socket that only receives gives it none once the agent knows
- * of it. TCP does not call the control of a socket that has stalled.
- */
-CCP_INLINE bool ccp_needs_watch(const struct sock *sk, const struct ccp_socket *socket,
-				const struct ccp_board *board)
+/* A taken socket is followed by its own control, which TCP does not call once it has stalled. */
+CCP_INLINE bool ccp_has_sends_to_watch(const struct sock *sk, const struct ccp_socket *socket)
 {
 	const struct tcp_sock *tp = (const struct tcp_sock *)sk;
 
-	if (!ccp_is_watched(socket, board))
-		return ccp_is_wanted(board, ccp_inode(sk));
 	if (tp->snd_una == tp->write_seq && socket->flow.epoch == socket->watched_epoch)
 		return false;
 	return !socket->taken || ccp_is_stalled(sk);
+}
+
+/* Whether a watcher has work to do. */
+CCP_INLINE bool ccp_needs_watch(const struct sock *sk, const struct ccp_socket *socket,
+				const struct ccp_board *board)
+{
+	if (!ccp_is_watched(socket, board))
+		return ccp_is_wanted(board, ccp_inode(sk));
+	return ccp_has_sends_to_watch(sk, socket) ||
+	       ccp_has_read((const struct tcp_sock *)sk, &socket->member);
 }
 
 /* TCP is about to read a packet's `ack`, or to retransmit. This changes nothing of the socket. */
@@ -217,15 +222,21 @@ CCP_INLINE void ccp_on_watch(struct ccp_parts *p, u32 ack)
 {
 	const struct tcp_sock *tp = ccp_tcp(p);
 	u32 acking = ack - tp->snd_una <= tp->snd_nxt - tp->snd_una ? ack - tp->snd_una : 0;
-	bool leased;
+	bool sends =
+		!ccp_is_watched(p->socket, p->board) || ccp_has_sends_to_watch(p->sk, p->socket);
+	bool leased = false;
 	u64 rate;
 
 	p->socket->watched_epoch = READ_ONCE(p->board->epoch);
 	p->acking = acking;
-	leased = ccp_sync(p);
-	ccp_sync_member(p, leased);
-	if (!p->socket->member.job)
+	if (sends || !p->socket->taken) {
+		leased = ccp_sync(p);
+		ccp_sync_member(p, leased);
+	}
+	if (!sends || !p->socket->member.job) {
+		ccp_note_read(p);
 		return;
+	}
 	/* A watcher sees no send, so one ACK may cover a whole burst. First look from before it. */
 	if (!p->socket->member.busy) {
 		p->acking = 0;
@@ -233,6 +244,7 @@ CCP_INLINE void ccp_on_watch(struct ccp_parts *p, u32 ack)
 		p->acking = acking;
 	}
 	ccp_follow(p);
+	ccp_note_read(p);
 	/* Background traffic gives way to a job that is not steered, too. */
 	rate = ccp_min(READ_ONCE(ccp_job_of(p)->plan.rate), CCP_MAX_RATE);
 	if (leased && rate && p->socket->member.bulk && READ_ONCE(ccp_job_of(p)->plan.own_claim))

@@ -13,6 +13,8 @@ struct ccp_member {
 	u32 unsent, in_flight;
 	u64 busy_since_us, busy_since_acked, round; /* of its current stretch without a rest */
 	u64 drained_us, message_from; /* when it was last idle, and its count of bytes then */
+	u64 resent;
+	u32 write_seq, read_seq; /* as TCP had them when they were last noted */
 	u8 busy;
 	u8 bulk; /* it has had more to deliver than a control message has */
 	u8 outlasted; /* how often the agent has been told so */

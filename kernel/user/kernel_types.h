@@ -23,6 +23,11 @@ struct sock {
 	} __sk_common;
 	unsigned long sk_pacing_rate, sk_max_pacing_rate;
 	u32 sk_pacing_status;
+	struct {
+		struct {
+			int counter;
+		} refs;
+	} sk_wmem_alloc;
 };
 
 struct inet_sock {
@@ -45,7 +50,8 @@ struct tcp_sock {
 	u32 snd_cwnd, snd_cwnd_clamp, snd_ssthresh, prior_cwnd, prr_out;
 	u32 mss_cache, srtt_us, snd_una, snd_nxt, write_seq, high_seq, snd_wnd;
 	u32 packets_out, sacked_out, lost_out, retrans_out, max_packets_out;
-	u32 delivered, delivered_ce, lost;
+	u32 delivered, delivered_ce, lost, copied_seq;
+	u64 bytes_retrans;
 	bool is_cwnd_limited;
 	struct {
 		struct {

@@ -2,44 +2,35 @@
 
 import argparse
 import asyncio
-import re
 import sys
-import time
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import datetime
 
 from rich.console import Console, RenderableType
 from rich.text import Text
 
+from mlcc.cli.since import add_since_argument
 from mlcc.cli.status_view import MAX_ROWS, table, user_name
 from mlcc.client import fetch_savings, print_json
-from mlcc.config import add_client_arguments, argument
-from mlcc.model import parse_duration, printable
+from mlcc.config import add_client_arguments
+from mlcc.model import printable
 from mlcc.rpc import Credentials, switch_pb2
 
 ANSWER_S = 60.0
 """An observing switch simulates its jobs first."""
 
 _Saving = switch_pb2.Saving
-_WORDS = {_Saving.NOT_KNOWN_YET: "not known yet", _Saving.NOTHING: "nothing"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_client_arguments(parser)
-    parser.add_argument(
-        "--since",
-        type=argument(_parse_since),
-        default=0.0,
-        metavar="TIME",
-        help="how long ago, like 12h or 7d, or a local time, like 2026-03-01T08:00 (default: ever)",
-    )
+    add_since_argument(parser, "ever")
     parser.add_argument("--json", action="store_true", help="print it as one JSON object")
 
 
 def run(args: argparse.Namespace) -> int:
     tls = Credentials.read(args.tls) if args.tls else None
-    savings, failures = asyncio.run(fetch_savings(args.switch, tls, args.since, ANSWER_S))
+    savings, failures = asyncio.run(fetch_savings(args.switch, tls, args.since or 0.0, ANSWER_S))
     savings.warnings.extend(f"a part is missing, since {failure}" for failure in failures)
     for warning in savings.warnings:
         print(f"Warning: {printable(warning)}.", file=sys.stderr)
@@ -60,7 +51,7 @@ def _parts(savings: switch_pb2.Savings) -> Iterator[RenderableType]:
         return
     since = datetime.fromtimestamp(savings.since).strftime("%Y-%m-%d %H:%M")
     figures = f"{total.gpu_hours.value:.3g} GPU-hours, or {_percent(total)}"
-    yield Text(f"{title} since {since}: {_WORDS.get(total.verdict, figures)}.")
+    yield Text(f"{title} since {since}: {_in_words(total, figures)}.")
     columns = ["job", "user", "GPU-hours used", "GPU-hours saved", "time saved"]
     yield table(columns, map(_row, savings.jobs), MAX_ROWS)
     meaning = "the simulator's usual error" if savings.simulated else "95% confidence intervals"
@@ -77,13 +68,20 @@ def _parts(savings: switch_pb2.Savings) -> Iterator[RenderableType]:
         yield Text("A host on which a job does not tell its GPUs counts as having one.")
 
 
+def _in_words(saving: switch_pb2.Saving, figures: str) -> str:
+    if saving.verdict == _Saving.NOTHING:
+        is_exact = saving.gpu_hours.low == saving.gpu_hours.high
+        return "nothing" if is_exact else f"{figures}, which is not significant"
+    return "not known yet" if saving.verdict == _Saving.NOT_KNOWN_YET else figures
+
+
 def _listed(savings: switch_pb2.Savings) -> float:
     return sum(job.used_gpu_hours for job in savings.jobs)
 
 
 def _row(job: switch_pb2.Saving) -> list[str]:
     hours = job.gpu_hours
-    saved = _WORDS.get(job.verdict, f"{hours.value:.3g} ({hours.low:.3g} to {hours.high:.3g})")
+    saved = _in_words(job, f"{hours.value:.3g} ({hours.low:.3g} to {hours.high:.3g})")
     is_timed = job.verdict != _Saving.NOT_KNOWN_YET and hours.low != hours.high
     used = f"{job.used_gpu_hours:.3g}"
     return [job.name, user_name(job.user), used, saved, _percent(job) if is_timed else ""]
@@ -92,13 +90,3 @@ def _row(job: switch_pb2.Saving) -> list[str]:
 def _percent(saving: switch_pb2.Saving) -> str:
     percent = saving.percent
     return f"{percent.value:.1f}% ({percent.low:.1f} to {percent.high:.1f})"
-
-
-def _parse_since(text: str) -> float:
-    if days := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(?:d|days?)\s*", text, re.IGNORECASE):
-        return time.time() - float(days[1]) * 86400
-    with suppress(ValueError):
-        return time.time() - parse_duration(text)
-    with suppress(ValueError, OverflowError):
-        return datetime.fromisoformat(text.strip()).timestamp()
-    raise ValueError(f"{text!r} is no time; write it like 30min, 12h, 7d or 2026-03-01T08:00")

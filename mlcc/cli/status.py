@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import json
 import time
+from functools import partial
 from pathlib import Path
 
 from rich.console import Console, RenderableType
@@ -12,7 +13,7 @@ from rich.text import Text
 
 from mlcc.cli.dispatcher import analysis
 from mlcc.cli.status_view import Json, render
-from mlcc.client import FORMAT_VERSION, fetch, print_json
+from mlcc.client import FORMAT_VERSION, fetch, print_json, select
 from mlcc.config import add_client_arguments
 from mlcc.model import UserError
 from mlcc.rpc import Credentials, switch_pb2
@@ -23,6 +24,8 @@ WATCH_S = 1.0
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_client_arguments(parser)
+    parser.add_argument("--job", metavar="NAME", help="show only this job, and those that it meets")
+    parser.add_argument("--host", metavar="NAME", help="show only this host, and its jobs")
     parser.add_argument("--json", action="store_true", help="print one JSON object per status")
     parser.add_argument("--watch", action="store_true", help="show it again every second")
     parser.add_argument(
@@ -32,15 +35,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     tls = Credentials.read(args.tls) if args.tls else None
+    is_part = bool(args.job or args.host)
+    show = partial(render, in_full=is_part)
     with asyncio.Runner() as runner:
 
         def look() -> tuple[switch_pb2.Status, Json | None]:
             status = runner.run(fetch(args.switch, tls))
+            status = select(status, args.job, args.host) if is_part else status
             return status, analysis("predict")(status) if status.observing else None
 
         def view() -> RenderableType:
             try:
-                return render(*look())
+                return show(*look())
             except UserError as error:  # it may be back in a moment
                 return Text(str(error))
 
@@ -56,12 +62,12 @@ def run(args: argparse.Namespace) -> int:
                 except UserError as error:
                     print(json.dumps({"version": FORMAT_VERSION, "error": str(error)}), flush=True)
         elif args.watch and Console().is_terminal:
-            with Live(render(status, prediction), auto_refresh=False) as live:
+            with Live(show(status, prediction), auto_refresh=False) as live:
                 while True:
                     time.sleep(WATCH_S)
                     live.update(view(), refresh=True)
         else:
-            Console().print(render(status, prediction))
+            Console().print(show(status, prediction))
             while args.watch:
                 time.sleep(WATCH_S)
                 Console().print(view())

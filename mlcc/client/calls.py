@@ -9,7 +9,7 @@ import grpc
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
-from mlcc.client.merging import merge_savings, merge_statuses
+from mlcc.client.merging import merge_savings, merge_statuses, merge_whys
 from mlcc.model import UserError, printable
 from mlcc.rpc import Credentials, open_channel, referrals, switch_pb2, switch_pb2_grpc
 
@@ -69,6 +69,15 @@ async def fetch_savings(
     request = switch_pb2.SavingsRequest(since=since)
     parts, failures = await _call_all(addresses, tls, "GetSavings", request, timeout_s)
     return merge_savings(parts), failures
+
+
+async def fetch_why(
+    addresses: Sequence[str], tls: Credentials | None, request: switch_pb2.WhyRequest
+) -> switch_pb2.Why:
+    parts, failures = await _call_all(addresses, tls, "GetWhy", request)
+    why = merge_whys(parts)
+    why.warnings.extend(f"some jobs are not shown, since {failure}" for failure in failures)
+    return why
 
 
 async def _call_all(

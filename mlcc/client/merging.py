@@ -1,5 +1,6 @@
 """Joins the answers of switches that share a cluster. A job may be in several of them."""
 
+import math
 from collections.abc import Sequence
 
 from mlcc.rpc import switch_pb2
@@ -58,6 +59,24 @@ def merge_savings(parts: Sequence[switch_pb2.Savings]) -> switch_pb2.Savings:
         warnings=[warning for part in parts for warning in part.warnings],
         switches=parts[0].switches,
     )
+
+
+def merge_whys(parts: Sequence[switch_pb2.Why]) -> switch_pb2.Why:
+    """Switches that share a job judge it on the same evidence, so they mostly find the same."""
+    jobs: dict[tuple[int, str], switch_pb2.Pace] = {}
+    for job in sorted((j for part in parts for j in part.jobs), key=lambda j: -j.slowdown):
+        if (known := jobs.setdefault((job.user, job.name), job)) is not job:
+            known.has_ended &= job.has_ended
+            known.findings.extend(
+                [new for new in job.findings if not any(_is_same(new, f) for f in known.findings)]
+            )
+    warnings = dict.fromkeys(warning for part in parts for warning in part.warnings)
+    return switch_pb2.Why(jobs=[job for _, job in sorted(jobs.items())], warnings=warnings)
+
+
+def _is_same(one: switch_pb2.Finding, other: switch_pb2.Finding) -> bool:
+    overlap = max(one.since, other.since) < min(one.until or math.inf, other.until or math.inf)
+    return overlap and one.cause == other.cause
 
 
 def _add_job(job: switch_pb2.JobStatus, part: switch_pb2.JobStatus) -> None:

@@ -15,7 +15,7 @@ from mlcc.model import UserError, suggest
 CONFIGURABLE_COMMANDS = ("agent", "switch", "status")
 BORROWERS = {
     **dict.fromkeys(
-        ("pause", "resume", "weight", "savings", "place"), ("status", ("switch", "tls"))
+        ("pause", "resume", "weight", "savings", "place", "why"), ("status", ("switch", "tls"))
     ),
     "doctor": ("agent", ("host", "interfaces", "ignore-ports", "jobs", "background")),
 }

@@ -6,7 +6,7 @@ from typing import Any
 
 from mlcc.config import parse_addresses, split_address
 
-PROTOCOL = 3
+PROTOCOL = 4
 """Raise it with any change to what agents, their relays and the switch say to each other."""
 
 HEARTBEAT_S = 0.2

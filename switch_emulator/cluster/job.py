@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from mlcc.model import JobName, Link
 from switch_emulator.checks import Reason, Trials
+from switch_emulator.diagnosis import Diagnosis, Tallies
 from switch_emulator.scheduler import Forecast
 
 MIN_SUSPENSION_S, MAX_SUSPENSION_S = 1.0, 60.0
@@ -36,6 +37,8 @@ class Job:
     """The links of its RDMA peers, whose agents cannot count that traffic."""
     unheard: Reason | None = None
     """Set while some of the claims that it needs do not arrive."""
+    tallies: Tallies = field(default_factory=Tallies)
+    diagnosis: Diagnosis = field(default_factory=Diagnosis)
     _suspension: Reason | None = None
     _suspended_s: float = 0.0
     _suspended_until: float = -math.inf

@@ -8,6 +8,7 @@ from mlcc.model import EVERYONE, PAYLOAD, Carrier, Cause, Link, opposite
 from switch_emulator.cluster.hosts import Host, Hosts, Sender
 from switch_emulator.cluster.job import Job
 from switch_emulator.cluster.links import Links
+from switch_emulator.diagnosis import Use
 from switch_emulator.scheduler import JobState
 
 SHARED, SHARED_S = 0.05, 30.0
@@ -35,6 +36,8 @@ class OtherTraffic:
     def __init__(self, links: Links, hosts: Hosts) -> None:
         self.rates: dict[Link, float] = {}
         """What agents see of traffic that is not steered, on the wire."""
+        self.uses: list[Use] = []
+        """The same by program, in payload."""
         self.unreported = _Unreported()
         self._links, self._hosts = links, hosts
         self._shared_until: dict[Link, float] = {}
@@ -56,7 +59,7 @@ class OtherTraffic:
 
     def update(self, now: float) -> None:
         """Each agent's is counted on its own side of the fabric, as far as its peer is away."""
-        self.rates = {}
+        self.rates, self.uses = {}, []
         self.unreported.clear()
         self._far_until = {link: end for link, end in self._far_until.items() if end > now}
         for host, sender in self.senders():
@@ -66,6 +69,9 @@ class OtherTraffic:
             if any(nic.name == sender.nic for nic in host.hello.nics):
                 shares[host.link_of(sender)] = 1.0
             for link, share in shares.items():
+                self.uses.append(
+                    Use(link, sender.rate * share * PAYLOAD, "", sender.program, host.name)
+                )
                 self.rates[link] = self.rates.get(link, 0.0) + sender.rate * share
                 self.unreported[link] = self.unreported.setdefault(link, 0) + sender.rate * PAYLOAD
         self._shared_until = {link: end for link, end in self._shared_until.items() if end > now}

@@ -2,19 +2,22 @@
 
 import math
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from google.protobuf.message import DecodeError
+
 from mlcc.model import UserError
+from mlcc.rpc import switch_pb2
 from switch_emulator.history.salvage import PAGE_SIZE, salvage_rows
 from switch_emulator.history.savings import Entry
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-_TABLES = f"""
+_FORMAT_1 = f"""
     PRAGMA page_size = {PAGE_SIZE};
     BEGIN;
     CREATE TABLE entries (
@@ -24,9 +27,17 @@ _TABLES = f"""
     );
     CREATE TABLE pauses (job TEXT PRIMARY KEY);
     CREATE TABLE weights (job TEXT PRIMARY KEY, weight REAL);
-    PRAGMA user_version = {FORMAT_VERSION};
+    PRAGMA user_version = 1;
     COMMIT;
 """
+_FORMAT_2 = """
+    BEGIN;
+    CREATE TABLE runs (id TEXT PRIMARY KEY, end REAL, name TEXT, pace BLOB);
+    CREATE INDEX runs_by_end ON runs (end);
+    PRAGMA user_version = 2;
+    COMMIT;
+"""
+"""A run's pace is a `Pace` of proto/switch.proto."""
 
 _ENTRY_TYPES = [str, int, str, int, int]
 _NUMBERS = (int, float)
@@ -67,16 +78,19 @@ class Remains:
 
 
 @contextmanager
-def connect(path: Path) -> Iterator[sqlite3.Connection]:
-    """One transaction, on a file that it makes if there is none."""
+def connect(path: Path, *, upgrades: bool = False) -> Iterator[sqlite3.Connection]:
+    """One transaction, on a file that it makes if there is none.
+
+    Only runs need the latest format. So orders can be read from a file that cannot be written.
+    """
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     try:
         with closing(sqlite3.connect(path)) as database, database:
             [(version,)] = database.execute("PRAGMA user_version")
             if version > FORMAT_VERSION:
                 raise UserError(f"{path}: is of a later MLCC, with format {version}; upgrade")
-            if not version:
-                database.executescript(_TABLES)
+            for step in (_FORMAT_1, _FORMAT_2)[version : None if upgrades else 1]:
+                database.executescript(step)
             database.execute("PRAGMA secure_delete = ON")  # or a salvage would find deleted rows
             yield database
     except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
@@ -116,6 +130,32 @@ def write_orders(database: sqlite3.Connection, orders: Orders) -> None:
     database.execute("DELETE FROM weights")
     database.executemany("INSERT INTO pauses VALUES (?)", zip(orders.paused))
     database.executemany("INSERT INTO weights VALUES (?, ?)", orders.weights.items())
+
+
+def read_runs(database: sqlite3.Connection, since: float, name: str) -> dict[str, switch_pb2.Pace]:
+    """By id. An empty name stands for all."""
+    query = "SELECT id, pace FROM runs WHERE end > ? AND ? IN ('', name)"
+    try:
+        runs = {
+            key: switch_pb2.Pace.FromString(pace)
+            for key, pace in database.execute(query, [since, name])
+        }
+    except (DecodeError, TypeError) as error:
+        raise Damaged(error) from None
+    for run in runs.values():
+        if not 0 < len(run.ends) == len(run.seconds) == len(run.periods) == len(run.slowdowns):
+            raise Damaged("a row is no run")
+    return runs
+
+
+def write_runs(
+    database: sqlite3.Connection, runs: Mapping[str, switch_pb2.Pace], most: int
+) -> None:
+    """Beyond `most`, those that ended first are dropped."""
+    rows = ((key, run.ends[-1], run.name, run.SerializeToString()) for key, run in runs.items())
+    database.executemany("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?)", rows)
+    oldest = "SELECT rowid FROM runs ORDER BY end DESC LIMIT -1 OFFSET ?"
+    database.execute(f"DELETE FROM runs WHERE rowid IN ({oldest})", [most])
 
 
 def salvage(path: Path) -> Remains:

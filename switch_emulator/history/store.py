@@ -9,12 +9,13 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from glob import escape
 from pathlib import Path
 
 from mlcc.model import UserError
+from mlcc.rpc import switch_pb2
 from switch_emulator.history import database
 from switch_emulator.history.database import Damaged, Orders
 from switch_emulator.history.savings import Entry, condense
@@ -22,6 +23,9 @@ from switch_emulator.history.savings import Entry, condense
 MAX_ENTRIES = 200_000
 """Then the older half is summed up. That is about 40 MB, and 0.25 GB if every name is as long as it
 may be."""
+
+MAX_RUNS = 20_000
+"""Then the oldest are dropped. A healthy run of a day takes 2 KB, and one of 32 findings 12 KB."""
 
 MAX_UNSAVED = 20_000
 """Entries that wait in memory for a disk that has failed."""
@@ -45,6 +49,7 @@ class Store:
         """As last read or given. They, and not the file's, are in force."""
         self._orders_changed = False
         self._unsaved: dict[str, Entry] = {}
+        self._unsaved_runs: dict[str, switch_pb2.Pace] = {}
         self._salvaged: dict[str, Entry] | None = None
         """The entries of a damaged file, until a new one has taken its place."""
         self._write_failure = self._forced_pause = self._overflow = self._damage = ""
@@ -93,6 +98,33 @@ class Store:
             entries = list(((self._salvaged or saved) | self._unsaved).values())
             self._flush()
             return entries, list(filter(None, [failure, self._overflow, self._damage]))
+
+    def save_runs(self, runs: Mapping[str, switch_pb2.Pace]) -> None:
+        with self._lock:
+            self._unsaved_runs = dict([*(self._unsaved_runs | dict(runs)).items()][-MAX_UNSAVED:])
+            try:
+                if self._unsaved_runs and self._salvaged is None:
+                    with suppress(Damaged), self._open(upgrades=True) as file:
+                        database.write_runs(file, self._unsaved_runs, MAX_RUNS)
+                    self._unsaved_runs = {} if self._salvaged is None else self._unsaved_runs
+                    self._write_failure *= bool(self._unsaved or self._orders_changed)
+            except _FAILURES as error:
+                self._fail(error)
+
+    def runs(self, since: float, name: str) -> tuple[dict[str, switch_pb2.Pace], list[str]]:
+        """Also why any may be missing."""
+        with self._lock:
+            saved, failure = {}, ""
+            try:
+                if self._salvaged is None:
+                    with suppress(Damaged), self._open(upgrades=True) as file:
+                        saved = database.read_runs(file, since, name)
+            except _FAILURES as error:
+                failure = f"stored runs are left out: cannot read {self._path}: {_cause(error)}"
+            unsaved = {
+                key: run for key, run in self._unsaved_runs.items() if name in ("", run.name)
+            }
+            return saved | unsaved, list(filter(None, [failure, self._describe_damage()]))
 
     def make_room(self, growing: Collection[str]) -> None:
         """Sums up old entries if there are too many. Those in `growing` may be saved again."""
@@ -165,12 +197,12 @@ class Store:
         self._salvaged = None
 
     @contextmanager
-    def _open(self) -> Iterator[sqlite3.Connection]:
+    def _open(self, *, upgrades: bool = False) -> Iterator[sqlite3.Connection]:
         """Before it raises Damaged, it salvages the entries."""
         if not self._path.exists() and self._rebuilt.exists():  # a repair was cut short
             self._rebuilt.rename(self._path)
         try:
-            with database.connect(self._path) as file:
+            with database.connect(self._path, upgrades=upgrades) as file:
                 yield file
         except Damaged as error:
             self._take(database.salvage(self._path).entries, error)

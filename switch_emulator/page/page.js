@@ -4,7 +4,6 @@
 const MAX_ROWS = 50;
 const WINDOW_S = 5;
 const STEERINGS = { TURNS: "turns", CLASSES: "classes", GRANTS: "grants" };
-const WORDS = { NOT_KNOWN_YET: "not known yet", NOTHING: "nothing" };
 
 function element(tag, ...children) {
   const node = document.createElement(tag);
@@ -52,12 +51,20 @@ function timeline(job, bursts) {
   return picture;
 }
 
+function jobLink(job, text = job.name, ago = 600) {
+  const link = element("a", text);
+  link.href = `#${new URLSearchParams({ user: job.user, name: job.name, ago })}`;
+  return link;
+}
+
 function jobRow(job) {
-  const learned = job.volume
-    ? [`${job.period.toFixed(3)} s`, scaled(job.volume, "B"), job.slowdown.toFixed(2)]
-    : ["unknown", "", ""];
+  const learned = [
+    job.period ? `${job.period.toFixed(3)} s` : "unknown",
+    job.volume ? scaled(job.volume, "B") : "",
+    job.slowdown ? job.slowdown.toFixed(2) : "unknown",
+  ];
   const steering = job.reason ? `plain TCP: ${job.reason}` : STEERINGS[job.steering] ?? "plain TCP";
-  return [job.name, job.user, job.weight, ...learned, steering];
+  return [jobLink(job), job.user, job.weight, ...learned, steering];
 }
 
 function unsteeredRow(sender) {
@@ -78,8 +85,12 @@ function showStatus(status) {
   const warnings = [...status.warnings, ...fallbacks].slice(0, MAX_ROWS);
   show("warnings", ...warnings.map((warning) => element("li", warning)));
 
+  const found = jobs.flatMap((job) => job.findings.map((finding) => [job, finding]));
+  found.sort((a, b) => b[1].cost - a[1].cost);
+  const findingRow = ([job, finding]) => [jobLink(job), share(finding.cost), finding.text];
+  showTable("findings", ["job", "time lost", "why"], found.map(findingRow), "None.");
   const columns = ["job", "user", "weight", "period", "volume", "slowdown", "steering"];
-  showTable("jobs", columns, jobs.map(jobRow), "No job has sent yet.");
+  showTable("jobs", columns, [...jobs].sort((a, b) => b.slowdown - a.slowdown).map(jobRow), "No job has sent yet.");
   const rows = jobs.slice(0, MAX_ROWS).map((job, i) => [job.name, timeline(job, status.bursts[i])]);
   showTable("timeline", ["job", `the last ${WINDOW_S} s; grey is plain TCP`], rows, "None yet.");
   const senders = status.unsteered.sort((a, b) => b.share - a.share).map(unsteeredRow);
@@ -97,7 +108,12 @@ function showStatus(status) {
 }
 
 function showSavings({ simulated, total, jobs, warnings }) {
-  const saved = (of, figures) => WORDS[of.verdict] ?? figures;
+  const isExact = (of) => of.gpuHours.low === of.gpuHours.high;
+  function saved(of, figures) {
+    if (of.verdict === "NOT_KNOWN_YET") return "not known yet";
+    if (of.verdict !== "NOTHING") return figures;
+    return isExact(of) ? "nothing" : `${figures}, which is not significant`;
+  }
   const sum = `${digits(total.gpuHours.value)} GPU-hours, or ${interval(total.percent, "%")}`;
   show("total", `${simulated ? "Simulated: MLCC would have saved" : "Saved"}: ${saved(total, sum)}.`);
   show("missing", ...warnings.map((warning) => element("li", warning)));
@@ -105,7 +121,7 @@ function showSavings({ simulated, total, jobs, warnings }) {
     job.name,
     digits(job.usedGpuHours),
     saved(job, interval(job.gpuHours, "")),
-    job.verdict in WORDS ? "" : interval(job.percent, "%"),
+    job.verdict === "NOT_KNOWN_YET" || isExact(job) ? "" : interval(job.percent, "%"),
   ]);
   showTable("savings", ["job", "GPU-hours used", "GPU-hours saved", "time saved"], rows, "");
 }

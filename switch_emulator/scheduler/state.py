@@ -101,6 +101,12 @@ class TransferState:
     def sockets(self) -> int:
         return self.demand.sockets
 
+    @property
+    def mean_rate(self) -> float:
+        if self.usual_volume and self.mean_period_s:
+            return self.usual_volume / self.mean_period_s
+        return self.progress.rate
+
     def sent(self, now: float) -> float:
         """Bytes of the current iteration, if it has used its rate since the agent last spoke."""
         return self._sent + self.rate * (now - self._sent_at)

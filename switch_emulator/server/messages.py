@@ -63,7 +63,8 @@ class Allowance:
         self._tokens -= 1 + (len(message.demands) + len(message.closed)) / DEMANDS_PER_MESSAGE
         figures = sum(len(j.phases.sizes) + len(j.bursts) + len(j.samples) for j in message.jobs)
         entries = len(message.jobs) + len(message.survey.senders) + len(message.hello.addresses)
-        entries += len(message.announcements)
+        entries += len(message.announcements) + len(message.tallies)
+        figures += sum(len(tally.totals.flows) for tally in message.tallies)
         self._tokens -= (entries + figures / 10) / DEMANDS_PER_MESSAGE
         self._at = now
         return self._tokens >= 0
@@ -97,6 +98,7 @@ def check_message(message: switch_pb2.AgentMessage) -> None:
     _check("the number of demands", len(message.demands), 0, MAX_TRANSFERS)
     _check("the number of closed transfers", len(message.closed), 0, 2 * MAX_TRANSFERS)
     _check("the number of jobs", len(message.jobs), 0, MAX_JOBS)
+    _check("the number of tallies", len(message.tallies), 0, MAX_JOBS)
     _check("the length of health.fallback", len(message.health.fallback), 0, MAX_REASON_LENGTH)
     _check("the size of health", message.health.ByteSize(), 0, 64 * MAX_REASON_LENGTH)
     _check("clock", message.clock, 0, MAX_CLOCK_S)

@@ -1,7 +1,7 @@
 """The switch's status and savings as Prometheus metrics. deploy/monitoring/ is written on them."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 
 from mlcc.rpc import Metric, switch_pb2
 
@@ -18,6 +18,11 @@ def as_metrics(
     for s in status.unsteered:
         unsteered[s.host, s.nic, "in" if s.incoming else "out", s.program, s.cause] += round(s.rate)
     sender_labels = ("host", "nic", "direction", "program", "cause")
+    lost = defaultdict[tuple[str, ...], float](float)
+    for job in status.jobs:
+        for f in job.findings:
+            lost[job.name, str(job.user), f.cause, f.host, f.link, f.job or f.program] += f.cost
+    finding_labels = ("name", "user", "cause", "host", "link", "culprit")
     known = savings and savings.total.verdict != switch_pb2.Saving.NOT_KNOWN_YET
     totals = [savings.total] if savings and known else []
     return [
@@ -29,9 +34,22 @@ def as_metrics(
             "It is not fully scheduled",
             [(k, bool(h.fallback)) for k, h in hosts],
         ),
-        Metric("mlcc_job_period_seconds", "Of an iteration", [(k, j.period) for k, j in periodic]),
+        Metric(
+            "mlcc_job_period_seconds",
+            "Of an iteration",
+            [(k, j.period) for k, j in jobs if j.period],
+        ),
         Metric("mlcc_job_volume_bytes", "Of an iteration", [(k, j.volume) for k, j in periodic]),
-        Metric("mlcc_job_slowdown_ratio", "Estimated", [(k, j.slowdown) for k, j in periodic]),
+        Metric(
+            "mlcc_job_slowdown_ratio",
+            "Its period over the best that it could do",
+            [(k, j.slowdown) for k, j in jobs if j.slowdown],
+        ),
+        Metric(
+            "mlcc_job_lost_ratio",
+            "Of its time, to each cause that mlcc why names",
+            [(dict(zip(finding_labels, key, strict=True)), cost) for key, cost in lost.items()],
+        ),
         Metric(
             "mlcc_job_grant_bytes_per_second",
             "The lowest ceiling of its transfers, or its plan's rate",

@@ -3,8 +3,9 @@
     events       a job has come, gone or changed: its group is reviewed at once
     look-aheads  of groups with a new plan
     the sweep    reviews every job in turn, for what only time tells
+    examinations of every job in turn, for its slowdown and the causes
 
-The last two rest for most of the time, and for longer when the switch is busy.
+All but the first rest for most of the time, and for longer when the switch is busy.
 """
 
 import asyncio
@@ -18,6 +19,7 @@ from mlcc.model import JobName
 from switch_emulator.cluster import Cluster
 from switch_emulator.decisions import Steps, follow_links, review, sweep
 from switch_emulator.scheduler import PLAN_EVERY_S
+from switch_emulator.server.examiner import Examiner
 from switch_emulator.server.streams import Streams
 from switch_emulator.server.topology_file import TopologyFile
 
@@ -38,23 +40,32 @@ AGAIN, SHORT_S, MAX_AGAIN_S = 5, 0.004, 5.0
 """A job's next event waits this many times as long as its last review took, and more if that was
 not short. So a wide job whose hosts arrive one by one is not reviewed for each."""
 
-LOAD_S = 1.0
+LOAD_S = EXAMINE_S = 1.0
 
 log = logging.getLogger(__name__)
 
 
 class Rounds:
-    def __init__(self, cluster: Cluster, streams: Streams, file: TopologyFile) -> None:
+    def __init__(
+        self, cluster: Cluster, streams: Streams, file: TopologyFile, examiner: Examiner
+    ) -> None:
         self.load = 0.0
         """The share of a core that all but these rounds take."""
         self._cluster, self._streams, self._file = cluster, streams, file
+        self._examiner = examiner
         self._spent_s, self._is_storm = 0.0, False
         self._resting: dict[JobName, bool] = {}  # whether each has had an event meanwhile
         self._has_events, self._has_plans = asyncio.Event(), asyncio.Event()
         streams.on_event = self._has_events.set
 
     def tasks(self) -> list[Coroutine[Any, Any, None]]:
-        return [self._follow_events(), self._look_ahead(), self._sweep(), self._follow_load()]
+        return [
+            self._follow_events(),
+            self._look_ahead(),
+            self._sweep(),
+            self._examine(),
+            self._follow_load(),
+        ]
 
     async def _follow_events(self) -> None:
         cluster, loop = self._cluster, asyncio.get_running_loop()
@@ -88,6 +99,12 @@ class Rounds:
             due = time.monotonic() + max(PLAN_EVERY_S, self._cluster.scheduler.interval_s / 2)
             await self._work(sweep(self._cluster), SWEEP_REST)
             await asyncio.sleep(max(0.0, due - time.monotonic()))
+
+    async def _examine(self) -> None:
+        while True:
+            await asyncio.sleep(max(EXAMINE_S, self._cluster.scheduler.interval_s))
+            await self._examiner.ask_others()
+            await self._work(self._examiner.examine(), SWEEP_REST)
 
     def _follow_links(self) -> Steps:
         if self._file.reread():

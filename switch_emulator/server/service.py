@@ -13,17 +13,23 @@ from grpc import StatusCode
 
 from mlcc.cli import analysis
 from mlcc.model import MAX_NAME_LENGTH, MAX_PATHS, JobName, Transfer
-from mlcc.rpc import SWITCHES_KEY, Metric, Recent, switch_pb2
+from mlcc.rpc import SWITCHES_KEY, Credentials, Metric, Recent, switch_pb2
 from switch_emulator.cluster import Cluster
 from switch_emulator.etcd import EtcdError, Member
 from switch_emulator.history import Store
 from switch_emulator.server.access import Right, peer_of
 from switch_emulator.server.accounts import Accounts
 from switch_emulator.server.controls import Controls
+from switch_emulator.server.examiner import Examiner
 from switch_emulator.server.logs import Thinning
 from switch_emulator.server.metrics import as_metrics
 from switch_emulator.server.rounds import Rounds
-from switch_emulator.server.status import describe_status, describe_timeline
+from switch_emulator.server.status import (
+    Timelines,
+    describe_hosts,
+    describe_status,
+    describe_timeline,
+)
 from switch_emulator.server.streams import Rules, Streams
 from switch_emulator.server.topology_file import TopologyFile
 
@@ -38,6 +44,7 @@ class SwitchService:
         store: Store,
         rules: Rules,
         member: Member | None,
+        tls: Credentials | None = None,
     ) -> None:
         self.adviser = cluster.adviser
         self._cluster, self._file, self._store = cluster, file, store
@@ -45,7 +52,8 @@ class SwitchService:
         self._accounts = Accounts(store, cluster.unsaved)
         self._streams = Streams(cluster, rules, member)
         self._controls = Controls(cluster, store, member, self._streams.flush)
-        self._rounds = Rounds(cluster, self._streams, file)
+        self._examiner = Examiner(cluster, store, member, tls)
+        self._rounds = Rounds(cluster, self._streams, file, self._examiner)
         self._status = Recent(self._describe)
         self._prediction = Recent(self._predict)
         self._savings = Recent(lambda: self._add_up(0.0))
@@ -59,6 +67,7 @@ class SwitchService:
             self._streams.keep_time(),
             *self._rounds.tasks(),
             self._accounts.keep_saving(),
+            self._examiner.keep_saving(),
             self._controls.keep_tidy(),
             Thinning().serve(),
             *([self._member.serve()] if self._member else []),
@@ -78,6 +87,21 @@ class SwitchService:
     ) -> switch_pb2.Savings:
         await self._require(context, Right.READ)
         return await (self._add_up(request.since) if request.since > 0 else self.savings())
+
+    async def GetWhy(
+        self, request: switch_pb2.WhyRequest, context: "_Context[Any, Any]"
+    ) -> switch_pb2.Why:
+        await self._require(context, Right.READ)
+        why = await self._examiner.why(request)
+        why.switches.extend(self._others)
+        why.warnings.extend(filter(None, [self._examiner.problem]))
+        return why
+
+    async def GetEvidence(
+        self, request: switch_pb2.EvidenceRequest, context: "_Context[Any, Any]"
+    ) -> switch_pb2.Evidences:
+        await self._require(context, Right.READ)
+        return self._examiner.evidence(request.all)
 
     async def Place(
         self, request: switch_pb2.PlaceRequest, context: "_Context[Any, Any]"
@@ -136,6 +160,13 @@ class SwitchService:
         status = await self._status.get()
         return status, describe_timeline(status, self._cluster)
 
+    async def job(self, name: JobName, since: float) -> tuple[switch_pb2.Pace, Timelines]:
+        """Its history, and its hosts' latest bursts."""
+        request = switch_pb2.WhyRequest(job=name.label, since=since, with_series=True)
+        paces = (await self._examiner.why(request)).jobs
+        pace = next((pace for pace in paces if pace.user == name.user), switch_pb2.Pace())
+        return pace, describe_hosts(name, self._cluster)
+
     async def savings(self) -> switch_pb2.Savings:
         return await self._savings.get()
 
@@ -158,7 +189,11 @@ class SwitchService:
         status = await describe_status(self._cluster)
         status.policy = self._rules.policy_name
         problems = [self._file.problem, *self._cluster.warnings(time.monotonic())]
-        problems += [self._store.problem, self._member.warning if self._member else ""]
+        problems += [
+            self._examiner.problem,
+            self._store.problem,
+            self._member.warning if self._member else "",
+        ]
         status.warnings.extend(filter(None, problems))
         status.switches.extend(self._others)
         return status

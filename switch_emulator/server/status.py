@@ -8,11 +8,18 @@ from collections.abc import Iterator
 
 from mlcc.model import LISTED_SHARE, PAYLOAD, Carrier, JobName, Link, Steering, explain
 from mlcc.rpc import phases_to_wire, switch_pb2
-from switch_emulator.cluster import Cluster
-from switch_emulator.scheduler import JobState, Scheduler, TransferState, forecast
+from switch_emulator.cluster import Cluster, Job
+from switch_emulator.scheduler import JobState, Scheduler, forecast
+from switch_emulator.server.examiner import finding_to_wire
 
 JOBS_PER_SLICE, HOSTS_PER_SLICE = 2, 200
 """Then events get their turn."""
+
+MAX_TIMELINES = 48
+
+Timeline = list[tuple[float, float]]
+"""A host's bursts: how long ago each began, and how long it lasted."""
+Timelines = dict[str, Timeline]
 
 
 async def describe_status(cluster: Cluster) -> switch_pb2.Status:
@@ -40,7 +47,7 @@ async def describe_status(cluster: Cluster) -> switch_pb2.Status:
             continue
         load = job.full_speed(scheduler.capacity)[1] if job.awake else ()
         for part in (job, *side):
-            carried = part.carried((t, _mean_rate(t)) for t in part.transfers.values())
+            carried = part.carried((t, t.mean_rate) for t in part.transfers.values())
             for link, rate in (dict.fromkeys(dict(load), 0.0) | carried).items():
                 if link not in links:
                     links[link] = _describe_link(link, cluster)
@@ -53,7 +60,7 @@ async def describe_status(cluster: Cluster) -> switch_pb2.Status:
         status.jobs.append(_describe_job(name, [job, *side], scheduler))
         status.jobs[-1].reason = str(cluster.reason(name) or "")
         if known := cluster.jobs.get(name):
-            status.jobs[-1].gpus, status.jobs[-1].qos = sum(known.gpus.values()), known.qos
+            _add_known(status.jobs[-1], known)
     status.links.extend(links[name] for name in sorted(links))
     return status
 
@@ -66,12 +73,6 @@ def _describe_link(link: Link, cluster: Cluster) -> switch_pb2.LinkStatus:
         given_rate=cluster.links.given_rate(link),
         unsteered_load=others / rate if rate else 0.0,
     )
-
-
-def _mean_rate(transfer: TransferState) -> float:
-    if transfer.usual_volume and transfer.mean_period_s:
-        return transfer.usual_volume / transfer.mean_period_s
-    return transfer.progress.rate
 
 
 def _describe_job(
@@ -100,7 +101,7 @@ def _describe_job(
                 side=bool(part.owner),
                 path=route.path,
                 carrier=route.carrier.value,
-                rate=_mean_rate(transfer),
+                rate=transfer.mean_rate,
             )
     if grants := [t.grant for t in entry.transfers if t.HasField("grant") and not t.side]:
         entry.grant = min(grants)
@@ -111,16 +112,26 @@ def _describe_job(
     if not grants and steering in (Steering.TURNS, Steering.CLASSES):
         rates = (plan.exchange.rate for plan in job.plans.values())
         entry.grant = min(filter(None, rates), default=0.0) / PAYLOAD
-    if not job.owner and (alone := forecast(job, scheduler.capacity)):
+    if not job.owner and forecast(job, scheduler.capacity):
         report, largest = job.main_report, max(job.transfers.values(), key=lambda t: t.usual_volume)
         if period_s := report.period_s if report else largest.mean_period_s:
             entry.volume = volumes[report.host] if report else max(volumes.values())
             entry.period = period_s
-            entry.slowdown = max(1.0, period_s / alone.period_s)
         if period_s and report and report.phases:
             entry.bursts = len(report.phases.sizes)
             entry.phases.CopyFrom(phases_to_wire(report.phases))
     return entry
+
+
+def _add_known(entry: switch_pb2.JobStatus, job: Job) -> None:
+    """A fault can hide a job's phases from its agents, but not its pace."""
+    entry.gpus, entry.qos, diagnosis = sum(job.gpus.values()), job.qos, job.diagnosis
+    entry.slowdown = diagnosis.slowdown
+    entry.findings.extend(map(finding_to_wire, diagnosis.findings))
+    if entry.findings:
+        entry.period = diagnosis.period_s if diagnosis.slowdown else 0.0
+        sizes = (window.size / window.iterations for window in job.tallies.windows.values())
+        entry.volume = max(sizes, default=entry.volume)
 
 
 def _unsteered(cluster: Cluster) -> Iterator[switch_pb2.Unsteered]:
@@ -133,14 +144,24 @@ def _unsteered(cluster: Cluster) -> Iterator[switch_pb2.Unsteered]:
             yield entry
 
 
-def describe_timeline(
-    status: switch_pb2.Status, cluster: Cluster
-) -> list[list[tuple[float, float]]]:
-    """For each job, its main host's bursts: how long ago each began, and how long it lasted."""
-    now, rows = time.monotonic(), []
+def describe_timeline(status: switch_pb2.Status, cluster: Cluster) -> list[Timeline]:
+    """For each job, that of its main host."""
+    rows = []
     for entry in status.jobs:
         job = cluster.scheduler.jobs.get(name := JobName(entry.user, entry.name))
         report = job and (job.main_report or next(iter(job.reports.values()), None))
-        bursts = cluster.links.meter.bursts(name, report.host) if report else []
-        rows.append([(round(now - b.start, 4), round(b.seconds, 4)) for b in bursts if b.size])
+        rows.append(_timeline(cluster, name, report.host) if report else [])
     return rows
+
+
+def describe_hosts(name: JobName, cluster: Cluster) -> Timelines:
+    """Those that a finding names come first."""
+    job, known = cluster.scheduler.jobs.get(name), cluster.jobs.get(name)
+    named = {finding.suspect.host for finding in known.diagnosis.findings} if known else set()
+    hosts = sorted(job.by_host if job else (), key=lambda host: (host not in named, host))
+    return {host: _timeline(cluster, name, host) for host in sorted(hosts[:MAX_TIMELINES])}
+
+
+def _timeline(cluster: Cluster, name: JobName, host: str) -> Timeline:
+    now, bursts = time.monotonic(), cluster.links.meter.bursts(name, host)
+    return [(round(now - b.start, 4), round(b.seconds, 4)) for b in bursts if b.size]

@@ -33,6 +33,7 @@ from switch_emulator.decisions import Intervals, enter_report, enter_unheard, lo
 from switch_emulator.etcd import Member
 from switch_emulator.scheduler import Ceilings
 from switch_emulator.server.access import Access, Right, peer_of
+from switch_emulator.server.evidence import read_stall, read_tally
 from switch_emulator.server.messages import (
     MESSAGES_PER_S,
     Allowance,
@@ -261,7 +262,7 @@ class Streams:
             return
         host = stream.host
         _check_limits(stream, message, now)
-        self.agents.names.shorten([*message.demands, *message.jobs])
+        self.agents.names.shorten([*message.demands, *message.jobs, *message.tallies])
         if message.HasField("hello"):
             self._follow_hello(now, host, read_hello(message.hello))
         demands = [self._read_demand(now, host, demand) for demand in message.demands]
@@ -276,12 +277,25 @@ class Streams:
         for report in message.jobs:
             measures = read_measures(report, host.clock_offset_s, host.plain_since)
             enter_report(self._cluster, now, read_report(report, host.name, host.phases), measures)
+        for tally in message.tallies:
+            self._enter_tally(now, host, tally)
         for announcement in message.announcements:
             if peer := self._wake(self._hosts.locate(announcement.remote_address)[0]):
                 peer.announcements.append(announcement)
         self._flush_soon()
         if now - stream.written_at >= HEARTBEAT_S:
             stream.has_pending.set()
+
+    def _enter_tally(self, now: float, host: Host, tally: switch_pb2.Tally) -> None:
+        state = self._cluster.scheduler.jobs.get(name := JobName(tally.user, tally.job))
+        if transfers := state and state.by_host.get(host.name):
+            stall = read_stall(tally.stall, lambda address: self._hosts.locate(address)[0])
+            self._cluster.job(now, name).tallies.add(
+                host.name,
+                read_tally(tally, transfers),
+                stall if tally.HasField("stall") else None,
+                host.clock_offset_s,
+            )
 
     def _follow_hello(self, now: float, host: Host, hello: Hello) -> None:
         if hello.host != host.name:

@@ -37,7 +37,7 @@ def serve_web(args: argparse.Namespace, switch: SwitchService, access: Access) -
         routes = advice_routes(switch.adviser)
         services.append(guarded("advice", args.advice, Right.HOLD_HOSTS, routes))
     if args.page:
-        routes = page_routes(switch.picture, switch.savings)
+        routes = page_routes(switch.picture, switch.savings, switch.job)
         services.append(guarded("the page", args.page, Right.READ, routes))
     with serve_http(services) as addresses:
         if args.metrics:

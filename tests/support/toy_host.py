@@ -17,8 +17,10 @@ KERNEL = Path(__file__).parents[2] / "kernel"
 MSS, SOCKETS = 1000, 8
 WRITE, ACK, ECHO, SET_RTT, ADVANCE, LOSE, TIME_OUT, UNDO, SET_TOS, CLOSE = range(10)
 
-Burst = namedtuple("Burst", "job at_us silence_us acked queued_us")
-Progress = namedtuple("Progress", "transfer at_us acked job_acked busy_sockets")
+Burst = namedtuple("Burst", "job at_us silence_us acked queued_us paused_us paused_squares")
+Progress = namedtuple(
+    "Progress", "transfer at_us acked job_acked busy_us queued_us local_us resent busy_sockets"
+)
 Outlasted = namedtuple("Outlasted", "sid")
 Claim = namedtuple("Claim", "number priority_ns lasts_ns fall speed")
 Measure = namedtuple("Measure", "sid values")
@@ -94,9 +96,9 @@ class Host:
             if kind == wire.MEASURE:
                 messages.append(Measure(sid, struct.unpack(f"<{size // 8 - 2}Q", data[16:size])))
             elif kind == 70:
-                messages.append(Burst(sid, *struct.unpack_from("<4Q", data, 8)))
+                messages.append(Burst(sid, *struct.unpack_from("<6Q", data, 8)))
             elif kind == 71:
-                messages.append(Progress(sid, *struct.unpack_from("<3QI", data, 8)))
+                messages.append(Progress(sid, *struct.unpack_from("<7QI", data, 8)))
             elif kind == 72:
                 messages.append(Outlasted(sid))
             elif kind == wire.CLAIM:

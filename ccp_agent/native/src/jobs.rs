@@ -16,6 +16,9 @@ pub struct BurstStarted {
     acked: u64,
     /// Of the burst before it.
     queued_s: f64,
+    /// Running sums of the job's pauses, and of their squares.
+    paused_s: f64,
+    paused_squares: f64,
 }
 
 #[pyclass(frozen, get_all, module = "ccp_agent.native")]
@@ -24,6 +27,11 @@ pub struct Progressed {
     at: f64,
     acked: u64,
     job_acked: u64,
+    /// These four are running sums, as the counts of bytes are.
+    busy_s: f64,
+    queued_s: f64,
+    local_s: f64,
+    resent: u64,
     busy_sockets: u32,
 }
 
@@ -68,6 +76,8 @@ pub fn parse(header: c::ccp_header, bytes: &[u8]) -> Option<Event> {
                 silence_s: seconds(burst.silence_us),
                 acked: burst.acked,
                 queued_s: seconds(burst.queued_us),
+                paused_s: seconds(burst.paused_us),
+                paused_squares: seconds(burst.paused_squares) / 1e6,
             })
         }
         c::CCP_MSG_PROGRESS => {
@@ -77,6 +87,10 @@ pub fn parse(header: c::ccp_header, bytes: &[u8]) -> Option<Event> {
                 at: seconds(progress.at_us),
                 acked: progress.acked,
                 job_acked: progress.job_acked,
+                busy_s: seconds(progress.busy_us),
+                queued_s: seconds(progress.queued_us),
+                local_s: seconds(progress.local_us),
+                resent: progress.resent,
                 busy_sockets: progress.busy_sockets,
             })
         }
