@@ -2,7 +2,7 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/build/bin:$(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI PYTHONDONTWRITEBYTECODE=1)
 PYTEST := $(SUDO) $(BIN)/pytest -p no:cacheprovider
-C_FILES = $(filter-out %.mod.c,$(wildcard kernel/*/*.[ch] mlcc/shim/*.c mlcc/shim/verbs/* tests/support/verbs/* scripts/no-cuda/*.h deploy/schedulers/*.c))
+C_FILES = $(filter-out %.mod.c,$(wildcard kernel/*/*.[ch] mlcc/shim/verbs/* tests/support/verbs/* scripts/no-cuda/*.h deploy/schedulers/*.c))
 FUZZERS := build/fuzz/machine build/fuzz/tcp
 BENCH_FLAGS ?= shapes scenarios rivals
 FUZZ_SECONDS ?= 300

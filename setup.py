@@ -1,6 +1,5 @@
 """What pyproject.toml cannot say: the package mapping, the gRPC stubs and the native module."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 from grpc_tools import protoc
@@ -11,26 +10,21 @@ OUTPUTS = ["--python_out=.", "--pyi_out=.", "--grpc_python_out=."]
 if protoc.main(["protoc", "-Imlcc/rpc/generated=proto", *OUTPUTS, "proto/switch.proto"]):
     raise SystemExit("protoc failed on proto/switch.proto")
 
-SHIM = Path("mlcc/shim")
+VERBS = sorted(map(str, Path("mlcc/shim/verbs").glob("*.[ch]")))
 
-
-def preloaded(name: str, files: Iterable[Path], *flags: str) -> Extension:
-    """No module, but built as one so that it is installed with the rest.
-
-    It is loaded into programs of any image. So it is linked against no C library, and thus names no
-    file and no symbol version: it takes its functions from the program's own glibc or musl.
-    """
-    paths = sorted(map(str, files))
-    return Extension(
-        f"mlcc.shim._{name}",
-        [path for path in paths if path.endswith(".c")],
-        depends=[*paths, "setup.py"],
-        undef_macros=["_FORTIFY_SOURCE"],  # musl lacks the functions that it calls
-        extra_compile_args=["-O2", *flags],
-        extra_link_args=["-nodefaultlibs", "-lgcc"],
-        py_limited_api=True,
-    )
-
+# No module, but built as one so that it is installed with the rest. It is loaded into programs of
+# any image. So it is linked against no C library, and thus names no file and no symbol version: it
+# takes its functions from the program's own glibc or musl.
+LIBRARY = Extension(
+    "mlcc.shim._verbs",
+    [path for path in VERBS if path.endswith(".c")],
+    include_dirs=["kernel"],
+    depends=[*VERBS, *map(str, Path("kernel/ccp").glob("*.h")), "setup.py"],
+    undef_macros=["_FORTIFY_SOURCE"],  # musl lacks the functions that it calls
+    extra_compile_args=["-O2", "-fvisibility=hidden"],
+    extra_link_args=["-nodefaultlibs", "-lgcc"],
+    py_limited_api=True,
+)
 
 setup(
     packages=[
@@ -41,10 +35,7 @@ setup(
     package_dir={"mlcc_baselines": "baselines", "mlcc_workloads": "workloads"},
     include_package_data=False,
     package_data={"": ["*.css", "*.html", "*.js", "*.json", "*.pyi", "*.toml", "py.typed"]},
-    ext_modules=[
-        preloaded("connect", [SHIM / "connect.c"]),
-        preloaded("verbs", SHIM.glob("verbs/*.[ch]"), "-fvisibility=hidden"),
-    ],
+    ext_modules=[LIBRARY],
     rust_extensions=[
         RustExtension("ccp_agent.native._binding", "ccp_agent/native/Cargo.toml", debug=False)
     ],

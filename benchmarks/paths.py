@@ -1,8 +1,13 @@
 """Parallel paths on real TCP, and the simulator beside it. It needs root."""
 
+import random
 import sys
+import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import fmean, median
 
@@ -11,12 +16,14 @@ from parts import run_parts
 from mlcc.model import parse_rate
 from mlcc_lab.results import JobTimes
 from mlcc_lab.simulator import Simulation, all_routes
-from mlcc_lab.testbed import owned_testbed, replay
+from mlcc_lab.testbed import ENDLESS, Testbed, owned_testbed, replay
 from mlcc_workloads.scenarios import JobSpec, Network, find_scenario, load_scenario
 from switch_emulator.policies import make_policy
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
-from watching import on, playing
+from pods import replay_in_pods
+from rig import eventually
+from watching import status
 
 ITERATIONS, MIN_RUN_S, SETTLING = 18, 15.0, 8 / 18
 RUNS = 3
@@ -80,35 +87,83 @@ def simulator() -> Iterator[str]:
         yield line
 
 
-def parting() -> Iterator[str]:
-    """Without labels of the kernel's, and hashed without ports, both jobs start on one path."""
-    shape = {"pattern": "ring", "compute": "1us", "size": "50MB", "hosts": ["h1", "h2"]}
-    jobs = [JobSpec.model_validate(shape | {"name": name}) for name in "ab"]
-    fabric = {"hosts": 2, "racks": 2, "link": "500Mbit", "uplink": "250Mbit", "paths": 2}
-    ports = [f"/sys/class/net/{port}/statistics/tx_bytes" for port in ("uplink", "uplink2")]
+@contextmanager
+def four_jobs(
+    wiring: str, seed: int, count: int = 4
+) -> Iterator[tuple[Testbed, Callable[[int], float]]]:
+    """On four paths, with no daemons yet. The function gives their mean over the next iterations."""
+    scenario = load_scenario(find_scenario("paths"))
+    network = scenario.network.model_copy(update={"paths": 4, "hash_seed": seed})
+    jobs = [j.model_copy(update={"nics": (int(wiring != "hosts"),)}) for j in scenario.jobs[:count]]
+    ends: list[float] = []  # of the slowest job's iterations
 
-    def lesser_share() -> float:
-        before = map(int, on(testbed, "r1", "cat", *ports).split())
-        time.sleep(0.25)
-        after = map(int, on(testbed, "r1", "cat", *ports).split())
-        sizes = [b - a for a, b in zip(before, after, strict=True)]
-        return min(sizes) / sum(sizes)
+    def note(done: float) -> None:
+        ends.extend([time.monotonic()] * (round(done * ENDLESS) - len(ends)))
 
-    with owned_testbed() as testbed:
-        testbed.build(Network.model_validate(fabric | {"ipv6": True}), "cubic")
-        for host, rack in ("h1", "r1"), ("h2", "r2"):
-            on(testbed, host, "sh", "-c", "echo 0 >/proc/sys/net/ipv6/auto_flowlabels")
-            on(testbed, rack, "sh", "-c", "echo 15 >/proc/sys/net/ipv6/fib_multipath_hash_fields")
-        testbed.start_switch()
-        with playing(testbed, jobs):
-            time.sleep(2)
-            first, start = lesser_share(), time.monotonic()
+    def next_period_s(iterations: int) -> float:
+        first = len(ends)
+        eventually(lambda: len(ends) > first + iterations or player.done(), 60)
+        return (ends[first + iterations] - ends[first]) / iterations
+
+    with owned_testbed() as testbed, ThreadPoolExecutor() as pool, ExitStack() as leaving:
+        testbed.build(network, "cubic")
+        if wiring != "hosts":
+            replay_in_pods(testbed, wiring)
+        stop = threading.Event()
+        player = pool.submit(replay, testbed, jobs, ENDLESS, note, stop=stop, checked=True)
+        leaving.callback(player.result)
+        leaving.callback(stop.set)
+        yield testbed, next_period_s
+
+
+def are_spread(testbed: Testbed) -> bool:
+    own = [{t["path"] for t in job["transfers"]} for job in status(testbed)["jobs"]]
+    return sorted(map(sorted, own)) == [[1], [2], [3], [4]]
+
+
+def running(wiring: str) -> Iterator[str]:
+    with four_jobs(wiring, 1, count=1) as (_, next_period_s):
+        alone_s = next_period_s(6)
+    for seed in range(1, 11):
+        with four_jobs(wiring, seed) as (testbed, next_period_s):
+            before = next_period_s(2) / alone_s
+            testbed.start_switch()
             testbed.start_agents(testbed.hosts)
-            while lesser_share() < 0.4 and time.monotonic() < start + 30:
-                pass
-            took_s = time.monotonic() - start
-    yield f"The lesser path carried {first:.0%}, and half {took_s:.1f} s after the agents' start"
+            ready_at = time.monotonic()
+            eventually(partial(are_spread, testbed), 60)
+            took_s, after = time.monotonic() - ready_at, next_period_s(5) / alone_s
+        yield f"{wiring}, seed {seed}: {before:.2f}, spread in {took_s:.1f} s, then {after:.2f}"
+
+
+def hosts() -> Iterator[str]:
+    return running("hosts")
+
+
+def bridge() -> Iterator[str]:
+    return running("bridge")
+
+
+def vxlan() -> Iterator[str]:
+    return running("vxlan")
+
+
+def kills() -> Iterator[str]:
+    """A reset or a wrong byte would end a rank, and this with it."""
+    rng = random.Random(25)
+    for wiring, count in ("hosts", 30), ("bridge", 10), ("vxlan", 10):
+        with four_jobs(wiring, 1) as (testbed, next_period_s):
+            testbed.start_switch()
+            testbed.start_agents(testbed.hosts)
+            eventually(partial(are_spread, testbed), 60)
+            for host in rng.choices(testbed.hosts, k=count):
+                (agent := testbed.daemons.pop(host)).kill()
+                agent.wait()
+                testbed.start_agents([host])
+                time.sleep(rng.uniform(0, 2))
+            eventually(partial(are_spread, testbed), 60)
+            next_period_s(2)
+        yield f"{wiring}: {count} kills reset no connection and spoilt no byte"
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, seeds, simulator, parting)
+    run_parts(__doc__, seeds, simulator, hosts, bridge, vxlan, kills)

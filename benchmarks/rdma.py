@@ -11,7 +11,7 @@ from typing import Any
 from parts import run_parts
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
-from roce import PERFTEST, RATE, roce_cluster
+from roce import PERFTEST, roce_cluster
 from roce_jobs import periods
 from verbs_programs import build_posting, post_once, posting, said
 
@@ -38,7 +38,7 @@ def passing() -> Iterator[str]:
 def link() -> Iterator[str]:
     with roce_cluster() as cluster:
         shaped = _bandwidth(cluster, 40)
-        cluster.set_rate(RATE * 100)
+    with roce_cluster(shaped=False) as cluster:
         unshaped = _bandwidth(cluster, 800)
     yield f"ib_write_bw gets {shaped:.2f} MB/s each way, and unshaped {unshaped:.2f}"
 

@@ -19,6 +19,7 @@ from ccp_agent.host import (
     IGNORED_PORTS,
     MODULE_CONTROL,
     Nics,
+    bpf_problem,
     default_control,
     load_bpf,
     load_watcher,
@@ -26,13 +27,23 @@ from ccp_agent.host import (
     parse_names,
     parse_ports,
     privilege_problem,
+    rdma_ports,
     restore_default,
     sole_agent,
 )
 from ccp_agent.identity import Processes, parse_qos_weights
 from ccp_agent.native import DatapathError, Receiver, Transport
 from ccp_agent.runtime import Algorithm, Runtime, installed_names, make_installed, run_file
-from ccp_agent.shaping import RELAY_PORT, KernelJobs, TakeTurns, Voices, relaying
+from ccp_agent.shaping import (
+    RELAY_PORT,
+    Jobs,
+    KernelJobs,
+    NoDatapath,
+    SeenJobs,
+    TakeTurns,
+    Voices,
+    relaying,
+)
 from ccp_agent.survey import Survey
 from mlcc.cli import run_command
 from mlcc.config import add_client_arguments, argument
@@ -61,9 +72,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_client_arguments(parser)
     parser.add_argument(
         "--datapath",
-        choices=["auto", "bpf", "netlink"],
+        choices=["auto", "bpf", "netlink", "none"],
         default="auto",
-        help="auto uses the kernel module if it is loaded, and eBPF otherwise",
+        help="auto uses the kernel module if it is loaded, and eBPF otherwise. With none, or where "
+        "neither can run, only RDMA jobs are seen, by their NICs' counters",
     )
     parser.add_argument(
         "--algorithm",
@@ -164,6 +176,8 @@ def _serve(args: argparse.Namespace, algorithm: Algorithm | None) -> None:
     nics = Nics(args.interfaces, args.ignore_ports)
     nics.check()
     nics.refresh()
+    if algorithm and args.datapath == "none":
+        raise UserError("an --algorithm needs a datapath; leave out --datapath none")
     if problem := privilege_problem():
         raise UserError(problem)
 
@@ -174,7 +188,9 @@ def _serve(args: argparse.Namespace, algorithm: Algorithm | None) -> None:
         return closing(Transport.netlink() if is_module else load_bpf(control))
 
     with sole_agent(args.name):
-        if algorithm:
+        if not algorithm and (why := _why_only_count(args.datapath, nics)):
+            asyncio.run(_count(args, nics, tls, why))
+        elif algorithm:
             with connect() as transport:
                 asyncio.run(_run_everywhere(args, algorithm, transport, control, nics))
         else:
@@ -183,6 +199,32 @@ def _serve(args: argparse.Namespace, algorithm: Algorithm | None) -> None:
                     raise UserError(_REFERENCE_MODULE)
                 with relaying(args.host, transport, args.relay_port) as voices:
                     asyncio.run(_take_turns(args, nics, (transport, control, voices), tls, beat))
+
+
+def _why_only_count(datapath: str, nics: Nics) -> str:
+    if datapath == "auto" and not module_is_loaded() and rdma_ports(nics) and bpf_problem():
+        return "no datapath can run here; see mlcc doctor"
+    return "its agent has --datapath none" if datapath == "none" else ""
+
+
+async def _count(args: argparse.Namespace, nics: Nics, tls: Credentials | None, why: str) -> None:
+    client = SwitchClient(partial(_hello, args, nics))
+    failover, jobs = Failover(client, args.switch, tls), Jobs(NoDatapath(), client)
+    processes = Processes(
+        args.host, args.jobs, qos_weights=args.qos_weights, background=args.background
+    )
+    seen = SeenJobs(jobs, nics, processes, client)
+    client.set_health(trouble := f"it only sees RDMA jobs, and steers nothing, since {why}", ())
+    log.warning("%s", trouble)
+
+    async def measure() -> list[Metric]:
+        return [
+            Metric("mlcc_agent_connected", "A switch answers", [({}, client.connected)]),
+            *seen.counted.measure(),
+        ]
+
+    with serve_metrics(args.metrics, measure):
+        await until_stopped(seen.serve(), failover.serve(), ready=failover.tried)
 
 
 async def _run_everywhere(
@@ -242,7 +284,7 @@ async def _take_turns(
         discovery.job_of,
         lambda s: turns.is_joined((s.local, s.remote)),
         discovery.senders.copy,
-        turns.rdma.carried.copy,
+        turns.counted.carried.copy,
     )
 
     def on_survey(result: switch_pb2.Survey) -> None:

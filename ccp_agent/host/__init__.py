@@ -2,6 +2,8 @@
 
 from ccp_agent.host.checks import (
     MODULE_CONTROL,
+    bpf_problem,
+    can_mark_packets,
     check_host,
     load_bpf,
     load_watcher,
@@ -22,7 +24,7 @@ from ccp_agent.host.listeners import (
     take_datagram,
     unix_listener,
 )
-from ccp_agent.host.netlink import Address
+from ccp_agent.host.netlink import Address, open_socket
 from ccp_agent.host.nics import (
     IGNORED_PORTS,
     Nics,
@@ -33,7 +35,9 @@ from ccp_agent.host.nics import (
 )
 from ccp_agent.host.rdma import (
     RdmaCounts,
-    has_address,
+    RdmaPort,
+    nic_of_address,
+    queue_pair_holders,
     rdma_counts,
     rdma_payload_share,
     rdma_ports,
@@ -79,27 +83,32 @@ __all__ = [
     "Handle",
     "Nics",
     "RdmaCounts",
+    "RdmaPort",
     "TcpSocket",
     "accept",
+    "bpf_problem",
     "by_namespace",
+    "can_mark_packets",
     "check_host",
     "default_control",
     "discard",
     "find_holders",
     "group_listener",
-    "has_address",
     "header_bytes",
     "is_local",
     "load_bpf",
     "load_watcher",
     "module_is_loaded",
     "namespace_of",
+    "nic_of_address",
+    "open_socket",
     "parse_names",
     "parse_ports",
     "peer_on_the_wire",
     "peer_process",
     "privilege_problem",
     "program_of",
+    "queue_pair_holders",
     "rdma_counts",
     "rdma_payload_share",
     "rdma_ports",

@@ -18,6 +18,7 @@ MODULE_CONTROL = "ccp"
 
 _CAP_DAC_READ_SEARCH, _CAP_NET_ADMIN, _CAP_SYS_PTRACE = 2, 12, 19
 _PTRACE_SCOPE, _NO_PTRACE = Path("/proc/sys/kernel/yama/ptrace_scope"), 3
+_BTF = Path("/sys/kernel/btf/vmlinux")
 _USE_MODULE = "or load the kernel module: cd kernel && make && sudo ./ccp_kernel_load ipc=0"
 
 
@@ -25,11 +26,12 @@ class Finding(NamedTuple):
     feature: str
     problem: str | None
     is_datapath: bool = False
+    is_needed: bool = False
 
 
 def check_host() -> list[Finding]:
     return [
-        Finding("privileges", privilege_problem()),
+        Finding("privileges", privilege_problem(), is_needed=True),
         Finding("eBPF datapath", bpf_problem(), is_datapath=True),
         Finding("kernel module", _module_problem(), is_datapath=True),
         Finding("the NIC's speed", _speed_problem()),
@@ -49,7 +51,7 @@ def load_bpf(name: str) -> Transport:
     """Raises a DatapathError that says why the kernel cannot run the datapath, and what to do."""
     if problem := privilege_problem():
         raise DatapathError(problem)
-    if not Path("/sys/kernel/btf/vmlinux").exists():
+    if not _BTF.exists():
         raise DatapathError(
             f"this kernel has no BTF; use one built with CONFIG_DEBUG_INFO_BTF, {_USE_MODULE}"
         )
@@ -71,6 +73,11 @@ def bpf_problem() -> str | None:
     except DatapathError as error:
         return str(error)
     return None
+
+
+def can_mark_packets() -> bool:
+    """Paths for TCP and holds on downloads attach by tcx, which is in Linux 6.6 and in backports."""
+    return _BTF.exists() and b"\0tcx_link\0" in _BTF.read_bytes()
 
 
 def load_watcher(name: str) -> Watcher:

@@ -95,7 +95,7 @@ class Egresses:
         if (hop := _first_hop(inner, local, remote, devices.last or devices.routed)) is None:
             return None
         if (own := inner.device(hop.device)).link_namespace != inner.id_of(self._home):
-            return None
+            return Egress(nic) if (nic := self._nics.parent(own.bus_address)) else None
         device = home.device(own.link)
         if own.kind not in PAIRS:  # it stands on one of this host's, as a macvlan does
             return self._through(home, device)

@@ -1,6 +1,6 @@
 """Sockets that any local user can reach, and through which none can stall or replace the agent.
 
-Hooks and paths use multicast groups of NETLINK_USERSOCK. Anyone in the network namespace can send
+Hooks use a multicast group of NETLINK_USERSOCK. Anyone in the network namespace can send
 to a group, but only a holder of CAP_NET_ADMIN can join one, and netlink carries no descriptors.
 
 A Unix socket does carry them, and their sender decides how long they take to close. Every close of

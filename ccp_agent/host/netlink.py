@@ -25,12 +25,16 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def open_netlink(protocol: int, namespace: int | None = None) -> socket.socket:
+    return open_socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol, namespace)
+
+
+def open_socket(family: int, kind: int, protocol: int, namespace: int | None) -> socket.socket:
     """`namespace` is a descriptor of one. Only a thread that then ends goes there."""
 
     def make() -> socket.socket:
         if namespace is not None and _libc.setns(namespace, _CLONE_NEWNET):
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol)
+        return socket.socket(family, kind, protocol)
 
     if namespace is None:
         return make()
@@ -61,12 +65,14 @@ def attribute(kind: int, value: bytes | int) -> bytes:
 
 
 def attributes(message: bytes, at: int = 0) -> dict[int, bytes]:
-    found = {}
+    return dict(each_attribute(message, at))
+
+
+def each_attribute(message: bytes, at: int = 0) -> Iterator[tuple[int, bytes]]:
     while at < len(message):
         length, kind = _ATTRIBUTE.unpack_from(message, at)
-        found[kind & _KIND_BITS] = message[at + _ATTRIBUTE.size : at + length]
+        yield kind & _KIND_BITS, message[at + _ATTRIBUTE.size : at + length]
         at += _aligned(length)
-    return found
 
 
 def family_of(address: Address) -> int:

@@ -14,7 +14,8 @@ from ccp_agent.host.routing import Routing
 from ccp_agent.runtime import Endpoint, FlowInfo
 from mlcc.model import FRAMING, HEADERS, Cause, UserError, suggest
 
-INTERFACES = Path("/sys/class/net")
+INTERFACES, RDMA_DEVICES = Path("/sys/class/net"), Path("/sys/class/infiniband")
+BUS = Path("/sys/bus/pci/devices")
 
 MAX_NICS = 64
 
@@ -63,7 +64,7 @@ class Nics:
         self._ports, self._running = {}, {name for name in stats if stats[name].isup}
         on_port: dict[str, list[str]] = {}
         default = self.port(_default_device())
-        for name in sorted(self.chosen or addresses):
+        for name in sorted(self.chosen or {*addresses, *filter(_has_virtual_functions, stats)}):
             port = self.port(name)
             # Bridges and veth pairs claim 10 Gbit/s whatever they carry.
             is_real = _reaches_hardware(port) if self.is_physical else not _is_overlay(port)
@@ -106,6 +107,13 @@ class Nics:
         """Of the NICs together, in bytes per second; 0 if none says."""
         rates = [nic.rate for nic in self.managed]
         return sum(rates) if self.chosen or self.is_physical else max(rates, default=0.0)
+
+    def parent(self, bus_address: str) -> str:
+        """The managed NIC of which that device is a virtual function, or nothing."""
+        ports = (
+            self.port(path.name) for path in (BUS / (bus_address or "none")).glob("physfn/net/*")
+        )
+        return next((port for port in ports if any(port == nic.name for nic in self.managed)), "")
 
     def port(self, name: str) -> str:
         """What a VLAN or a bridge stands on. A bond is one port."""
@@ -155,6 +163,11 @@ def _addresses() -> dict[str, list[str]]:
 
 def _is_hardware(name: str) -> bool:
     return (INTERFACES / name / "device").exists()
+
+
+def _has_virtual_functions(name: str) -> bool:
+    """Pods then send by it, though it may have no address."""
+    return (INTERFACES / name / "device/virtfn0").exists()
 
 
 def _is_overlay(name: str) -> bool:

@@ -1,11 +1,13 @@
 """Asks a network namespace for its routes, devices and neighbours. No packet is sent."""
 
+import errno
 import socket
 import struct
 import sys
 from typing import NamedTuple
 
 from ccp_agent.host.netlink import (
+    DUMP,
     Address,
     ask,
     attribute,
@@ -22,7 +24,9 @@ _UNICAST = 1
 
 _GET_DEVICE, _DEVICE = 18, struct.Struct("=4xi8x")
 _NAME, _LINK, _MASTER, _LINK_INFO, _MASK, _LINK_NAMESPACE = 3, 5, 10, 18, 29, 37
+_PARENT = 56
 _KIND, _SETTINGS = 1, 2
+_GET_ADDRESSES, _ADDRESS_ENTRY, _LOCAL = 22, struct.Struct("=B3xI"), 2
 _SKIP_STATISTICS = 1 << 3
 
 _GET_NEIGHBOUR, _NEIGHBOUR = 30, struct.Struct("=B3xiH2x")
@@ -49,6 +53,8 @@ class Device(NamedTuple):
     """Its peer, or the device that it stands on."""
     link_namespace: int | None
     """The id of the one that `link` is in, if that is another."""
+    bus_address: str = ""
+    """Of hardware, like "0000:3b:00.2"."""
 
 
 class Routing:
@@ -99,7 +105,18 @@ class Routing:
             number(fields.get(_MASTER, b"")),
             number(fields.get(_LINK, b"")),
             number(fields[_LINK_NAMESPACE]) if _LINK_NAMESPACE in fields else None,
+            fields.get(_PARENT, b"").rstrip(b"\0").decode(),
         )
+
+    def holder(self, address: Address) -> Device:
+        """The device that has the address."""
+        for answer in list(
+            ask(self._link, _GET_ADDRESSES, _ADDRESS_ENTRY.pack(family_of(address), 0), DUMP)
+        ):
+            fields = attributes(answer, _ADDRESS_ENTRY.size)
+            if fields.get(_LOCAL, fields.get(_ADDRESS)) == address.packed:
+                return self.device(_ADDRESS_ENTRY.unpack_from(answer)[1])
+        raise OSError(errno.EADDRNOTAVAIL, "no device has the address")
 
     def mac(self, hop: Hop) -> bytes:
         request = _NEIGHBOUR.pack(family_of(hop.address), hop.device, 0)

@@ -13,7 +13,7 @@ fn main() {
     let var = |name| env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"));
     let clang = env::var("CLANG").unwrap_or("clang".into());
     let multiarch = format!("/usr/include/{}-linux-gnu", var("CARGO_CFG_TARGET_ARCH"));
-    for name in ["datapath", "labels", "receiver", "sensor", "watcher"] {
+    for name in ["datapath", "paths", "receiver", "sensor", "watcher"] {
         let status = Command::new(&clang)
             .args(["-target", "bpf", "-mcpu=v3", "-O2", "-g", "-Wall"])
             .arg("-fdebug-compilation-dir=.")

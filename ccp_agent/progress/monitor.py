@@ -74,8 +74,6 @@ class JobMonitor:
         self.period_s = 0.0
         """The mean of recent iterations, without pauses."""
         self.burst_start = -math.inf
-        self.behind_since = math.inf
-        """When a search was put off."""
         self.spans = Spans()
         self.shares = Shares()
         self._last_burst_s = math.inf
@@ -123,10 +121,8 @@ class JobMonitor:
         silence_s: float,
         position: int,
         queued_s: float = math.inf,
-        *,
-        defers_search: bool = False,
     ) -> None:
-        """`queued_s` is of the last burst. If `defers_search`, a search waits for `catch_up`."""
+        """`queued_s` is of the last burst."""
         history, previous_start = self._history, self.burst_start
         if not history.positions:
             silence_s, self._iteration_start = math.inf, position
@@ -158,14 +154,7 @@ class JobMonitor:
         due = not expected or now - self._searched_at >= REPORT_S or not self._proven
         if marked or (due and self._credit_s >= cost_s):
             self._credit_s, self._searched_at = max(self._credit_s - cost_s, 0), now
-            self.behind_since = min(self.behind_since, now)
-        if self.behind_since < math.inf and not defers_search:
             self._search(now)
-        self._follow_iteration(iteration_start)
-
-    def catch_up(self) -> None:
-        iteration_start = self._iteration_start
-        self._search(self.burst_start)
         self._follow_iteration(iteration_start)
 
     def take_report(self, now: float) -> tuple[Phases | None, float] | None:
@@ -201,7 +190,7 @@ class JobMonitor:
     def _advance(self, position: int, silence_s: float) -> bool:
         """Moves on to the phase that starts at `position`. Returns whether that was as expected.
 
-        kernel/tcp/forecast.h steps through a forecast in the same way.
+        kernel/ccp/forecast.h steps through a forecast in the same way.
         """
         if self.phases is None:
             self._iteration_start = position
@@ -249,7 +238,7 @@ class JobMonitor:
             self.spans.add_iterations([(starts[first], starts[-1], positions[-1] - start)])
 
     def _search(self, now: float) -> None:
-        history, self.behind_since = self._history, math.inf
+        history = self._history
         position, found = history.positions[-1], find_iteration(history)
         known = self.learned.volume if self.learned else 0
         overdue = position - self._found_at > (STRONG if self._proven else PROOF) * known

@@ -9,6 +9,8 @@ class JobBursts:
     def __init__(self, now: float) -> None:
         self.position = 0
         """The job's completed bytes."""
+        self.offset = 0
+        """From there to the sum of its processes' own counts."""
         self._busy_until = self._read_at = now
 
     def add(self, now: float, spans: Iterable[Span]) -> Iterator[tuple[float, float, int]]:

@@ -5,18 +5,18 @@ is used. The worst that a process can do is to describe traffic of its own that 
 """
 
 import fcntl
-import math
 import mmap
-from collections.abc import Collection
+import struct
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv6Address
 from typing import NamedTuple
 
 from ccp_agent.host import Address
 
-VERSION = 1
+VERSION = 2
 OTHER_RELEASE = "its library is of another release; restart the job"
-MAX_LANES, MAX_BURSTS = 2048, 256
+MAX_LANES, MAX_BURSTS, MAX_LABELS = 2048, 256, 16
 BULK_BYTES = 16_384
 MIN_SILENCE_S = 0.0008
 
@@ -25,10 +25,11 @@ MAX_RATE = 2**39
 MTUS = (256, 512, 1024, 2048, 4096)
 
 # In words of 8 bytes: the page's fields, a lane's, and where the arrays begin.
-_VERSION, _LANE_COUNT, _BURST_COUNT, _COMPLETED, _BUSY, _DRAINED, _LEASE, _LOSSLESS, _DSCP = range(
-    9
-)
-_MTU, _QUEUE_PAIRS, _POSTED, _DONE, _AWAITING, _HELD, _RATE, _WAITING, _LANE = range(8, 17)
+_VERSION, _LANE_COUNT, _BURST_COUNT, _COMPLETED, _BUSY, _DRAINED = range(6)
+_LEASE, _LOSSLESS, _DSCP, _HAS_PATHS, _RANK = range(6, 11)
+_MTU, _QUEUE_PAIRS, _POSTED, _DONE, _AWAITING, _UNLABELLED = range(8, 14)
+_IS_STEERED, _LABEL_COUNT, _LABELS = range(14, 17)
+_LANE = _LABELS + MAX_LABELS // 4
 _LANES, _BURST = 16, 3
 _BURSTS = _LANES + MAX_LANES * _LANE
 SIZE = 8 * (_BURSTS + MAX_BURSTS * _BURST)
@@ -49,9 +50,6 @@ class Lane:
     completed: int = 0
     """Since the agent has had the page."""
     is_busy: bool = False
-    held: int = 0
-    in_flight: int = 0
-    """With the device, where no decision can reach them."""
 
     @property
     def pulls(self) -> bool:
@@ -83,7 +81,8 @@ class Page:
         self.lanes: list[Lane] = []
         self._raw = b""
         self._rows: list[tuple[int, ...]] = []
-        self._bursts, self._completed = words[_BURST_COUNT], words[_COMPLETED]
+        self._bursts, self.completed = words[_BURST_COUNT], words[_COMPLETED]
+        """The process's own count, as of the spans that have been read."""
         self._lanes_read_at = self._spans_read_at = self._start = now
 
     def close(self) -> None:
@@ -101,15 +100,14 @@ class Page:
         self.lanes += map(self._new_lane, range(len(known), count))
         columns = (
             self._words[_LANES + field : _LANES + count * _LANE : _LANE].tolist()
-            for field in (_QUEUE_PAIRS, _POSTED, _DONE, _AWAITING, _HELD)
+            for field in (_QUEUE_PAIRS, _POSTED, _DONE, _AWAITING)
         )
         self._rows = list(zip(*columns, strict=True))
         for lane, row in zip(self.lanes, self._rows, strict=True):
             before = known[lane.index] if lane.index < len(known) else None
             if row != before:
-                queue_pairs, lane.posted, done, awaiting, lane.held = row
+                queue_pairs, lane.posted, done, awaiting = row
                 lane.completed += min(max(done - (before or row)[2], 0), most)
-                lane.in_flight = min(max(lane.posted - done - lane.held, 0), MAX_RATE)
                 lane.is_open, lane.is_busy = bool(queue_pairs), bool(awaiting)
                 changed.append(lane)
         return changed
@@ -128,24 +126,34 @@ class Page:
         edges.append((now if is_busy else drained / 1e9, completed, None))
         spans, most = [], self._most(elapsed_s)
         for end, position, next_start in edges:
-            size = min(max(position - self._completed, 0), most)
+            size = min(max(position - self.completed, 0), most)
             spans.append(Span(self._start, min(max(end, self._start), now), size))
-            self._completed, most = max(position, self._completed), most - size
+            self.completed, most = max(position, self.completed), most - size
             if next_start is not None:
                 self._start = min(max(next_start, spans[-1].end), now)
         self._bursts, self._spans_read_at = count, now
         return spans
 
-    def renew(self, until: float, lossless: Collection[int], dscp: int) -> None:
+    def renew(
+        self, until: float, lossless: Collection[int], dscp: int, has_paths: bool = False
+    ) -> None:
         self._words[_LOSSLESS], self._words[_DSCP] = sum(1 << n for n in set(lossless)), dscp
-        self._words[_LEASE] = round(until * 1e9)
+        self._words[_HAS_PATHS], self._words[_LEASE] = has_paths, round(until * 1e9)
 
-    def set_ceiling(self, lane: Lane, rate: float, waiting: bool) -> bool:
-        """0 for none. Returns whether that is news."""
-        at, values = _LANES + lane.index * _LANE, (min(math.ceil(rate), MAX_RATE), int(waiting))
-        before = self._words[at + _RATE], self._words[at + _WAITING]
-        self._words[at + _RATE], self._words[at + _WAITING] = values
-        return values != before
+    def set_rank(self, place: int | None) -> None:
+        self._words[_RANK] = 0 if place is None else place + 1
+
+    def set_steered(self, lane: Lane, is_steered: bool) -> None:
+        self._words[_LANES + lane.index * _LANE + _IS_STEERED] = is_steered
+
+    def has_taken_labels(self, lane: Lane) -> bool:
+        """All of its queue pairs have, and none has connected too soon or with its own."""
+        return not self._words[_LANES + lane.index * _LANE + _UNLABELLED]
+
+    def set_labels(self, lane: Lane, labels: Sequence[int]) -> None:
+        at, labels = _LANES + lane.index * _LANE, labels[:MAX_LABELS]
+        struct.pack_into(f"{len(labels)}H", self._memory, 8 * (at + _LABELS), *labels)
+        self._words[at + _LABEL_COUNT] = len(labels) + 1
 
     def _new_lane(self, index: int) -> Lane:
         at = _LANES + index * _LANE

@@ -7,8 +7,9 @@ import re
 import socket
 import struct
 import time
+from array import array
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -40,9 +41,10 @@ class Process:
     page: Page
     _socket: socket.socket
 
-    def ring(self) -> None:
+    def ring(self, descriptors: Sequence[int] = ()) -> None:
+        rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", descriptors))]
         with suppress(OSError):
-            self._socket.send(b"\0", socket.MSG_NOSIGNAL)
+            self._socket.sendmsg([b"\0"], rights if descriptors else [], socket.MSG_NOSIGNAL)
 
 
 def socket_path(agent: str) -> Path:

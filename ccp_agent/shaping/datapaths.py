@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from ccp_agent.native import (
+    Ranks,
     Transport,
     forecast_message,
     grant_message,
@@ -36,21 +37,23 @@ class Seat(NamedTuple):
     links: list[tuple[float, list[tuple[int, float, float, bool]]]]
 
 
-class Pacer(Protocol):
-    """It holds transfers to their grants: the datapath for sockets, and `RdmaJobs`."""
-
-    def set_grant(self, transfer: int, grant: Grant, interval_s: float, urgent: bool) -> None:
-        """It reports the transfer's progress at this interval, and if `urgent` at each change."""
-
-
 class KernelJobs:
     """The eBPF datapath or our kernel module, which keep each job's sums themselves.
 
     Jobs and transfers are small numbers that the agent gives out. Rates are of payload.
+    An RDMA job's plan and forecast also go to its `Ranks`.
     """
 
     def __init__(self, transport: Transport, voices: Voices) -> None:
         self._transport, self._voices = transport, voices
+        self._ranks: dict[int, Ranks] = {}
+
+    def open_ranks(self, job: int) -> Ranks:
+        self._ranks[job] = self._voices.relay.open_ranks()
+        return self._ranks[job]
+
+    def close_ranks(self, job: int) -> None:
+        self._ranks.pop(job, None)
 
     def watch(self, inode: int) -> None:
         self._transport.deliver(watch_message(inode))
@@ -83,15 +86,36 @@ class KernelJobs:
         ]
         own_queue_s = queue_s(part.rate) * (BACKGROUND_QUEUE if is_background else 1)
         seat = Seat(own_queue_s, *claims, is_background, links)
-        self._transport.deliver(plan_message(job, part.rate, rule, seat))
+        self._deliver(job, plan_message(job, part.rate, rule, seat))
 
     def set_forecast(self, job: int, start: int, bursts: Sequence[tuple[int, int, int]]) -> None:
-        self._transport.deliver(forecast_message(job, start, bursts))
+        self._deliver(job, forecast_message(job, start, bursts))
 
     def set_grant(self, transfer: int, grant: Grant, interval_s: float, urgent: bool) -> None:
         rate = 0.0 if grant.rate == math.inf else grant.rate
         message = grant_message(transfer, rate, grant.waiting, interval_s, urgent)
         self._transport.deliver(message)
+
+    def _deliver(self, job: int, message: bytes) -> None:
+        self._transport.deliver(message)
+        if ranks := self._ranks.get(job):
+            ranks.deliver(message)
+
+
+class NoDatapath(KernelJobs):
+    """For a host whose jobs are only seen."""
+
+    def __init__(self) -> None:
+        self._ranks = {}
+
+    def set_plan(self, job: int, plan: Plan) -> None:
+        pass
+
+    def set_forecast(self, job: int, start: int, bursts: Sequence[tuple[int, int, int]]) -> None:
+        pass
+
+    def set_grant(self, transfer: int, grant: Grant, interval_s: float, urgent: bool) -> None:
+        pass
 
 
 def queue_s(rate: float) -> float:

@@ -2,13 +2,15 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable, Mapping
 
 from ccp_agent.control import SwitchClient
+from ccp_agent.host import TcpSocket
 from ccp_agent.identity import Identity
-from ccp_agent.native import FORECAST_BURSTS
+from ccp_agent.native import FORECAST_BURSTS, Ranks
 from ccp_agent.paths import Path
 from ccp_agent.progress import JobMonitor, Tally
-from ccp_agent.rdma import JobBursts
+from ccp_agent.rdma import JobBursts, Span
 from ccp_agent.shaping.datapaths import KernelJobs
 from ccp_agent.shaping.transfer import Route, Transfer
 from ccp_agent.shaping.vitals import Vitals
@@ -35,6 +37,7 @@ class SteeredJob:
         """Set while its exchange is RDMA. What it sends by TCP is then side traffic."""
         self.transfers: dict[Route, Transfer] = {}
         self.plan = Plan()
+        self._ranks: Ranks | None = None
         self._wide_nics: set[str] = set()
         self._gpus: dict[str, int] = {}  # by pod
         self._qos = ""
@@ -54,6 +57,25 @@ class SteeredJob:
         if used != bool(self.rdma):
             self.rdma, self.monitor = JobBursts(now) if used else None, JobMonitor()
             self.tally = Tally(self.monitor)
+            self._ranks = None
+            self._datapath.close_ranks(self.number)
+
+    @property
+    def ranks(self) -> Ranks:
+        """What its processes share to take turns by, if its exchange is RDMA."""
+        if self._ranks is None:
+            self._ranks = self._datapath.open_ranks(self.number)
+            self._datapath.set_plan(self.number, self.plan)
+        return self._ranks
+
+    def see_sockets(self, now: float, sockets: Mapping[TcpSocket, tuple[int, str]]) -> None:
+        rdma_pids = {pid for t in self.transfers.values() if t.route.carrier for pid in t.pids}
+        self.vitals.see(now, self.tally, sockets, rdma_pids)
+
+    def add_spans(self, now: float, spans: Iterable[Span]) -> None:
+        for burst in self.rdma.add(now, spans) if self.rdma else ():
+            self.monitor.start_burst(*burst)
+            self.tally.start_burst(*burst, None)
 
     def merge(self, route: Route) -> Route:
         """The route that stands for this one."""
@@ -146,5 +168,6 @@ class SteeredJob:
 
     def _write_forecast(self) -> None:
         self._forecast_for = self.monitor.burst_start
-        forecast = self.monitor.forecast(FORECAST_BURSTS, self.plan.rule.whole_iteration)
-        self._datapath.set_forecast(self.number, *forecast)
+        start, bursts = self.monitor.forecast(FORECAST_BURSTS, self.plan.rule.whole_iteration)
+        offset = self.rdma.offset if self.rdma else 0
+        self._datapath.set_forecast(self.number, min(max(start + offset, 0), 2**64 - 1), bursts)

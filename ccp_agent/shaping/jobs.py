@@ -4,13 +4,15 @@ import heapq
 import itertools
 import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 from ccp_agent.control import SwitchClient
 from ccp_agent.identity import has_exited
 from ccp_agent.native import MAX_JOBS
 from ccp_agent.progress import JobMonitor
-from ccp_agent.shaping.datapaths import KernelJobs, Pacer
+from ccp_agent.shaping.datapaths import KernelJobs
 from ccp_agent.shaping.job import SteeredJob
 from ccp_agent.shaping.transfer import Route, Transfer
 from mlcc.model import Job, Plan, Traffic
@@ -27,13 +29,11 @@ log = logging.getLogger(__name__)
 
 
 class Jobs:
-    def __init__(
-        self, datapath: KernelJobs, client: SwitchClient, rdma: Pacer | None = None
-    ) -> None:
+    def __init__(self, datapath: KernelJobs, client: SwitchClient) -> None:
         self.by_number: dict[int, SteeredJob] = {}
         self.transfers: dict[int, Transfer] = {}
         self._by_name: dict[tuple[int, str], SteeredJob] = {}
-        self._datapath, self._rdma = datapath, rdma or datapath
+        self._datapath = datapath
         self._client = client
         self._free_jobs = list(range(0, MAX_JOBS, NUMBERS_PER_JOB))
         self._free_transfers = list(range(MAX_TRANSFERS))
@@ -64,6 +64,15 @@ class Jobs:
         self._join(transfer, {sid})
         return transfer
 
+    @contextmanager
+    def replacing(self, transfer: Transfer) -> Iterator[None]:
+        """Its sockets must join again meanwhile. They get a new transfer, on the same route."""
+        del self._by_name[transfer.route.job.user, transfer.route.job.name].transfers[
+            transfer.route
+        ]
+        yield
+        self._close(transfer)
+
     def update(self, now: float) -> list[Job]:
         """Call this every UPDATE_S. Returns the jobs that have ended."""
         ended, exited = [], cache(has_exited)
@@ -75,9 +84,7 @@ class Jobs:
                     continue
                 transfer.pids = {pid for pid in transfer.pids if not exited(pid)}
                 if now - transfer.used_at > KEEP_S or not transfer.pids:
-                    job.transfers.pop(transfer.route).close()
-                    del self.transfers[transfer.number]
-                    heapq.heappush(self._free_transfers, transfer.number)
+                    self._close(job.transfers.pop(transfer.route))
                     job.use_rdma(any(route.carrier for route in job.transfers), now)
             if not job.transfers:
                 del self.by_number[job.number], self._by_name[job.job.user, job.job.name]
@@ -86,6 +93,11 @@ class Jobs:
                 self._client.close_job(job.job)
                 ended.append(job.job)
         return ended
+
+    def _close(self, transfer: Transfer) -> None:
+        transfer.close()
+        del self.transfers[transfer.number]
+        heapq.heappush(self._free_transfers, transfer.number)
 
     def _add_job(self, job: Job) -> SteeredJob:
         number = heapq.heappop(self._free_jobs)
@@ -103,7 +115,7 @@ class Jobs:
             (number, self.new_id()),
             payload_share,
             JobMonitor() if route.outlasted else job.monitor,
-            (self._rdma if route.carrier else self._datapath, self._client),
+            (self._datapath, self._client),
             lambda transfer: self._join(transfer, transfer.sids),
         )
 

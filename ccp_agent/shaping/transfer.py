@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ccp_agent.control import SwitchClient
 from ccp_agent.paths import Path
 from ccp_agent.progress import SUMMARY_S, JobMonitor, TransferMonitor
-from ccp_agent.shaping.datapaths import Pacer
+from ccp_agent.shaping.datapaths import KernelJobs
 from mlcc.model import EVERYONE, Carrier, Grant, Job, Progress
 from mlcc.rpc import MAX_RATE, switch_pb2
 
@@ -33,6 +33,10 @@ class Route(NamedTuple):
     path: Path = Path()
     carrier: Carrier = Carrier.TCP
 
+    @property
+    def takes_grants(self) -> bool:
+        return self.destination != EVERYONE and not self.carrier.is_rdma
+
 
 class Sums(NamedTuple):
     """As in `FlowTotals` of proto/switch.proto."""
@@ -50,7 +54,7 @@ class Transfer:
         numbers: tuple[int, int],
         payload_share: float,
         job: JobMonitor,
-        ends: tuple[Pacer, SwitchClient],
+        ends: tuple[KernelJobs, SwitchClient],
         on_side_changed: Callable[["Transfer"], None],
     ) -> None:
         """`numbers` are its own in the datapath, which are reused, and towards the switch."""
@@ -73,7 +77,7 @@ class Transfer:
         self._datapath, self._client = ends
         self._on_side_changed = on_side_changed
         self._grant = Grant()
-        self._takes_grants = route.destination != EVERYONE
+        self._takes_grants = route.takes_grants
         self._acked: int | None = None
         self._was_busy = self._was_paced = False
         self._demand_at, self._first_heard_at = 0.0, -math.inf
@@ -101,7 +105,7 @@ class Transfer:
             self._timer.cancel()
 
     def take_grants(self, wanted: bool) -> None:
-        wanted = wanted and self.route.destination != EVERYONE
+        wanted = wanted and self.route.takes_grants
         if wanted != self._takes_grants:
             self._takes_grants = not self._takes_grants
             self._apply_grant()

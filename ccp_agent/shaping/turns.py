@@ -12,9 +12,10 @@ from ccp_agent.control import SwitchClient
 from ccp_agent.discovery import Discovery, Owner, Takeover
 from ccp_agent.host import Connection, Nics, TcpSocket
 from ccp_agent.native import BurstStarted, Outlasted, Progressed, Receiver
-from ccp_agent.paths import Paths, serve_connects
+from ccp_agent.paths import Choices, Paths, Way
 from ccp_agent.progress import UPDATE_S, Hooks
 from ccp_agent.runtime import Algorithm, Datapath, FlowInfo, JobEvent, Report
+from ccp_agent.shaping.counted import CountedJobs
 from ccp_agent.shaping.datapaths import KernelJobs
 from ccp_agent.shaping.downloads import Downloads
 from ccp_agent.shaping.job import SteeredJob
@@ -44,11 +45,12 @@ class TakeTurns(Algorithm):
         self.datapath, self.discovery, self.takeover = datapath, discovery, takeover
         self.flows: dict[int, _Flow] = {}
         self.by_connection: dict[Connection, _Flow] = {}
-        self.rdma = RdmaJobs(client, nics, discovery)
-        self._jobs = Jobs(datapath, client, self.rdma)
+        self._jobs, self._choices = Jobs(datapath, client), Choices(client)
+        self.counted = CountedJobs(self._jobs, nics, discovery.identify)
+        self.rdma = RdmaJobs(self._jobs, client, self.counted, discovery, self._choices)
         self.downloads = Downloads(self._jobs, client, load_receiver)
         self._hooks = Hooks(self._mark_iteration, discovery.job_of)
-        self.paths = Paths(client)
+        self.paths = Paths(self._choices, nics)
         self._nics = nics
         self._has_jobs = asyncio.Event()
         self._drain: Callable[[], None] = lambda: None
@@ -90,9 +92,7 @@ class TakeTurns(Algorithm):
                 ends = owner.handle.pid, str(owner.peer)
                 by_job.setdefault(transfer.route.job._replace(weight=0), {})[socket] = ends
         for job in self._jobs.by_number.values():
-            rdma = {pid for t in job.transfers.values() if t.route.carrier for pid in t.pids}
-            own = by_job.get(job.job._replace(weight=0), {})
-            job.vitals.see(time.monotonic(), job.tally, own, rdma)
+            job.see_sockets(time.monotonic(), by_job.get(job.job._replace(weight=0), {}))
 
     async def serve(self, agent: str, drain: Callable[[], None]) -> None:
         """`drain` reads the datapath's messages, of which only the urgent ones wake the agent."""
@@ -104,9 +104,7 @@ class TakeTurns(Algorithm):
             tasks.create_task(self._update())
             tasks.create_task(self.paths.serve())
             tasks.create_task(self.rdma.serve(agent))
-            tasks.create_task(
-                serve_connects(self.paths, self.discovery.egresses, self.discovery.job_of)
-            )
+            tasks.create_task(self.counted.serve(self._has_jobs.set))
 
     def on_job_event(self, event: JobEvent) -> None:
         if isinstance(event, Progressed):
@@ -141,7 +139,7 @@ class TakeTurns(Algorithm):
             ({"name": job.name, "user": str(job.user), "source": source}, figures)
             for job, source, *figures in seen
         ]
-        return [
+        return self.counted.measure() + [
             Metric(
                 f"mlcc_agent_job_{name}",
                 "Of an iteration on this host",
@@ -151,7 +149,7 @@ class TakeTurns(Algorithm):
         ]
 
     def _read_rdma(self) -> None:
-        self.rdma.read(self._jobs)
+        self.rdma.read()
         if self.rdma.has_processes:
             self._has_jobs.set()
 
@@ -189,6 +187,7 @@ class TakeTurns(Algorithm):
                 transfer.wish = wish
                 for flow in self._flows_of(transfer):
                     flow.update_wish()
+                self.rdma.steer(transfer)
 
     def _on_move(self, transfer_id: int, spine: str) -> None:
         for transfer in (t for t in self._jobs.transfers.values() if t.id == transfer_id):
@@ -198,20 +197,24 @@ class TakeTurns(Algorithm):
     def _on_path_changed(self, connection: Connection) -> None:
         if (flow := self.by_connection.get(connection)) and (left := flow.transfer):
             flow.join(outlasted=left.route.outlasted)
-            if not left.sids:
-                left.pids.clear()  # which ends it
+            rest = self._flows_of(left)
+            if left is not flow.transfer and all(self.paths.is_silent(f.connection) for f in rest):
+                with self._jobs.replacing(left):  # so that the switch forgets its load
+                    for flow in rest:
+                        flow.join(outlasted=left.route.outlasted)
 
     def _follow_paths(self) -> None:
-        """Of the host's own sockets that carry bulk data. A container's would take more hops."""
-        for transfer in self._jobs.transfers.values():
-            if transfer.announced and transfer.route.destination != EVERYONE:
-                for flow in self._flows_of(transfer):
-                    owner = self.discovery.owner(connection := flow.connection)
-                    is_direct = (
-                        owner and owner.peer == connection[1][0] and not owner.egress.tunnel_bytes
-                    )
-                    if owner and is_direct and str(connection[0][0]) in self._nics.addresses:
-                        self.paths.follow(connection, owner.job, owner.cookie, owner.egress.nic)
+        """Of the sockets that carry bulk data."""
+        self.paths.attach()
+        for transfer in (
+            transfer for transfer in self._jobs.transfers.values() if transfer.announced
+        ):
+            is_wide = transfer.route.destination == EVERYONE
+            for flow in self._flows_of(transfer):
+                if owner := self.discovery.owner(connection := flow.connection):
+                    way = Way(owner.job, owner.peer, owner.egress.nic, is_wide)
+                    is_home = str(connection[0][0]) in self._nics.addresses
+                    self.paths.follow(connection, way, 0 if is_home else owner.handle.pid)
 
     def _mark_iteration(self, job: Job, volume: int) -> bool:
         self._drain()  # the bursts that came before the mark
@@ -238,7 +241,7 @@ class TakeTurns(Algorithm):
             for job in self._jobs.update(now):
                 self._hooks.reporters.pop(job, None)
             self.downloads.update(now)
-            if self.paths.exist and now - followed_at > FOLLOW_S:
+            if self._choices.exist and now - followed_at > FOLLOW_S:
                 followed_at = now
                 self._follow_paths()
             for steered in list(self._jobs.by_number.values()):

@@ -32,7 +32,7 @@ class _Relayed(NamedTuple):
 class Voices:
     def __init__(self, host: str, relay: Relay, port: int) -> None:
         self.port = port
-        self._host, self._relay = host, relay
+        self._host, self.relay = host, relay
         self._plans: dict[int, Plan] = {}  # by the job's number
         self._numbers: dict[int, int] = {}
         self._unheard: set[str] = set()
@@ -62,11 +62,11 @@ class Voices:
             relayed.append(
                 _Relayed(voice.id, voice.key, self._numbers[voice.id], is_own, listeners)
             )
-        self._relay.set_voices(relayed)
+        self.relay.set_voices(relayed)
 
     def unheard(self) -> list[str]:
         """The hosts whose claims do not arrive. One stays so under new voices until it is heard."""
-        silences, before, self._unheard = self._relay.silences(), self._unheard, set()
+        silences, before, self._unheard = self.relay.silences(), self._unheard, set()
         for voice in (voice for plan in self._plans.values() for voice in plan.voices):
             silence_s, was_heard = silences.get(voice.id, (0.0, True))
             if silence_s > UNHEARD_S or (voice.host in before and not was_heard):
@@ -75,7 +75,7 @@ class Voices:
 
     def measure(self) -> Metric:
         why = "Datagrams that were forged, replayed, overtaken, or of a plan that is not in force"
-        return Metric("mlcc_agent_refused_claims_total", why, [({}, self._relay.refused)])
+        return Metric("mlcc_agent_refused_claims_total", why, [({}, self.relay.refused)])
 
 
 @contextmanager

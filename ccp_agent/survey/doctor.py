@@ -12,11 +12,13 @@ from ccp_agent.host import (
     IGNORED_PORTS,
     Egresses,
     Nics,
+    can_mark_packets,
     check_host,
     namespace_of,
     parse_names,
     parse_ports,
     privilege_problem,
+    rdma_ports,
     reach_problem,
     running_agent,
     tcp_sockets,
@@ -32,6 +34,8 @@ LISTED = 20
 
 FIRST_PID_NAMESPACE = 0xEFFFFFFC
 """The inode of the host's own."""
+
+UNLABELLED = "pods are jobs only by their environment, unless the agent runs from the Helm chart"
 
 READING_S = 0.5
 """Two of them show most jobs' bursts, and keep the command quick."""
@@ -61,7 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             help="as the agent's",
         )
     parser.add_argument("--host", default=gethostname(), metavar="NAME", help="as the agent's")
-    parser.epilog = "It exits with 0 if an agent can run here."
+    parser.epilog = 'It exits with 0 if an agent can run here. "--" marks what that does not need.'
 
 
 def run(args: argparse.Namespace) -> int:
@@ -69,35 +73,54 @@ def run(args: argparse.Namespace) -> int:
     nics.check()
     print(f"Linux {os.uname().release}")
     findings = check_host()
-    for finding in findings:
-        _print(finding.feature, [finding.problem] if finding.problem else [])
+    can_steer = any(finding.is_datapath and not finding.problem for finding in findings)
+    faults = 0
+    for feature, problem, is_datapath, is_needed in findings:
+        faults += _print(feature, [problem], is_needed=is_needed or (is_datapath and not can_steer))
     if not privilege_problem():
         source = open_source()
         processes = Processes(args.host, args.jobs, source.environment, background=args.background)
         for feature, problem in _discovery_problems(source, processes).items():
-            _print(feature, [problem] if problem else [])
-        _print("all bulk traffic is steered", _unsteered(nics, source, processes))
-    return 0 if any(finding.is_datapath and not finding.problem for finding in findings) else 1
+            faults += _print(feature, [problem], is_needed=problem != UNLABELLED)
+        senders = _unsteered(nics, source, processes)
+        faults += _print("all bulk traffic is steered", senders, is_needed=bool(running_agent()))
+    can_count = not privilege_problem() and bool(rdma_ports(nics))
+    print(f"\n{_verdict(can_steer, can_count, faults)}")
+    return 0 if can_steer or can_count else 1
 
 
-def _print(feature: str, problems: list[str]) -> None:
-    print(f"{'no ' if problems else 'yes'}  {feature}")
-    for problem in problems:
+def _verdict(can_steer: bool, has_rdma: bool, faults: int) -> str:
+    if not can_steer:
+        can = "can only show RDMA jobs, by their counters" if has_rdma else "cannot run an agent"
+        return f'This host {can}; to steer jobs, mend the first "no".'
+    can = f"can steer {'TCP and RDMA' if has_rdma else 'TCP'} jobs"
+    if can_mark_packets():
+        can += " and choose their paths"
+    else:
+        can += "; with Linux 6.6 it could also choose TCP's paths and hold downloads back"
+    if faults:
+        return f'This host {can}. It would do more with each "no" mended.'
+    return f"This host {can}. {'Its agent is running' if running_agent() else 'Start mlcc agent'}."
+
+
+def _print(feature: str, problems: Sequence[str | None], *, is_needed: bool) -> bool:
+    """Returns whether it is a fault."""
+    found = list(filter(None, problems))
+    print(f"{'yes' if not found else 'no ' if is_needed else '-- '}  {feature}")
+    for problem in found:
         print(f"     {problem}")
+    return is_needed and bool(found)
 
 
 def _discovery_problems(source: Source, processes: Processes) -> dict[str, str]:
     """By what each would keep from working."""
     pods = processes.pods
-    unlabelled = (
-        "pods are jobs only by their environment, unless the agent runs from the Helm chart"
-    )
     return {
         "finding senders at once, in every namespace": source.problem,
         "seeing the host's processes": _hidden_processes(),
         "reaching other users' sockets": reach_problem(),
         "entering containers' networks": _namespace_problem(),
-    } | ({"naming pods": pods.read() if pods.has_api else unlabelled} if pods.are_here else {})
+    } | ({"naming pods": pods.read() if pods.has_api else UNLABELLED} if pods.are_here else {})
 
 
 def _hidden_processes() -> str:

@@ -3,10 +3,11 @@
 #ifndef CCP_BPF_HOST_H
 #define CCP_BPF_HOST_H
 
-#include "labels.h"
+#include "paths.h"
 #include "sensor.h"
 #include "shared.h"
 #include "../ccp/messages.h"
+#include "../ccp/ranks.h"
 
 enum ccp_verdict ccp_bpf_deliver(struct ccp_shared *shared, struct ccp_mailbox *mailboxes, u32 sid,
 				 const u8 *message, size_t size, u64 now_ns);

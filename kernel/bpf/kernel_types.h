@@ -62,7 +62,8 @@ struct sk_buff {
 	struct sock *sk;
 	char cb[48];
 	unsigned char *head, *data;
-	u16 network_header;
+	u16 network_header, csum_start;
+	u8 ip_summed : 2;
 };
 
 struct tcp_skb_cb {

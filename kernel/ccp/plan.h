@@ -9,6 +9,13 @@
 
 #include "protocol.h"
 
+/* A shorter pause does not end a burst. It is below 1 ms, so that a silence of 1 ms does. */
+#define CCP_MIN_SILENCE_US 800
+
+/* Bytes per second, 8.8 Tbit/s. Times a round trip below 2^24 us, it fits in 64 bits. */
+#define CCP_MAX_RATE (1ULL << 40)
+#define CCP_MAX_SPAN_US ((1U << 24) - 1)
+
 #define CCP_MAX_JOBS 512
 #define CCP_MAX_TRANSFERS 4096
 #define CCP_MAX_CLASSES 8
@@ -26,7 +33,7 @@
 #define CCP_WHOLE_SHIFT 12
 #define CCP_WHOLE (1 << CCP_WHOLE_SHIFT)
 
-/* A job is sending. ../tcp/claims.h has the law. */
+/* A job is sending. claims.h has the law. */
 struct ccp_claim {
 	s64 priority_ns;
 	u32 lasts_ns; /* 0: it is withdrawn */

@@ -67,4 +67,10 @@ CCP_INLINE u64 ccp_max(u64 a, u64 b)
 	return a > b ? a : b;
 }
 
+/* a - b, or 0. What another CPU has written, a time or a count, may be a little ahead. */
+CCP_INLINE u64 ccp_excess(u64 a, u64 b)
+{
+	return a > b ? a - b : 0;
+}
+
 #endif

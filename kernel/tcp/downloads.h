@@ -64,7 +64,7 @@ CCP_INLINE u32 ccp_download_window(struct ccp_board *board, struct ccp_download 
 
 	if (rate && ccp_lease_holds(board, ccp_div(now_ns, 1000))) {
 		ccp_book_time(job, rate, now_ns);
-		ccp_contend(board, job, -CCP_FIRST_PRIORITY, true, now_ns);
+		ccp_contend(board->claims, job, -CCP_FIRST_PRIORITY, true, now_ns);
 		span_ns = ccp_min(d->least_rtt_ns + job->plan.queue_ns, CCP_MAX_SPAN_US * 1000ULL);
 		bytes = ccp_div(ccp_bytes_in(span_ns, rate * job->speed / CCP_WHOLE),
 				ccp_count_receivers(job, d, now_ns));

@@ -9,8 +9,6 @@
 
 #include "socket.h"
 
-/* A shorter pause does not end a burst. It is below 1 ms, so that a silence of 1 ms does. */
-#define CCP_MIN_SILENCE_US 800
 /* 4.5 minutes, so that the square has room. */
 #define CCP_MAX_PAUSE_US (1ULL << 28)
 /* A socket's reading is noted each time that it has read this much. */

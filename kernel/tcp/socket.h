@@ -56,10 +56,4 @@ CCP_INLINE struct ccp_transfer *ccp_transfer_of(const struct ccp_parts *p)
 	return &p->board->transfers[(p->socket->member.transfer - 1) % CCP_MAX_TRANSFERS];
 }
 
-/* a - b, or 0. What another CPU has written, a time or a count, may be a little ahead. */
-CCP_INLINE u64 ccp_excess(u64 a, u64 b)
-{
-	return a > b ? a - b : 0;
-}
-
 #endif

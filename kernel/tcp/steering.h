@@ -3,7 +3,7 @@
 #ifndef CCP_STEERING_H
 #define CCP_STEERING_H
 
-#include "claims.h"
+#include "../ccp/claims.h"
 #include "classes.h"
 
 /*
@@ -19,10 +19,18 @@ CCP_INLINE u64 ccp_share(u64 total, const u64 *sockets)
 	return ccp_max(ccp_div(total, ccp_max(READ_ONCE(*sockets), 1)), 1);
 }
 
-/* At a rate of at most CCP_MAX_RATE, and in at most CCP_MAX_SPAN_US. */
-CCP_INLINE u64 ccp_bytes_in(u64 span_ns, u64 rate)
+/* Returns the job's speed. */
+CCP_INLINE u32 ccp_take_turn(const struct ccp_parts *p, u64 rate, u64 now_ns)
 {
-	return ccp_div(ccp_div(rate, 1000) * span_ns, 1000000);
+	struct ccp_job *job = ccp_job_of(p);
+	u32 number = READ_ONCE(job->plan.own_claim) % CCP_MAX_CLAIMS;
+	struct ccp_claim_message msg = {{CCP_MSG_CLAIM, sizeof(msg), number}};
+
+	if (ccp_decide(p->board->claims, job, &p->board->claims[number], rate, now_ns)) {
+		msg.claim = p->board->claims[number].claim;
+		ccp_send_claim(p, &msg);
+	}
+	return job->speed;
 }
 
 CCP_INLINE void ccp_limit_window(const struct ccp_parts *p, u64 packets)

@@ -27,9 +27,6 @@
 #define CCP_TSO_BYTES 65536
 /* Packets per second. No rate is so low that a flow sleeps through the end of its lease. */
 #define CCP_MIN_PACKET_RATE 16
-/* Bytes per second, 8.8 Tbit/s. Times a round trip below 2^24 us, it fits in 64 bits. */
-#define CCP_MAX_RATE (1ULL << 40)
-#define CCP_MAX_SPAN_US ((1U << 24) - 1)
 /* A loss cuts the window that was in use, but one that is paced below this says little. */
 #define CCP_MIN_CWND_AT_LOSS 10
 /* HyStart: slow start ends once 8 ACKs in a row have an RTT up by 1/8, but by 4 to 16 ms. */

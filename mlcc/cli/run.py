@@ -15,7 +15,7 @@ from mlcc.model import (
     parse_name,
     parse_weight,
 )
-from mlcc.shim import choosing_paths, following_rdma
+from mlcc.shim import following_rdma
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--choose-paths",
         action="store_true",
-        help="let the agent choose each IPv4 connection's source port, and so its uplink",
+        help="changes nothing, since the agent chooses every job's paths",
     )
     parser.add_argument(
         "--rdma",
@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
         environment[BACKGROUND_VARIABLE] = "1"
     if args.rdma:
         environment = following_rdma(environment)
-    return become(args.command, choosing_paths(environment) if args.choose_paths else environment)
+    return become(args.command, environment)
 
 
 def become(command: Sequence[str], environment: Mapping[str, str]) -> int:

@@ -129,7 +129,7 @@ def _job_row(job: switch_pb2.JobStatus) -> list[str]:
     is_rdma = any(Carrier(transfer.carrier).is_rdma for transfer in job.transfers)
     steering = STEERINGS.get(job.steering, "plain RDMA" if is_rdma else "plain TCP")
     if job.HasField("grant") and job.steering not in STEERINGS:
-        steering = f"grant of {format_rate(job.grant)}" + ", RDMA" * is_rdma
+        steering = f"grant of {format_rate(job.grant)}"
     side_rate = sum(transfer.rate for transfer in job.transfers if transfer.side)
     if not job.reason and all(transfer.side for transfer in job.transfers):
         steering = f"background, at {format_rate(side_rate)}"

@@ -19,10 +19,12 @@ class Carrier(IntEnum):
     """RDMA reads, whose bytes go from the transfer's destination to its source."""
     DOWNLOAD = 3
     """TCP whose bytes do so."""
+    COUNTED = 4
+    """RDMA that is known only from its NIC's counters."""
 
     @property
     def is_rdma(self) -> bool:
-        return self in (Carrier.WRITES, Carrier.READS)
+        return self in (Carrier.WRITES, Carrier.READS, Carrier.COUNTED)
 
 
 class Transfer(NamedTuple):

@@ -1,4 +1,4 @@
-"""How a host steers a job. kernel/tcp/claims.h and classes.h apply it to each packet."""
+"""How a host steers a job. kernel/ccp/claims.h and kernel/tcp/classes.h apply it to each packet."""
 
 import math
 from collections.abc import Sequence

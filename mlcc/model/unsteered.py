@@ -43,7 +43,7 @@ _EXPLANATIONS: dict[str, tuple[str, str]] = {
     ),
     Cause.RDMA: (
         "it is RDMA that no job's verbs library reports",
-        "use mlcc run --rdma --job NAME, unless the job sends by direct mlx5 or from a GPU",
+        "use mlcc run --rdma --job NAME, or name the job and give it the NIC to itself",
     ),
 }
 

@@ -1,4 +1,4 @@
-"""The libraries that `mlcc run` loads into a job."""
+"""The library that `mlcc run --rdma` loads into a job."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,17 +6,9 @@ from pathlib import Path
 from mlcc.model import UserError
 
 
-def choosing_paths(environment: Mapping[str, str]) -> dict[str, str]:
-    return _preloading("connect", environment)
-
-
 def following_rdma(environment: Mapping[str, str]) -> dict[str, str]:
     """A second copy, as where Slurm or Kubernetes loads one already, does no harm."""
-    return _preloading("verbs", environment)
-
-
-def _preloading(name: str, environment: Mapping[str, str]) -> dict[str, str]:
-    path = str(Path(__file__).with_name(f"_{name}.abi3.so"))
+    path = str(Path(__file__).with_name("_verbs.abi3.so"))
     if " " in path or ":" in path:
         raise UserError(f"LD_PRELOAD cannot name {path}; install MLCC where no space or colon is")
     return {**environment, "LD_PRELOAD": f"{path} {environment.get('LD_PRELOAD', '')}".strip()}

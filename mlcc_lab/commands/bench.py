@@ -30,7 +30,15 @@ from mlcc_lab.results import (
     watch_steal,
 )
 from mlcc_lab.simulator import alone_s
-from mlcc_lab.testbed import ENDLESS, check_machine, owned_testbed, parse_choice, replay
+from mlcc_lab.testbed import (
+    ENDLESS,
+    RDMA_CHOICES,
+    check_machine,
+    owned_testbed,
+    parse_choice,
+    parse_rdma_choice,
+    replay,
+)
 from mlcc_workloads.launch import TEMPLATES, check_installed, parse_flags
 from mlcc_workloads.scenarios import JobSpec, Network, Scenario, find_scenario, load_scenario
 
@@ -38,6 +46,7 @@ ALONE_ITERATIONS = 15
 """Alone, iterations differ by little more than their jitter. With much of it, all are run."""
 
 MAX_REPEATS = 1000
+TCP_CHOICES = "cubic,bbr,mlcc"
 
 
 class Length(NamedTuple):
@@ -48,7 +57,7 @@ class Length(NamedTuple):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_run_arguments(parser, "cubic,bbr,mlcc")
+    add_run_arguments(parser, TCP_CHOICES)
     parser.set_defaults(iterations=None)
     parser.add_argument(
         "--duration",
@@ -80,14 +89,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     path = find_scenario(args.scenario)
     scenario, length = load_scenario(path, queues=args.queues), _length(args)
+    is_rdma = scenario.network.rdma
     names = [name.strip() for name in args.algorithms.split(",")]
-    algorithms = list(map(parse_choice, names))
+    if is_rdma and args.algorithms == TCP_CHOICES:
+        names = list(RDMA_CHOICES)
+    algorithms = list(map(parse_rdma_choice if is_rdma else parse_choice, names))
     check_writable(args.picture, args.save)
     real = [(job, TEMPLATES[job.template]) for job in scenario.jobs if job.template]
     if args.picture:
         check_can_draw()
     if args.picture and real:
         raise UserError("--picture needs replayed jobs; a template's traffic is not recorded")
+    if is_rdma and (real or args.picture):
+        raise UserError("with network.rdma, jobs must be replayed, and there is no --picture")
     for job, template in real:
         check_installed(template, parse_flags(template, job.template_flags).model)
     check_machine(scenario.network)
@@ -108,7 +122,7 @@ def run(args: argparse.Namespace) -> int:
             extras: Json = {"cpu_stolen": max(stolen(names[i]), stolen_alone)}
         runs.append(summarise_run(names[i], times, usual_s, args.warm_up))
         extras["repeat"] = repeat if args.repeats else None
-        extras["timelines"] = [] if real else timelines(scenario, times, arrivals)
+        extras["timelines"] = [] if real or is_rdma else timelines(scenario, times, arrivals)
         played.append((names[i], times, extras))
 
     usual_s |= {
@@ -196,7 +210,8 @@ def _measure_alone(scenario: Scenario, length: Length) -> tuple[dict[str, JobTim
             steady = job.is_periodic and job.jitter <= 0.02 and not job.varies
             count = min(length.iterations, ALONE_ITERATIONS) if steady else length.iterations
             lone = job.model_copy(update={"start": 0.0, "iterations": None})
-            with stage(title := f"job {job.name!r} alone under cubic") as show:
+            under = "" if scenario.network.rdma else " under cubic"
+            with stage(title := f"job {job.name!r} alone{under}") as show:
                 stolen = watch_steal()
                 [times], _ = replay(testbed, [lone], count, show, duration_s=length.duration_s)
                 most_stolen = max(most_stolen, stolen(title))

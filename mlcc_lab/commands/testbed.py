@@ -56,6 +56,8 @@ def _up(args: argparse.Namespace) -> int:
     algorithm = parse_choice(args.algorithm)
     if args.observe and not algorithm.needs_switch:
         raise UserError(f"--observe needs a switch, and {args.algorithm} has none")
+    if network.rdma:
+        raise UserError("a network with rdma has guests for hosts; play it with mlcc bench")
     check_machine(network)
     with owned_testbed(STANDING, keep=True) as testbed:
         testbed.build(network, algorithm, shaped=not args.unshaped, observe=args.observe)

@@ -1,6 +1,6 @@
 """A cluster made of network namespaces, with real daemons and jobs on it."""
 
-from mlcc_lab.testbed.algorithms import Choice, parse_choice
+from mlcc_lab.testbed.algorithms import RDMA_CHOICES, Choice, parse_choice, parse_rdma_choice
 from mlcc_lab.testbed.cleanup import NAMESPACES
 from mlcc_lab.testbed.namespaces import enter
 from mlcc_lab.testbed.network import CORE, address6_of, address_of, set_rate
@@ -20,6 +20,7 @@ __all__ = [
     "ENDLESS",
     "FIRST_PORT",
     "NAMESPACES",
+    "RDMA_CHOICES",
     "STANDING",
     "SWITCH",
     "Choice",
@@ -31,6 +32,7 @@ __all__ = [
     "on_testbed",
     "owned_testbed",
     "parse_choice",
+    "parse_rdma_choice",
     "remove_unowned",
     "replay",
     "set_rate",

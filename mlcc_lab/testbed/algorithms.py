@@ -10,6 +10,8 @@ from mlcc.model import UserError, suggest
 from switch_emulator.policies import NAMES as POLICIES
 
 LIVE_POLICIES = ("mlcc", "slots", "crux")
+RDMA_CHOICES = ("plain", "mlcc")
+"""The first leaves RDMA jobs to themselves, with no agent and no library."""
 
 
 class Choice(NamedTuple):
@@ -47,4 +49,12 @@ def parse_choice(text: str) -> Choice:
         raise UserError(f"unknown algorithm {name!r}; {suggest(name, [*known, 'FILE.py'])}")
     if flags and choice.is_in_kernel:
         raise UserError(f"{name} is the kernel's, and takes no flags")
+    return choice
+
+
+def parse_rdma_choice(text: str) -> Choice:
+    if text.lower() == RDMA_CHOICES[0]:
+        return Choice(RDMA_CHOICES[0])
+    if (choice := parse_choice(text)).name not in RDMA_CHOICES:
+        raise UserError(f"{choice.name} does not steer RDMA; use {' or '.join(RDMA_CHOICES)}")
     return choice

@@ -30,6 +30,12 @@ MIN_BUFFER = 70_000
 """One 64 KB segment with its headers."""
 
 
+ROCE_MTU = 4200
+"""For RoCE's largest packets, as on real fabrics."""
+
+ROCE_BURST, LOSSLESS_QUEUE, OTHER_QUEUE = 20_000, 16_000_000, 190_000
+"""Guests are slow, so their links are. A queue so deep that it drops nothing stands in for PFC."""
+
 HASHED_FIELDS = 0x3F
 """Addresses, protocol, flow label and ports. By default Linux would reuse the sending socket's own
 hash, which no real switch can see."""
@@ -77,9 +83,11 @@ def build_network(
                 f"address add {v4}.{number}/24 dev {device}",
                 f"address add {v6}::{number}/64 dev {device} nodad",
                 f"address add fe80::{number}/64 dev {device} nodad",
-                f"link set {device} up",
+                f"link set {device} up" + f" mtu {ROCE_MTU}" * network.rdma,
             ]
-            if rate is not None and shaped:
+            if rate is not None and shaped and network.rdma:
+                tc[node] += _roce_shaping(device, rate)
+            elif rate is not None and shaped:
                 burst, limit = _bucket(rate)
                 if network.buffer and not device.startswith("eth"):
                     limit = max(network.buffer, MIN_BUFFER)
@@ -129,11 +137,11 @@ def build_network(
             ip[host].append(f"route add {SWITCH_ADDRESS} via 10.78.{n}.1")
             ip[host].append(f"route add 10.78.0.0/16 via 10.78.{n}.1")
 
-    _run(["ip", "-batch", "-"], [*(f"netns add {prefix}{node}" for node in nodes), *links])
+    run_batch(["ip", "-batch", "-"], [*(f"netns add {prefix}{node}" for node in nodes), *links])
     for node in nodes:
-        _run(["ip", "-n", prefix + node, "-batch", "-"], ip[node])
+        run_batch(["ip", "-n", prefix + node, "-batch", "-"], ip[node])
         if tc[node]:
-            _run(["tc", "-n", prefix + node, "-batch", "-"], tc[node])
+            run_batch(["tc", "-n", prefix + node, "-batch", "-"], tc[node])
     settings = {"ipv4/ip_forward": 1, "ipv6/conf/all/forwarding": 1}
     if network.paths > 1:
         settings |= {"ipv4/fib_multipath_hash_seed": network.hash_seed, "ipv4/icmp_ratemask": 0}
@@ -143,7 +151,7 @@ def build_network(
             settings[f"{version}/fib_multipath_hash_fields"] = HASHED_FIELDS
     for node in (*spines, *leaves):
         script = [f"echo {value} >/proc/sys/net/{name}" for name, value in settings.items()]
-        _run(["ip", "netns", "exec", prefix + node, "sh", "-e"], script)
+        run_batch(["ip", "netns", "exec", prefix + node, "sh", "-e"], script)
     for rack in leaves if network.loss else ():
         dropped = f"numgen random mod 1000000 < {max(1, round(network.loss * 1e6))}"
         rules = [
@@ -151,14 +159,14 @@ def build_network(
             "add chain inet mlcc loss { type filter hook forward priority 0; }",
             f'add rule inet mlcc loss oifname "to-h*" {dropped} drop',
         ]
-        _run(["ip", "netns", "exec", prefix + rack, "nft", "--file", "-"], rules)
+        run_batch(["ip", "netns", "exec", prefix + rack, "nft", "--file", "-"], rules)
 
 
 def set_rate(ports: list[tuple[str, str]], rate: float) -> None:
     """Changes ports that have one deep queue. Each is a namespace and a device."""
     for namespace, device in ports:
         [command] = _shaping(device, rate, *_bucket(rate), ())
-        _run(["tc", "-n", namespace, "-batch", "-"], [command.replace(" add ", " change ")])
+        run_batch(["tc", "-n", namespace, "-batch", "-"], [command.replace(" add ", " change ")])
 
 
 def _leaf(network: Network, rack: str, nic: int) -> str:
@@ -196,7 +204,22 @@ def _shaping(
     return commands
 
 
-def _run(command: list[str], lines: list[str]) -> None:
+def _roce_shaping(device: str, rate: float) -> list[str]:
+    """As on real fabrics, RoCE has one queue and the rest another, and they get even shares."""
+    on, bits = f"add dev {device}", f"{rate * 8:.0f}"
+    burst = f"burst {ROCE_BURST} cburst {ROCE_BURST} quantum {ROCE_BURST}"
+    return [
+        f"qdisc {on} root handle 1: htb default 3",
+        f"class {on} parent 1: classid 1:1 htb rate {bits} {burst}",
+        f"class {on} parent 1:1 classid 1:2 htb rate 1kbit ceil {bits} {burst}",
+        f"class {on} parent 1:1 classid 1:3 htb rate 1kbit ceil {bits} {burst}",
+        f"qdisc {on} parent 1:2 bfifo limit {LOSSLESS_QUEUE}",
+        f"qdisc {on} parent 1:3 bfifo limit {OTHER_QUEUE}",
+        f"filter {on} protocol ip u32 match ip protocol 17 0xff flowid 1:2",
+    ]
+
+
+def run_batch(command: list[str], lines: list[str]) -> None:
     done = subprocess.run(command, input="\n".join(lines) + "\n", capture_output=True, text=True)
     if done.returncode:
         why = " ".join(done.stderr.split())

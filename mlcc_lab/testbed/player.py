@@ -69,7 +69,7 @@ def replay(
         zero = time.monotonic() + LEAD_S
         for rank in ranks:
             if isinstance(rank.process, Replaying):
-                rank.process.say(zero + rank.job.start)
+                rank.process.start(zero + rank.job.start)
             else:
                 open_gate(folders[rank.job.name], zero + rank.job.start)
 

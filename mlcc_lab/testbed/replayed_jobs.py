@@ -8,23 +8,27 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from mlcc.model import IGNORE_VARIABLE, NAME_VARIABLE, WEIGHT_VARIABLE, UserError
-from mlcc.shim import choosing_paths
+from mlcc.shim import following_rdma
 from mlcc_lab.testbed.network import address6_of, address_of
 from mlcc_lab.testbed.testbed import Testbed
-from mlcc_workloads.replay import REPLAYER, Rank, Step
+from mlcc_workloads.replay import REPLAYER, VERBS_REPLAYER, Rank, Step
 from mlcc_workloads.scenarios import JobSpec
 
 
 class Replaying:
-    def __init__(self, host: str, child: "subprocess.Popen[bytes]") -> None:
+    def __init__(self, host: str, child: "subprocess.Popen[bytes]", ahead_s: float) -> None:
+        """`ahead_s` is of its clock."""
         self.host = host
-        self._child = child
+        self._child, self._ahead_s = child, ahead_s
         self._unread = b""
 
     def say(self, value: object) -> None:
         assert self._child.stdin
         self._child.stdin.write(json.dumps(value).encode() + b"\n")
         self._child.stdin.flush()
+
+    def start(self, at: float) -> None:
+        self.say(at + self._ahead_s)
 
     def fileno(self) -> int:
         assert self._child.stdout
@@ -35,7 +39,8 @@ class Replaying:
             why = self._child.communicate()[1].decode().strip() or "it was killed"
             raise UserError(f"its rank on {self.host} has stopped: {why}")
         *lines, self._unread = (self._unread + data).split(b"\n")
-        return list(map(json.loads, lines))
+        reports = map(json.loads, lines)
+        return [r | {"end": r["end"] - self._ahead_s} if "end" in r else r for r in reports]
 
 
 @contextmanager
@@ -44,22 +49,24 @@ def start_replayers(
 ) -> Iterator[list[Replaying]]:
     """Each reports once it is ready, and then waits to be told when to start."""
     environment, network = _environment(job), testbed.network
-    has_paths, ipv6 = (network.paths > 1, network.ipv6) if network else (False, False)
+    ipv6, rdma = bool(network and network.ipv6), bool(network and network.rdma)
+    if rdma and "switch" in testbed.daemons:
+        environment = following_rdma(environment)
     with ExitStack() as stack:
         ranks = []
         for host in job.all_hosts:
             child = testbed.popen(
                 host,
-                REPLAYER,
+                VERBS_REPLAYER if rdma else REPLAYER,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                env=choosing_paths(environment) if has_paths else environment,
+                env=environment,
             )
             stack.enter_context(child)
             stack.callback(child.kill)
-            ranks.append(Replaying(host, child))
-            ranks[-1].say(describe_rank(job, host, port, checked, ipv6))
+            ranks.append(Replaying(host, child, testbed.guests.get(host, 0.0)))
+            ranks[-1].say(describe_rank(job, host, port, checked, ipv6) | {"verbs": rdma})
         yield ranks
 
 

@@ -5,7 +5,6 @@ from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 
-from mlcc.shim import choosing_paths
 from mlcc_lab.testbed.cleanup import NAMESPACES
 from mlcc_lab.testbed.network import address_of
 from mlcc_lab.testbed.testbed import Testbed
@@ -22,9 +21,7 @@ def on_testbed(testbed: Testbed, process: Process, words: list[str]) -> list[str
     namespace = NAMESPACES / testbed.namespace(process.host)
     where = [str(namespace), process.host, str(testbed.folder / "hosts")]
     program = [sys.executable, "-P", "-m", "mlcc_lab.testbed.run_on_host"]
-    has_paths = testbed.network and testbed.network.paths > 1
-    shim = [f"{name}={value}" for name, value in choosing_paths({}).items()] if has_paths else []
-    return [*program, *where, "env", *ENVIRONMENT, *shim, *words]
+    return [*program, *where, "env", *ENVIRONMENT, *words]
 
 
 def start_template(

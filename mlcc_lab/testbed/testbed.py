@@ -21,6 +21,7 @@ from mlcc.config import CONFIGURABLE_COMMANDS, FILE_VARIABLE, try_lock
 from mlcc.model import MAX_WEIGHT, UserError
 from mlcc_lab.testbed.algorithms import Choice
 from mlcc_lab.testbed.cleanup import TESTBEDS, agent_name, namespace_prefix, remove_testbed
+from mlcc_lab.testbed.guests import CLOCK, MAX_GUESTS, guest_commands, guests_problem, in_guest
 from mlcc_lab.testbed.network import CORE, MAX_HOSTS, SWITCH_ADDRESS, address_of, build_network
 from mlcc_workloads.scenarios import Network
 
@@ -40,7 +41,9 @@ def check_machine(network: Network) -> None:
         raise UserError(f"the testbed has at most {MAX_HOSTS} rack switches; use mlcc simulate")
     if network.paths > 1 and not Path("/proc/sys/net/ipv4/fib_multipath_hash_seed").exists():
         raise UserError("network.paths needs Linux 6.11, with multipath routes; use mlcc simulate")
-    if problem := testbed_problem():
+    if network.rdma and network.hosts > MAX_GUESTS:
+        raise UserError(f"the testbed has at most {MAX_GUESTS} hosts with RDMA; use mlcc simulate")
+    if problem := testbed_problem() or (guests_problem() if network.rdma else ""):
         raise UserError(problem)
     if network.loss and not shutil.which("nft"):
         raise UserError("network.loss needs nft; install nftables")
@@ -55,6 +58,8 @@ class Testbed:
         self.network: Network | None = None
         """As this process has built it."""
         self.daemons: dict[str, subprocess.Popen[bytes]] = {}
+        self.guests: dict[str, float] = {}
+        """The hosts that have one, and by how much its clock is ahead."""
 
     @property
     def hosts(self) -> list[str]:
@@ -68,11 +73,13 @@ class Testbed:
 
     def popen(self, node: str, command: Sequence[str], **options: Any) -> "subprocess.Popen[Any]":
         """In a session of its own, so that Ctrl-C reaches only the testbed's owner."""
+        if node in self.guests:
+            node, command = CORE, in_guest(node, command, options.pop("env", {}))
         inside = ["ip", "netns", "exec", self.namespace(node), *command]
         return subprocess.Popen(inside, start_new_session=True, **options)
 
     def log(self, daemon: str) -> str:
-        """A daemon is "switch", or the host of an agent."""
+        """A daemon is "switch", the host of an agent, or "guest" and a host."""
         return (self.folder / f"{daemon}.log").read_text(errors="replace")
 
     def start_switch(self, *flags: str, has_topology: bool = True) -> None:
@@ -82,8 +89,9 @@ class Testbed:
 
     def start_agents(self, hosts: Sequence[str], *flags: str) -> None:
         def command(host: str) -> list[str]:
-            name = agent_name(self.name, host)
-            return ["agent", "--switch", SWITCH, "--host", host, "--name", name, *flags]
+            name = f"--name={agent_name(self.name, host)}"
+            own = "--interfaces=eth0" if host in self.guests else name
+            return ["agent", "--switch", SWITCH, "--host", host, own, *flags]
 
         self._start({host: command(host) for host in hosts})
 
@@ -102,7 +110,11 @@ class Testbed:
                 log = self.log(name).rstrip()
                 said = re.split(r"^mlcc (?:agent|switch): (?:error: )?|: error: ", log, flags=re.M)
                 why = said[-1][-2000:]
-                who = "the switch" if name == "switch" else f"the agent of {name}"
+                who = (
+                    f"the {name}"
+                    if name.startswith(("switch", "guest"))
+                    else f"the agent of {name}"
+                )
                 raise UserError(f"{who} has stopped: {why or 'it was killed'}")
 
     def build(
@@ -120,7 +132,9 @@ class Testbed:
         in_kernel = choice.name if choice and choice.is_in_kernel else None
         # What an agent leaves alone runs as in the baseline, whatever this machine's default is.
         control = "cubic" if choice and choice.needs_switch else in_kernel
-        build_network(network, self.namespace(""), control, shaped=shaped)
+        build_network(network, self.namespace(""), None if network.rdma else control, shaped=shaped)
+        if network.rdma:
+            self._boot_guests(hosts)
         (self.folder / "topology.toml").write_text(_topology_text(told or network))
         names = "".join(f"{address_of(host)} {host}\n" for host in hosts)
         # A listener on both families sees its peers so, and PyTorch waits for their names.
@@ -137,8 +151,24 @@ class Testbed:
             self.start_agents(hosts, link, "--algorithm", choice.name, "--", *choice.flags)
         (self.folder / "hosts.json").write_text(json.dumps(hosts))
 
+    def _boot_guests(self, hosts: Sequence[str]) -> None:
+        commands = guest_commands(self.folder, {host: self.namespace(host) for host in hosts})
+        for host, command in commands.items():
+            with (self.folder / f"guest {host}.log").open("w") as log:
+                streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+                self.daemons[f"guest {host}"] = self.popen(host, command, **streams)
+        self.guests = dict.fromkeys(hosts, 0.0)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+        clocks = {h: self.popen(h, [sys.executable, "-ISc", CLOCK], **pipes) for h in hosts}
+        for host, clock in clocks.items():
+            if not (clock.stdout and clock.stdout.readline()):
+                raise UserError(f"{host} has not booted: {self.log(f'guest {host}')[-2000:]}")
+        for host, clock in clocks.items():
+            asked_at = time.monotonic()
+            self.guests[host] = float(clock.communicate(b"\n")[0]) - asked_at
+
     def _start(self, commands: dict[str, list[str]]) -> None:
-        """Returns once all have said that they are ready."""
+        """Returns once all have said that they are ready, which none in a guest can."""
         path = self.folder / "ready.socket"
         path.unlink(missing_ok=True)
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notices:
@@ -154,7 +184,7 @@ class Testbed:
                         stderr=log,
                         env={**_unconfigured(), "NOTIFY_SOCKET": str(path)},
                     )
-            waiting = len(commands)
+            waiting = len(commands.keys() - self.guests.keys())
             deadline = time.monotonic() + READY_S + READY_PER_HOST_S * waiting
             while waiting:
                 self.check_daemons(*commands)

@@ -79,10 +79,12 @@ class Cluster:
         return list(dict.fromkeys(self.jobs) | {part.owner or part.name: None for part in parts})
 
     def order(self, name: JobName) -> Reason | None:
-        """The operator's, against steering the job."""
+        """The operator's, against steering the job; or else that it cannot be steered at all."""
         if self.is_observing:
             return Reason(Why.OBSERVING)
-        return Reason(Why.PAUSED) if self.is_paused or name in self._paused_jobs else None
+        if self.is_paused or name in self._paused_jobs:
+            return Reason(Why.PAUSED)
+        return Reason(Why.COUNTED) if name in self.jobs and self.jobs[name].is_counted else None
 
     def reason(self, name: JobName) -> Reason | None:
         """Why the job is left to plain TCP."""

@@ -21,6 +21,8 @@ class Job:
     """For plain TCP, as of its latest review."""
     is_steered: bool = False
     is_awake: bool = False
+    is_counted: bool = False
+    """On some host, only its NIC's counters show it."""
     forecast: Forecast | None = None
     gpus: dict[str, int] = field(default_factory=dict)
     """By host."""

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from mlcc.model import EVERYONE, JobReport, Link, Span, Steering
+from mlcc.model import EVERYONE, JobReport, Link, Span
 from switch_emulator.checks import Reason, Route, Why
 from switch_emulator.cluster import Cluster, Host, Job
 from switch_emulator.scheduler import JobState
@@ -34,10 +34,7 @@ def enter_report(cluster: Cluster, now: float, report: JobReport, measures: Meas
     job.gpus[report.host], job.qos = measures.gpus, measures.qos or job.qos
     if cluster.checks:
         sender, routes = (job.name, report.host), _routes_of(state, report.host)
-        bursts = measures.bursts
-        if any(plan.steering is Steering.GRANTS for plan in state.plans.values()):
-            bursts = [burst._replace(is_unqueued=True) for burst in bursts]  # they are paced
-        cluster.links.meter.record(sender, routes, bursts, measures.burst_start)
+        cluster.links.meter.record(sender, routes, measures.bursts, measures.burst_start)
     if samples and (main := state.main_report) and main.host == report.host:
         if not job.trials.samples:  # it may have run before this switch heard of it
             state.woke_at = min(state.woke_at, samples[0].start)

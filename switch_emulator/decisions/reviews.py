@@ -3,18 +3,19 @@
 Each job gets the first of these that applies:
 
     the operator has paused it, or the switch only observes    plain TCP
+    it is RDMA that only counters show                         left as it is
     its planning has failed, or its claims do not arrive       plain TCP, until that has passed
     the policy is a rival's, which is not checked              steered
     it meets no other job                                      plain TCP
     otherwise                                                  as its group's trial says
 
-Its background traffic is in no trial, and is held in all but the first two cases.
+Its background traffic is in no trial, and is held in all but the first three cases.
 """
 
 from collections.abc import Generator, Sequence
 from contextlib import suppress
 
-from mlcc.model import UNKNOWN, JobName, Link, Steering, Traffic, Transfer, lossless_class
+from mlcc.model import UNKNOWN, Carrier, JobName, Link, Steering, Transfer, lossless_class
 from switch_emulator.checks import Member, Reason, Why, decide
 from switch_emulator.cluster import Cluster, Job
 from switch_emulator.decisions.measures import follow_rates, follow_unheard
@@ -101,10 +102,11 @@ def _update_load(cluster: Cluster, now: float, job: Job) -> set[JobName]:
     before, latest, load = job.forecast, None, list[tuple[Link, float]]()
     job.is_awake = any(part.awake and not part.owner for part in parts)
     latest = forecast(parts[0], capacity) if job.is_awake else None
-    for part in (part for part in parts if part.awake):
-        # Beside RDMA, which makes no claims, uploads are held by grants.
-        if not part.owner or (latest and latest.is_rdma and part.name.traffic is Traffic.UPLOADS):
-            load += part.full_speed(capacity)[1]
+    if job.is_awake:
+        load += parts[0].full_speed(capacity)[1]
+    job.is_counted = any(
+        p.rdma and any(k.carrier is Carrier.COUNTED for k in p.transfers) for p in parts
+    )
     job.forecast = latest
     follow_unheard(cluster, now, job, parts)
     if before and not latest:

@@ -78,25 +78,23 @@ class Routes:
             common.setdefault(spine, own[spine])
         return own[spine]
 
-    def choose(
-        self, now: float, key: Transfer, found: Iterable[str], may_choose: bool
-    ) -> list[str]:
-        """Among the spines that probes have `found`, for the transfer's sockets to take in turn."""
-        paths, rack = (
-            self._topology.paths(key.src, key.dst, key.nics),
-            self._topology.place(key.src)[0],
-        )
-        spines = {self.number(now, key.src, key.nics[0], spine): spine for spine in sorted(found)}
-        spines.pop(0, None)
-        if len(spines) < 2:
-            cause = "ignores ports and flow labels" if spines else "sends no ICMP time exceeded"
-            self._doubt(
-                now,
-                rack,
-                f"{len(spines)} of its {paths} paths, so none is chosen; the fabric {cause}",
-            )
-            return []
-        return [spines[n] for n in self._choose(now, key, spines.keys())] if may_choose else []
+    def has_options(self, now: float, key: Transfer, found: Iterable[str], sprays: bool) -> bool:
+        """Whether probes have `found` spines to choose from. If not, the operator hears why."""
+        if sprays:
+            finding = "that like packets take different paths, so none is chosen; the fabric sprays"
+        elif (count := len(self._spines(now, key, found))) < 2:
+            paths = self._topology.paths(key.src, key.dst, key.nics)
+            cause = "ignores ports and flow labels" if count else "sends no ICMP time exceeded"
+            finding = f"{count} of its {paths} paths, so none is chosen; the fabric {cause}"
+        else:
+            return True
+        self._doubt(now, self._topology.place(key.src)[0], finding)
+        return False
+
+    def choose(self, now: float, key: Transfer, found: Iterable[str]) -> list[str]:
+        """For the transfer's sockets or queue pairs to take in turn."""
+        spines = self._spines(now, key, found)
+        return [spines[number] for number in self._choose(now, key, spines.keys())]
 
     def note_job(self, name: JobName, load: Iterable[tuple[Link, float]], duty: float) -> None:
         """`load` is of all its links while it sends."""
@@ -130,6 +128,11 @@ class Routes:
                 if all(now - self._moved_at.get(link, 0.0) > REST_S for link in links):
                     self._moved_at |= dict.fromkeys(links, now)
                     yield key, spines[number]
+
+    def _spines(self, now: float, key: Transfer, found: Iterable[str]) -> dict[int, str]:
+        spines = {self.number(now, key.src, key.nics[0], spine): spine for spine in sorted(found)}
+        spines.pop(0, None)
+        return spines
 
     def _choose(self, now: float, key: Transfer, options: Iterable[int]) -> list[int]:
         (near, far), options = (

@@ -2,20 +2,14 @@
 
 No one rule suits every mix. So `plan` plays the jobs' phases forward under each, and keeps the
 one with the best mean time. Under any of them, a job's lag protects its fair share.
-
-The verbs library makes no claims. A group with an RDMA job gets ceilings, and its most valuable
-jobs go first:
-
-    value = weight * slowdown^5 * sqrt(period / burst / remaining)
 """
 
-import math
 from collections.abc import Generator, Iterator, Sequence
 from functools import cache
 from operator import truediv
 from statistics import fmean
 
-from mlcc.model import MIN_GRANTED_BURST_S, JobName, Rule, Steering
+from mlcc.model import JobName, Rule, Steering
 from switch_emulator.policies.priorities import (
     CAUTIOUS,
     by_priority,
@@ -24,15 +18,14 @@ from switch_emulator.policies.priorities import (
     with_dues,
 )
 from switch_emulator.scheduler import (
+    Capacity,
     Forecast,
     Group,
     JobState,
-    Load,
+    Policy,
+    Rates,
     Runner,
     Sharing,
-    Spare,
-    TurnPolicy,
-    by_value,
     fair_speeds,
     simulate,
 )
@@ -48,15 +41,12 @@ UNSETTLED_LOSS = 1.05
 MIN_GAIN = 0.015
 """Hosts follow a rule less exactly than the model does, so a smaller gain displaces no other."""
 
-MIN_REMAINING = 0.01
-"""Of a burst. The estimate of what is left is no better than this."""
-
 _Rules = dict[JobName, Rule]
 
-_SHARE, _GRANTS = (Steering.SHARE, Rule()), (Steering.GRANTS, Rule())
+_SHARE = Steering.SHARE, Rule()
 
 
-class Mlcc(TurnPolicy):
+class Mlcc(Policy):
     uses_claims = True
 
     def __init__(self) -> None:
@@ -67,11 +57,6 @@ class Mlcc(TurnPolicy):
 
     def plan(self, now: float, group: Group) -> Iterator[None]:
         jobs = group.jobs
-        if any(job.is_rdma for job in jobs):
-            for job in jobs:
-                is_long = job.typical_burst_s >= MIN_GRANTED_BURST_S
-                self._steering[job.name] = _GRANTS if is_long else _SHARE
-            return
         jobs, has_period = with_dues(jobs), [bool(job.gap_s) for job in jobs]
         choices = [rules_for(jobs, kind, group.classes) for kind in kinds_for(jobs)]
         cautious = rules_for(jobs, CAUTIOUS, group.classes)
@@ -88,15 +73,8 @@ class Mlcc(TurnPolicy):
             else:
                 self._adopt(first)
 
-    def speeds(
-        self, now: float, jobs: Sequence[JobState], loads: Sequence[Load], spare: Spare
-    ) -> list[float]:
-        def value(job: JobState) -> float:
-            left_s = max(job.remaining_s(now), MIN_REMAINING * job.burst_s)
-            urgency = math.sqrt((job.burst_s + job.gap_s) / job.burst_s / left_s)
-            return job.weight * min(job.slowdown(now), 1e6) ** 5 * urgency
-
-        return by_value(loads, list(map(value, jobs)), spare)
+    def allocate(self, now: float, jobs: Sequence[JobState], links: Capacity) -> Rates:
+        return {}
 
     def forget(self, job: JobState) -> None:
         self._steering.pop(job.name, None)

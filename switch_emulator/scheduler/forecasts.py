@@ -32,9 +32,9 @@ class Forecast:
     settled: bool = True
     """Otherwise its phases may be only a part of its iteration."""
     is_rdma: bool = False
-    """It can be held to grants, but makes no claims."""
+    """Its queue pairs keep their class for life."""
     takes_grants: bool = True
-    """Otherwise it is too wide for them, or spans two switches."""
+    """Otherwise it is too wide for them, spans two switches, or is RDMA."""
     pull: float = 1.0
     sockets: int = 1
     """To one peer. TCP gives jobs speeds in proportion to the product of the two."""
@@ -101,7 +101,7 @@ def _forecast(
         job.weight,
         load,
         *times,
-        is_rdma=any(key.carrier.is_rdma for key in job.transfers),
+        is_rdma=bool(job.rdma),
         takes_grants=job.takes_grants,
         pull=1 / max((rate / job.peers(t) for t, rate in rates.items()), default=1.0),
         sockets=job.sockets,

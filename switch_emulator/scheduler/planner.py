@@ -203,7 +203,7 @@ class Planner:
 
     def _role(self, job: JobState, way: tuple[Steering, Rule] | None) -> Role:
         model = self._forecasts.get(job.name)
-        if not (model and self._policy.uses_claims) or model.is_rdma:
+        if not (model and self._policy.uses_claims):
             return Role.NONE
         if job.owner:
             return Role.GIVES_WAY

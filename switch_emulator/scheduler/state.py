@@ -186,6 +186,8 @@ class JobState:
     by_host: dict[str, dict[Transfer, TransferState]] = field(default_factory=dict)
     merged: int = 0
     """Its transfers to EVERYONE."""
+    rdma: int = 0
+    """Those that are RDMA."""
     is_split: bool = False
     """Some of its hosts are another switch's."""
     active: list[TransferState] = field(default_factory=list)
@@ -208,7 +210,8 @@ class JobState:
 
     @property
     def takes_grants(self) -> bool:
-        return not (self.merged or self.is_split or len(self.transfers) > MAX_GRANTED)
+        is_wide = self.merged or self.is_split or len(self.transfers) > MAX_GRANTED
+        return not (is_wide or self.rdma)
 
     @property
     def sockets(self) -> int:
@@ -222,11 +225,13 @@ class JobState:
         key = transfer.key
         self.transfers[key] = self.by_host.setdefault(key.src, {})[key] = transfer
         self.merged += key.dst == EVERYONE
+        self.rdma += key.carrier.is_rdma
         self._usual = None
 
     def remove(self, key: Transfer) -> TransferState:
         transfer = self.transfers.pop(key)
         self.merged -= key.dst == EVERYONE
+        self.rdma -= key.carrier.is_rdma
         self._sending.pop(transfer, None)
         self._usual = None
         del self.by_host[key.src][key]

@@ -131,7 +131,7 @@ def read_demand(
     _check("rate", demand.rate, 0, MAX_RATE)
     _check("period", demand.period, 0, MAX_PERIOD_S)
     _check("gap", demand.gap, 0, MAX_PERIOD_S)
-    _check("carrier", demand.carrier, Carrier.TCP, Carrier.DOWNLOAD)
+    _check("carrier", demand.carrier, min(Carrier), max(Carrier))
     carrier = Carrier(demand.carrier)
     rate = demand.rate if demand.rate >= 1 else 0.0
     progress = Progress(demand.active, demand.sent, rate, demand.volume, demand.period, demand.gap)

@@ -12,7 +12,7 @@ import grpc
 from grpc import StatusCode
 
 from mlcc.cli import analysis
-from mlcc.model import MAX_NAME_LENGTH, MAX_PATHS, JobName, Transfer
+from mlcc.model import MAX_NAME_LENGTH, MAX_PATHS, UNKNOWN, JobName, Transfer
 from mlcc.rpc import SWITCHES_KEY, Credentials, Metric, Recent, switch_pb2
 from switch_emulator.cluster import Cluster
 from switch_emulator.etcd import EtcdError, Member
@@ -127,11 +127,16 @@ class SwitchService:
         dst, far_nic = cluster.hosts.locate(request.destination)
         job, nics = JobName(request.user, request.job), (host.nic(request.nic), far_nic)
         reply = switch_pb2.RouteReply(paths=cluster.links.topology.paths(host.name, dst, nics))
+        reply.is_peer_known = not dst.startswith(UNKNOWN)
         if reply.paths > 1 and request.probed:
             key, now = Transfer(job, host.name, dst, nics=nics), time.monotonic()
-            reply.chosen[:] = cluster.routes.choose(
-                now, key, request.options, not cluster.order(job)
-            )
+            if cluster.routes.has_options(
+                now, key, request.options, request.sprays
+            ) and not cluster.order(job):
+                options = sorted(request.options)
+                reply.chosen[:] = (
+                    options if request.is_wide else cluster.routes.choose(now, key, options)
+                )
         return reply
 
     async def Control(

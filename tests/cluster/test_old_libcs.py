@@ -1,4 +1,4 @@
-"""The preloaded libraries under a real glibc 2.17, as in CentOS 7, and musl, as in Alpine."""
+"""The preloaded library under a real glibc 2.17, as in CentOS 7, and musl, as in Alpine."""
 
 import socket
 import subprocess
@@ -8,13 +8,10 @@ from contextlib import closing
 import pytest
 from guests import sh
 from machines import TREE
-from networks import own_network
 from verbs_programs import build_posting, post_once, posting, said
 
-from ccp_agent.host import group_listener
-from ccp_agent.paths import connects
 from ccp_agent.rdma import server
-from mlcc.shim import choosing_paths, following_rdma
+from mlcc.shim import following_rdma
 
 pytestmark = [pytest.mark.kernel, pytest.mark.cluster]
 
@@ -36,27 +33,13 @@ MUSL_CC = [
     *(MUSL / name for name in ("Scrt1.o", "crti.o", "crtn.o")),
     *("-Wl,--no-as-needed", MUSL / "libc.so", f"-Wl,--dynamic-linker={MUSL}/libc.so"),
 ]
-CONNECTING = """
-#include <arpa/inet.h>
-int main(void)
-{
-    struct sockaddr_in end = {AF_INET, htons(9), {inet_addr("192.0.2.1")}};
-    int fd = socket(AF_INET, SOCK_STREAM, 0);
-    return connect(fd, (void *)&end, sizeof(end));
-}
-"""
 
 
 @pytest.mark.parametrize("cc", [OLD_CC, THREADED, MUSL_CC], ids=["2.17", "2.17 and libdl", "musl"])
-def test_a_program_runs_with_both_and_asks_for_a_port(tmp_path, cc):
-    sh(*cc, "-o", program := tmp_path / "program", "-xc", "-", input=CONNECTING)
-    environment = choosing_paths(following_rdma({"LD_BIND_NOW": "1"}))
-    with own_network(), group_listener(connects.GROUP) as agent, socket.create_server(("", 9)):
-        sh("ip", "address", "add", "192.0.2.1/32", "dev", "lo")
-        agent.settimeout(20)
-        done = subprocess.run([program], env=environment, capture_output=True)
-        assert (done.returncode, done.stderr) == (0, b"")
-        assert agent.recv(99) == connects.QUESTION.pack(socket.inet_aton("192.0.2.1"), 9)
+def test_any_program_runs_with_it(tmp_path, cc):
+    sh(*cc, "-o", program := tmp_path / "program", "-xc", "-", input="int main(void) { return 0; }")
+    done = subprocess.run([program], env=following_rdma({"LD_BIND_NOW": "1"}), capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 @pytest.mark.parametrize("manner", ["links", "opens", "plugin"])

@@ -5,6 +5,7 @@ import subprocess
 from pairs import HOSTS, PEER, PORTS
 
 from mlcc_lab.testbed import address_of
+from mlcc_workloads.replay import REPLAYER
 
 WIRINGS = ["bridge", "routed", "vxlan", "nat", "macvlan"]
 
@@ -80,3 +81,46 @@ def pods_for_jobs(testbed, wiring):
         }}"""
         sh(testbed, host, f"echo '{rules}' | nft --file -")
     return {(job, host): (pods[job, host][0], address_of(PEER[host])) for job, host in pods}
+
+
+def replay_in_pods(testbed, wiring):
+    """Gives each host one pod, in which its replayers then run. Their jobs need `nics = [1]`."""
+    racks = {h: rack for rack, hosts in testbed.network.hosts_by_rack().items() for h in hosts}
+    for host in testbed.hosts:
+        subprocess.run(["ip", "netns", "add", pod := testbed.namespace(f"p{host}")], check=True)
+        own = address_of(host, 1).removesuffix(".2")
+        script = f"""
+            echo 1 >/proc/sys/net/ipv4/ip_forward
+            ip link add br0 up type bridge
+            ip address add {own}.1/24 dev br0
+            ip link add veth0 up master br0 type veth peer name eth0 netns {pod}
+        """
+        if wiring == "vxlan":  # as flannel has it
+            script += f"""
+                ip link add vx0 up address 02:00:00:00:00:0{host[1:]} type vxlan id 1 dev eth0 \\
+                    dstport 8472 local {address_of(host)} nolearning
+                ip address add {own}.0/32 dev vx0
+            """
+        for peer in set(testbed.hosts) - {host} if wiring == "vxlan" else ():
+            far, mac = address_of(peer, 1).removesuffix(".2"), f"02:00:00:00:00:0{peer[1:]}"
+            script += f"""
+                ip route add {far}.0/24 via {far}.0 dev vx0 onlink
+                ip neighbour add {far}.0 lladdr {mac} dev vx0
+                bridge fdb add {mac} dev vx0 dst {address_of(peer)}
+            """
+        sh(testbed, host, script)
+        script = f"""
+            ip link set eth0 up mtu {1450 if wiring == "vxlan" else 1500}
+            ip address add {own}.2/24 dev eth0
+            ip route add default via {own}.1 congctl cubic
+        """
+        sh(testbed, f"p{host}", script)
+        spines = ["core", *(f"s{n}" for n in range(2, testbed.network.paths + 1))]
+        for node in [] if wiring == "vxlan" else spines:
+            like = f"$(ip route show {address_of(host).removesuffix('2')}0/24 | cut -d' ' -f2-)"
+            sh(testbed, node, f"ip route add {own}.0/24 {like}")
+        sh(testbed, racks[host], f"ip route add {own}.0/24 via {address_of(host)}")
+    popen = testbed.popen
+    testbed.popen = lambda node, command, **options: popen(
+        f"p{node}" if command is REPLAYER else node, command, **options
+    )

@@ -17,7 +17,7 @@ from mlcc_workloads.replay import REPLAYER, VERBS_REPLAYER
 from mlcc_workloads.scenarios import JobSpec
 
 MPI = {
-    "plm_rsh_agent": "/run/rsh",
+    "plm_rsh_agent": RANKS / "rsh",
     "oob_tcp_if_include": "eth1",
     "if_base_do_not_resolve": 1,
     "pml": "ucx",
@@ -87,7 +87,7 @@ def running(cluster, *kinds, shim=True, shape=USUAL, weight=1):
             rank.await_line('"ready"')
         together = time.monotonic() + 0.3
         for rank in ranks:
-            rank.say(together + cluster.clocks[rank.host])
+            rank.say(together + cluster.testbed.guests[rank.host])
         yield jobs
 
 

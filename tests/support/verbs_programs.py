@@ -20,16 +20,28 @@ KNOWN = "IBVERBS_1.1"
 
 
 def build_ordering(folder):
-    own = [SHIM / f"{name}.c" for name in ("device", "extended", "lanes", "queue", "registry")]
+    own = [path for path in SHIM.glob("*.c") if path.stem not in ("agent", "page", "symbols")]
     checks = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     sources = [SOURCES / "ordering.c", SOURCES / "model.c", *own]
-    sh("clang", "-g", "-O1", *checks, "-I", SHIM, "-o", folder / "ordering", *sources)
+    sh(
+        "clang",
+        "-g",
+        "-O1",
+        *checks,
+        f"-I{SHIM}",
+        f"-I{ROOT}/kernel",
+        "-o",
+        folder / "ordering",
+        *sources,
+    )
     return folder / "ordering"
 
 
 def build_posting(folder, manner="links", version=KNOWN, cc=("cc",)):
     """It links the model, opens it, or loads a plugin that links it. Returns the command."""
-    (script := folder / "versions").write_text(f"{version} {{ global: *; }};")
+    (script := folder / "versions").write_text(
+        f"{version} {{ global: ibv*; model*; }}; MLX5_1.3 {{ global: mlx5*; }};"
+    )
     model, program = folder / "libibverbs.so.1", folder / manner
     options = f"-Wl,-soname,{model.name},--version-script={script}"
     sh(*cc, "-O2", "-shared", "-fPIC", options, "-o", model, SOURCES / "model.c")

@@ -1,4 +1,4 @@
-"""No local user can stall the agent's servers for hooks, paths and RDMA, or take their place."""
+"""No local user can stall the agent's servers for hooks and RDMA, or take their place."""
 
 import asyncio
 import fcntl
@@ -9,7 +9,6 @@ import subprocess
 import sys
 import threading
 from contextlib import ExitStack, contextmanager, suppress
-from types import SimpleNamespace
 
 import pytest
 from networks import own_network
@@ -18,25 +17,22 @@ from slow_files import fuse_holder, lingering
 from verbs_programs import page_memory
 
 from ccp_agent.host import listeners
-from ccp_agent.paths import connects, serve_connects
 from ccp_agent.progress import Hooks
 from ccp_agent.rdma import server
 from mlcc import hooks
 from mlcc.model import ADDRESS, GROUP, MAGIC, MESSAGE, Job
-from mlcc.shim import choosing_paths
 
 pytestmark = pytest.mark.kernel
 
 PATIENCE_S = 20
 USER = ["setpriv", "--reuid=4321", "--regid=4321", "--clear-groups"]
-CONNECT = [sys.executable, "-Ic", "import socket; socket.socket().connect_ex(('192.0.2.1', 9))"]
 
 
 class Servers:
-    """On one loop, as in the agent. Every process belongs to one job, which has no paths."""
+    """On one loop, as in the agent. Every process belongs to one job."""
 
     def __init__(self):
-        self.volumes, self.askers = queue.Queue(), queue.Queue()
+        self.volumes = queue.Queue()
         self.rdma = str(server.socket_path("a"))
         self._loop = asyncio.new_event_loop()
         self._serving = self._loop.create_task(self._serve())
@@ -84,8 +80,6 @@ class Servers:
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as named:
             named.sendto(MESSAGE.pack(MAGIC, 2, 0), ADDRESS)
         assert self.volumes.get(timeout=PATIENCE_S) == 2
-        with subprocess.Popen(CONNECT, env=choosing_paths({})) as asker:
-            assert self.askers.get(timeout=PATIENCE_S) == asker.pid
         with self.connect() as peer:
             assert self.follows(peer)
 
@@ -98,7 +92,6 @@ class Servers:
         heard = Hooks(lambda _, volume: self.volumes.put(volume), lambda _: Job("a", user=0))
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(heard.serve())
-            tasks.create_task(serve_connects(SimpleNamespace(exist=True), None, self.askers.put))
             tasks.create_task(server.serve_processes("a", id, id))
 
 
@@ -189,14 +182,13 @@ IMPOSTOR = f"""
 import select, socket
 named = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
 named.bind({ADDRESS!r})
-held, joined = [named], []
-for group in {GROUP}, {connects.GROUP}:
-    held.append(socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, socket.NETLINK_USERSOCK))
-    try:
-        held[-1].bind((0, 1 << group - 1))
-        joined.append(group)
-    except PermissionError:
-        held[-1].bind((0, 0))
+member = socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, socket.NETLINK_USERSOCK)
+held, joined = [named, member], []
+try:
+    member.bind((0, 1 << {GROUP} - 1))
+    joined.append({GROUP})
+except PermissionError:
+    member.bind((0, 0))
 print(joined, flush=True)
 input()
 print(len(select.select(held, [], [], 0)[0]))
@@ -208,12 +200,9 @@ def test_a_user_who_comes_first_neither_hears_the_jobs_nor_keeps_the_agent_from_
     with subprocess.Popen([*USER, "/usr/bin/python3", "-Ic", IMPOSTOR], **pipes) as impostor:
         assert impostor.stdout.readline() == "[]\n"
         hooks._report(1)
-        subprocess.run(CONNECT, env=choosing_paths({}), check=True)
         with Servers() as servers:
             hooks._report(2)
             assert servers.volumes.get(timeout=PATIENCE_S) == 2
-            subprocess.run(CONNECT, env=choosing_paths({}), check=True)
-            assert servers.askers.get(timeout=PATIENCE_S)
         assert impostor.communicate("\n")[0] == "0\n"
 
 
@@ -225,5 +214,3 @@ def test_a_container_on_the_hosts_network_needs_no_mount_and_another_network_is_
         subprocess.run(["unshare", "--net", sys.executable, "-c", report.format(1)], check=True)
         subprocess.run([*container, sys.executable, "-c", report.format(2)], check=True)
         assert servers.volumes.get(timeout=PATIENCE_S) == 2
-        subprocess.run([*container, *CONNECT], env=choosing_paths(os.environ), check=True)
-        assert servers.askers.get(timeout=PATIENCE_S)

@@ -157,5 +157,7 @@ def test_commands_run_on_a_host_under_the_algorithm(algorithm, control):
     assert "no testbed is up" in complaint("testbed", "address", "h1")
 
 
-def test_doctor_finds_a_datapath():
-    assert "yes  eBPF datapath" in output("doctor")
+def test_doctor_finds_a_datapath_and_no_fault_on_a_host_that_has_no_agent_yet():
+    lines = output("doctor").splitlines()
+    assert "yes  eBPF datapath" in lines and not [line for line in lines if line.startswith("no ")]
+    assert lines[-1].startswith("This host can steer TCP")

@@ -303,17 +303,6 @@ def test_any_traffic_gives_phases_that_the_switch_accepts(runs):
             assert len(job.monitor.forecast(32, whole_iteration=True)[1]) == 32
 
 
-def test_a_search_that_is_put_off_learns_the_same():
-    prompt, late = JobMonitor(), JobMonitor()
-    for i in range(12):
-        burst = 1.0 + i, 0.7, i * 10**6
-        prompt.start_burst(*burst)
-        late.start_burst(*burst, defers_search=True)
-        assert late.behind_since == burst[0] and (i > 1 or not late.phases)
-        late.catch_up()
-    assert late.settled and (late.phases, late.period_s) == (prompt.phases, 1.0)
-
-
 def shares_of(job, period_s, iterations):
     """Each iteration's, of transfers that report every 0.1 s at most, each at its own times."""
     unreported, reported_at = Counter(), {0: -1, 1: -1}

@@ -5,7 +5,6 @@ import json
 import mmap
 import os
 import random
-import select
 import socket
 import threading
 import time
@@ -35,8 +34,8 @@ from switch_emulator.server.messages import read_measures, read_report
 def test_no_program_can_tell_that_its_sends_are_deferred(tmp_path):
     seen = json.loads(sh(build_ordering(tmp_path), 1000, env={"ASAN_OPTIONS": "detect_leaks=0"}))
     assert seen["held"] > 100_000 and seen["refusals"] > 10_000
-    assert seen["at 100 MB/s"] == pytest.approx(1000, abs=5)
-    assert seen["waiting at 0.35 MB/s"] == 3
+    assert seen["in front"] == pytest.approx(10_000, rel=0.01)
+    assert seen["behind"] == pytest.approx(10_000 / 16, rel=0.15)
 
 
 @pytest.mark.parametrize("manner", ["links", "opens", "plugin"])
@@ -50,7 +49,7 @@ def test_it_stands_before_any_library_that_it_knows(tmp_path, manner, version, c
     with posting(
         build_posting(tmp_path, manner, version), "classic", 99, 64, preload=preload
     ) as job:
-        assert said(job) == {"is_wrapped": is_wrapped, "traffic_class": 0}
+        assert said(job) == {"is_wrapped": is_wrapped, "traffic_class": 0, "label": 0}
         assert post_once(job)["post_ns"] > 0
 
 
@@ -75,7 +74,7 @@ def program(tmp_path_factory):
 
 
 @contextmanager
-def attached(program, folder, *arguments, lossless=(), dscp=0):
+def attached(program, folder, *arguments, lossless=(), dscp=0, has_paths=False):
     """The test plays the agent. Yields the job, its socket and its page."""
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(str(folder / "agent"))
@@ -85,12 +84,12 @@ def attached(program, folder, *arguments, lossless=(), dscp=0):
             listener.accept()[0] as peer,
             closing(server._open_page(job.pid, peer.recv(99))) as own,
         ):
-            own.renew(time.monotonic() + 1, lossless, dscp)
+            own.renew(time.monotonic() + 1, lossless, dscp, has_paths)
             peer.send(b"\0")
             yield job, peer, own
 
 
-@pytest.mark.parametrize("calls", ["classic", "extended"])
+@pytest.mark.parametrize("calls", ["classic", "extended", "mlx5"])
 def test_the_agent_reads_each_peers_bytes_and_the_bursts(program, tmp_path, calls):
     with attached(program, tmp_path, calls, 100_000, 32) as (job, _, own):
         said(job)
@@ -108,32 +107,32 @@ def test_the_agent_reads_each_peers_bytes_and_the_bursts(program, tmp_path, call
         assert pushed.posted == pushed.completed == 9_600_000
 
 
-@pytest.mark.parametrize("end", ["turn", "lease", "death"])
-def test_deferred_sends_go_out(program, tmp_path, end):
-    with attached(program, tmp_path, "classic", 100_000, 16) as (job, peer, own):
+def test_credits_never_add_up_to_a_burst(program, tmp_path):
+    with attached(program, tmp_path, "classic", 64, 4096) as (job, _, own):
         said(job)
-        lane, _ = own.read_lanes(time.monotonic())
+        post_once(job)
+        assert [lane.posted for lane in own.read_lanes(time.monotonic())] == [0, 0]
+        assert len(own.read_spans(time.monotonic())) == 1
 
-        def renewed():
-            own.renew(time.monotonic() + 1, (), 0)
-            own.read_lanes(time.monotonic())
-            return lane.held == lane.posted == 1_600_000
 
-        own.set_ceiling(lane, 1, waiting=True)
-        renewed()
-        peer.send(b"\0")
-        print(file=job.stdin)
-        eventually(renewed)
-        assert peer.recv(1) and lane.is_busy and not lane.completed
-        if end == "turn":
-            own.set_ceiling(lane, 1e9, waiting=False)
-        elif end == "death":
-            peer.close()
-        while end != "lease" and not select.select([job.stdout], [], [], 0.05)[0]:
-            renewed()
-        said(job)
-        own.read_lanes(time.monotonic())
-        assert lane.completed == 1_600_000
+@pytest.mark.parametrize(("own_label", "labels", "given"), [(0, [7], 7), (0, [], 0), (5, [7], 5)])
+def test_a_queue_pair_gets_the_agents_label_unless_it_has_one(
+    program, tmp_path, own_label, labels, given
+):
+    with attached(program, tmp_path, "classic", 0, 0, 0, own_label, has_paths=True) as ends:
+        job, _, own = ends
+        lane, *_ = eventually(lambda: own.read_lanes(time.monotonic()))
+        own.set_labels(lane, labels)
+        assert said(job)["label"] == given
+        assert own.has_taken_labels(lane) == (given == 7)
+
+
+@pytest.mark.parametrize(("data_class", "given"), [("", 104), ("104", 136)])
+def test_nccls_credits_keep_their_own_class(program, tmp_path, monkeypatch, data_class, given):
+    monkeypatch.setenv("NCCL_IB_FIFO_TC", "104")
+    monkeypatch.setenv("NCCL_IB_TC", data_class)
+    with attached(program, tmp_path, "classic", 0, 0, 104, lossless=[34, 26], dscp=34) as (job, *_):
+        assert said(job)["traffic_class"] == given
 
 
 @pytest.mark.parametrize(
@@ -209,7 +208,7 @@ def test_the_agent_takes_only_a_sealed_page_of_its_version(tmp_path, monkeypatch
     try:
         assert not any(map(offer, [None, os.pipe()[0], page_memory(name="other")]))
         assert not any(
-            map(offer, [page_memory(seals=0), page_memory(size=4096), page_memory(version=2)])
+            map(offer, [page_memory(seals=0), page_memory(size=4096), page_memory(version=1)])
         )
         assert offer(page_memory())
         eventually(lambda: not seen)

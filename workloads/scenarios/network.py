@@ -37,6 +37,8 @@ class Network(Table):
     """Each NIC of a rack's hosts has a switch of its own, with its own uplinks."""
     ipv6: bool = False
     """Replayed jobs use it."""
+    rdma: bool = False
+    """Replayed jobs use it. On the testbed, each host is then a guest with Soft-RoCE."""
     shared_control: bool = False
     """Agents reach the switch over the jobs' links."""
 
@@ -53,6 +55,9 @@ class Network(Table):
                 raise KeyProblem(key, problem="are of racks' uplinks; add racks = 2 or remove it")
         if self.rails and self.nics == 1:
             raise KeyProblem("rails", problem="need several NICs; add nics = 2 or remove it")
+        for key in ("buffer", "queues", "nics", "ipv6", "shared_control") if self.rdma else ():
+            if getattr(self, key) != Network.model_fields[key].default:
+                raise KeyProblem(key, problem="does not go with rdma; remove one of them")
         return self
 
     @property

@@ -4,7 +4,7 @@
 
 include!(concat!(env!("OUT_DIR"), "/ccp.rs"));
 
-/// A struct of kernel/ccp/plan.h or kernel/bpf/sensor.h.
+/// A struct of kernel/ccp/plan.h, or of a header in kernel/bpf.
 ///
 /// # Safety
 /// It consists of integers, with no padding, so that any bytes are a valid value and the reverse.
@@ -49,5 +49,5 @@ unsafe impl Message for ccp_bulk_event {}
 unsafe impl Message for ccp_socket_change {}
 unsafe impl Message for ccp_socket_facts {}
 unsafe impl Message for ccp_variable {}
-unsafe impl Message for ccp_label {}
+unsafe impl Message for ccp_route {}
 unsafe impl Message for ccp_environment {}

@@ -35,14 +35,14 @@ mod _binding {
     #[pymodule_export]
     use super::{
         DatapathError, ProgramError,
-        bpf::{Labels, Receiver, Sensor, Watcher},
+        bpf::{Marker, Receiver, Routed, Sensor, Watcher},
         jobs::{
             BurstStarted, Outlasted, Progressed, forecast_message, grant_message, join_message,
             plan_message, watch_message,
         },
         message::{Closed, Created, Measured},
         program::Program,
-        relay::Relay,
+        relay::{Ranks, Relay},
         transport::{Transport, unload_bpf},
     };
 
@@ -50,6 +50,8 @@ mod _binding {
     const MAX_JOBS: u32 = super::c::CCP_MAX_JOBS;
     #[pymodule_export]
     const FORECAST_BURSTS: u32 = super::c::CCP_FORECAST_BURSTS;
+    #[pymodule_export]
+    const MAX_RANKS: u32 = super::c::CCP_MAX_RANKS;
     #[pymodule_export]
     const MAX_CLAIMS: u32 = super::c::CCP_MAX_CLAIMS;
 }

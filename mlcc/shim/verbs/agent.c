@@ -1,56 +1,46 @@
 // SPDX-License-Identifier: MIT
 /*
- * Hands the page to the agent, and runs the one thread that makes system calls for this library.
- * The thread lets deferred sends go, finds a new agent, and ends the lease of one that has died.
+ * Hands the page to the agent, and runs this library's one thread. The thread renews the job's
+ * claim, lets deferred sends go, finds a new agent, and ends the lease of one that has died.
  *
- * A byte on the socket says "look at the page": from the agent for a new grant, and to it when a
- * lane that has a ceiling starts or stops. ccp_agent/rdma/server.py is the other end.
+ * A byte on the socket says "look at the page". The agent's may bring the descriptors of turns.h.
+ * ccp_agent/rdma/server.py is the other end.
  */
 #define _GNU_SOURCE
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/param.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/un.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "agent.h"
 #include "libc.h"
-#include "queue.h"
+#include "registry.h"
+#include "turns.h"
 
 #define SOCKET "/run/mlcc/rdma/mlcc.socket"
-/*
- * Under a ceiling the thread ticks, so that a post never has to wake it: as often as the least bulk
- * message could leave, within these bounds.
- */
+
+/* Under a plan the thread ticks, so that a post never has to wake it: within these bounds, four
+ * times in the time that a queue lasts. */
 #define MIN_TICK_MS 1
-#define MAX_TICK_MS 5
+#define MAX_TICK_MS 10
 #define IDLE_MS 250
-/* For the agent's first word, which brings the job's traffic class. */
-#define ANSWER_MS 500
+/* For the agent's first word, which brings the job's traffic class, and for a peer's labels. */
+#define ANSWER_MS 2000
+#define LABELS_MS 3000
+/* A process with more peers spreads by chance, and is not kept waiting for the rest. */
+#define MAX_AWAITED_PEERS 16
 /* Idle ticks between attempts to connect. */
 #define RETRY_TICKS 4
-
-struct page *page;
 
 static pthread_mutex_t attaching = PTHREAD_MUTEX_INITIALIZER;
 static struct sockaddr_un address = {.sun_family = AF_UNIX};
 static int page_fd = -1, agent = -1;
-
-u64 now_ns(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * 1000 * MS + now.tv_nsec;
-}
+static _Atomic bool is_late;
 
 /*
  * Only root can make the socket's folder, so whoever listens there is the agent. It takes no
@@ -66,58 +56,60 @@ static void connect_agent(void)
 	}
 }
 
-static void await_agent(int most_ms)
+static void lose_agent(void)
+{
+	pthread_mutex_lock(&attaching);
+	close(agent);
+	agent = -1;
+	pthread_mutex_unlock(&attaching);
+	page->lease_end_ns = page->rank = page->has_paths = 0;
+	for (u64 i = 0; i < page->lane_count; i++)
+		page->lanes[i].is_steered = false;
+}
+
+/* Returns false if it has gone. */
+static bool await_agent(int most_ms)
 {
 	struct pollfd word = {.fd = agent, .events = POLLIN};
+	union {
+		struct cmsghdr header;
+		char space[CMSG_SPACE(TURN_FDS * sizeof(int))];
+	} rights = {0};
 	char bytes[256];
+	struct msghdr message = {.msg_iov = &(struct iovec){bytes, sizeof(bytes)},
+				 .msg_iovlen = 1,
+				 .msg_control = &rights,
+				 .msg_controllen = sizeof(rights)};
 	ssize_t size;
 
 	if (poll(&word, 1, most_ms) <= 0)
-		return;
-	size = recv(agent, bytes, sizeof(bytes), 0);
-	if (size > 0 || (size < 0 && errno == EAGAIN))
-		return;
-	close(agent);
-	agent = -1;
-	page->lease_end_ns = 0;
-	for (u64 i = 0; i < page->lane_count; i++)
-		page->lanes[i].rate = 0;
+		return true;
+	size = recvmsg(agent, &message, MSG_CMSG_CLOEXEC);
+	if (size > 0 && rights.header.cmsg_len == CMSG_LEN(TURN_FDS * sizeof(int)))
+		turns_join((const int *)CMSG_DATA(&rights.header));
+	return size > 0 || (size < 0 && errno == EAGAIN);
 }
 
-/* Returns the highest ceiling. */
-static u64 report_changes(bool *was_busy)
+static int tick_ms(void)
 {
-	bool changed = false;
-	u64 highest = 0;
+	u64 queue_ns = turns_queue_ns();
 
-	for (u64 i = 0; i < page->lane_count; i++) {
-		u64 rate = page->lanes[i].rate;
-		bool busy = page->lanes[i].busy;
-
-		highest = rate > highest ? rate : highest;
-		changed |= rate && busy != was_busy[i];
-		was_busy[i] = busy;
-	}
-	if (changed && agent >= 0)
-		send(agent, "", 1, MSG_NOSIGNAL);
-	return highest;
-}
-
-static int tick_ms(u64 rate)
-{
-	if (!rate)
+	if (!queue_ns)
 		return holding_count ? MIN_TICK_MS : IDLE_MS;
-	return MAX(MIN_TICK_MS, MIN(BULK_BYTES * 1000 / rate, MAX_TICK_MS));
+	return ccp_max(MIN_TICK_MS, ccp_min(queue_ns / 4 / MS, MAX_TICK_MS));
 }
 
 static void *serve(void *unused)
 {
-	bool was_busy[MAX_LANES] = {0};
-
 	for (u64 tick = 1;; tick++) {
-		if (agent < 0 && tick % RETRY_TICKS == 0)
+		if (agent < 0 && tick % RETRY_TICKS == 0) {
+			pthread_mutex_lock(&attaching);
 			connect_agent();
-		await_agent(tick_ms(report_changes(was_busy)));
+			pthread_mutex_unlock(&attaching);
+		}
+		if (!await_agent(tick_ms()))
+			lose_agent();
+		turns_update();
 		queues_release();
 	}
 	return unused;
@@ -141,11 +133,9 @@ static bool start_thread(void)
 
 static void detach(void)
 {
-	if (page)
-		munmap(page, sizeof(*page));
-	close(page_fd);
+	turns_after_fork();
+	page_close();
 	close(agent);
-	page = NULL;
 	page_fd = agent = -1;
 }
 
@@ -158,23 +148,6 @@ static void after_fork(void)
 	pthread_mutex_init(&attaching, NULL);
 }
 
-/* The seals promise the agent that the memory cannot shrink under it. */
-static bool make_page(void)
-{
-	void *memory = MAP_FAILED;
-
-	page_fd = syscall(SYS_memfd_create, "mlcc-verbs", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-	if (page_fd >= 0 && !ftruncate(page_fd, sizeof(*page)) &&
-	    !fcntl(page_fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
-		memory = mmap(NULL, sizeof(*page), PROT_READ | PROT_WRITE, MAP_SHARED, page_fd, 0);
-	if (memory == MAP_FAILED)
-		return false;
-	page = memory;
-	page->version = PAGE_VERSION;
-	return true;
-}
-
-/* If anything fails there is no page, and then no queue pair is followed. */
 void agent_attach(void)
 {
 	static bool watches_forks;
@@ -182,7 +155,7 @@ void agent_attach(void)
 	pthread_mutex_lock(&attaching);
 	watches_forks = watches_forks || !__register_atfork(NULL, NULL, after_fork, __dso_handle);
 	if (!page) {
-		bool made = watches_forks && make_page();
+		bool made = watches_forks && (page_fd = page_open()) >= 0;
 
 		snprintf(address.sun_path, sizeof(address.sun_path), "%s",
 			 secure_getenv("MLCC_RDMA_SOCKET") ?: SOCKET);
@@ -194,4 +167,19 @@ void agent_attach(void)
 			detach();
 	}
 	pthread_mutex_unlock(&attaching);
+}
+
+/* An agent that has been late once is not waited for again. */
+void agent_await_labels(const struct lane *lanes)
+{
+	u64 until = now_ns() + LABELS_MS * MS;
+
+	if (lanes->label_count || is_late || lanes >= page->lanes + WAYS * MAX_AWAITED_PEERS)
+		return;
+	pthread_mutex_lock(&attaching);
+	if (page->has_paths)
+		send(agent, "", 1, MSG_NOSIGNAL);
+	pthread_mutex_unlock(&attaching);
+	while (page->has_paths && !lanes->label_count && !(is_late = now_ns() > until))
+		poll(NULL, 0, 1);
 }

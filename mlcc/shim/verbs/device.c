@@ -8,8 +8,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent.h"
 #include "device.h"
-#include "queue.h"
+#include "extended.h"
+#include "registry.h"
 
 /* A program that polls serves the deferred sends this often, in case it starves the thread. */
 #define RELEASE_NS 50000
@@ -177,19 +179,26 @@ void device_add_qp(struct ibv_qp *qp, const struct ibv_qp_cap *cap, bool signals
 	add_qp(qp, cap, signals_all);
 }
 
-static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+void device_add_qp_ex(struct ibv_qp *qp, const struct ibv_qp_init_attr_ex *attr)
 {
-	const struct device *device = device_of(context);
+	const struct device *device = device_of(qp->context);
 	bool is_extended = attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-	struct ibv_qp *qp = device->create_qp_ex(context, attr);
 	struct ibv_qp_ex *ex = NULL;
 	struct queue *q;
 
-	if (qp && is_extended && device->library.qp_to_qp_ex &&
+	if (device && is_extended && device->library.qp_to_qp_ex &&
 	    extended_knows(attr->send_ops_flags))
 		ex = device->library.qp_to_qp_ex(qp);
-	if (qp && is_extended == !!ex && (q = add_qp(qp, &attr->cap, attr->sq_sig_all)) && ex)
+	if (is_extended == !!ex && (q = add_qp(qp, &attr->cap, attr->sq_sig_all)) && ex)
 		extended_wrap(q, ex);
+}
+
+static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+{
+	struct ibv_qp *qp = device_of(context)->create_qp_ex(context, attr);
+
+	if (qp)
+		device_add_qp_ex(qp, attr);
 	return qp;
 }
 
@@ -214,27 +223,45 @@ static struct lane *lanes_for(struct ibv_context *context, const struct ibv_qp_a
 	return lanes_join(&like);
 }
 
+/* A flow label that the program has set stays. */
+static void choose_route(const struct queue *q, const struct lane *lanes,
+			 struct ibv_global_route *route)
+{
+	route->traffic_class = traffic_class_for(route->traffic_class);
+	if (!route->flow_label) {
+		agent_await_labels(lanes);
+		route->flow_label = lane_next_label(lanes, q->cap.max_recv_wr);
+	}
+}
+
+/* If the device refuses our route, it gets the program's own. */
 int device_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
 		     typeof(ibv_modify_qp) *modify)
 {
 	struct queue *q = queue_find(qp->context, qp->qp_num);
-	bool connects = q && page && mask & IBV_QP_AV && is_routable(&attr->ah_attr);
-	uint8_t own = connects ? attr->ah_attr.grh.traffic_class : 0;
-	uint8_t given = connects ? traffic_class_for(own) : 0;
+	struct ibv_global_route *route = &attr->ah_attr.grh, own;
+	struct lane *lanes = NULL;
 	int error = EINVAL, after;
 
 	if (!q)
 		return modify(qp, attr, mask);
 	queue_pause(q);
-	if (given != own) {
-		attr->ah_attr.grh.traffic_class = given;
-		error = modify(qp, attr, mask);
-		attr->ah_attr.grh.traffic_class = own;
+	if (page && mask & IBV_QP_AV && is_routable(&attr->ah_attr) &&
+	    (lanes = lanes_for(qp->context, attr, mask))) {
+		own = *route;
+		choose_route(q, lanes, route);
+		if (route->traffic_class != own.traffic_class ||
+		    route->flow_label != own.flow_label)
+			error = modify(qp, attr, mask);
+		lanes->unlabelled += error || route->flow_label == own.flow_label;
+		*route = own;
 	}
 	if (error)
 		error = modify(qp, attr, mask);
 	after = errno;
-	queue_resume(q, connects && !error ? lanes_for(qp->context, attr, mask) : NULL);
+	if (error && lanes)
+		lanes_leave(lanes);
+	queue_resume(q, error ? NULL : lanes);
 	errno = after;
 	return error;
 }

@@ -10,7 +10,8 @@
  */
 #include <errno.h>
 
-#include "queue.h"
+#include "extended.h"
+#include "registry.h"
 
 #define KNOWN_OPS                                                                                  \
 	(IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM | IBV_QP_EX_WITH_SEND |    \

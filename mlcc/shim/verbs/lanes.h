@@ -2,18 +2,12 @@
 #ifndef MLCC_LANES_H
 #define MLCC_LANES_H
 
-#include <stdbool.h>
-
 #include "page.h"
 
-#define MS 1000000ULL
 /* No control message is this large. A smaller one waits only behind its own queue pair's. */
 #define BULK_BYTES 16384
-
-/* agent.c provides these three. The page is NULL until the first queue pair is made. */
-extern struct page *page;
-void agent_attach(void);
-u64 now_ns(void);
+/* Smaller requests, like NCCL's credits, are not counted: they would add up to a bulk message. */
+#define COUNTED_BYTES 1024
 
 /* The first of a peer's lanes, or NULL if the page is full. Only the first fields of `like` count.
  */
@@ -23,7 +17,9 @@ void lanes_after_fork(void);
 
 void lane_count(struct lane *lane, u64 posted, u64 completed);
 void lane_set_busy(struct lane *lane, bool busy);
-bool lane_admits(struct lane *lane, u64 size, u64 held_since_ns);
+
+/* For the next queue pair of that kind; 0 if the agent has given none. */
+uint32_t lane_next_label(const struct lane *lanes, bool receives);
 uint8_t traffic_class_for(uint8_t own);
 
 #endif

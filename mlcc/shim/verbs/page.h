@@ -10,12 +10,15 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-typedef uint64_t u64;
+#include "ccp/platform.h"
 
-#define PAGE_VERSION 1
+#define PAGE_VERSION 2
 #define MAX_LANES 2048
 /* The agent reads them every 50 ms, in which at most 63 can start. */
 #define MAX_BURSTS 256
+#define MAX_LABELS 16
+
+#define MS 1000000ULL
 
 /* Which way a request's bytes go. Lane 2 * i + way is that of peer i. */
 enum way {
@@ -33,11 +36,12 @@ struct lane {
 
 	_Atomic u64 queue_pairs, posted, completed;
 	_Atomic u64 busy; /* queue pairs that await bulk data */
-	_Atomic u64 held; /* the posted bytes that are deferred */
-
+	_Atomic u64
+		unlabelled; /* queue pairs that have connected with none of the agent's labels */
 	/* From the agent. */
-	_Atomic u64 rate; /* a ceiling, in bytes a second; 0 for none */
-	_Atomic u64 waiting; /* the ceiling is a trickle, while another job has its turn */
+	_Atomic u64 is_steered; /* it crosses a link on which its job takes turns */
+	_Atomic u64 label_count; /* plus 1; 0 until the agent has answered */
+	uint16_t labels[MAX_LABELS]; /* flow labels that lead to the job's paths */
 };
 
 struct burst {
@@ -54,10 +58,27 @@ struct page {
 	_Atomic u64 lease_end_ns;
 	_Atomic u64 lossless; /* bit n: the operator has listed DSCP n */
 	_Atomic u64 dscp; /* the job's, among those */
-	u64 unused[7];
-
+	_Atomic u64 has_paths; /* it can find labels */
+	_Atomic u64 rank; /* its place among its job's processes, plus 1; 0 for none */
+	/* Further sums, from the process. */
+	_Atomic u64 posted, held;
+	u64 unused[3];
 	struct lane lanes[MAX_LANES];
 	struct burst bursts[MAX_BURSTS]; /* a ring */
 };
+
+/* NULL until the first queue pair is made. */
+extern struct page *page;
+
+/* Returns the page's descriptor, or -1. */
+int page_open(void);
+void page_close(void);
+u64 now_ns(void);
+
+/* A longer lease is on another clock, as in a time namespace, and might never end. */
+static inline bool lease_holds(u64 now)
+{
+	return page->lease_end_ns - now <= 1000 * MS;
+}
 
 #endif

@@ -15,6 +15,7 @@
 
 #include "libc.h"
 #include "queue.h"
+#include "turns.h"
 
 #define KNOWN_FLAGS (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE)
 /* Every device takes a message of this size. */
@@ -36,10 +37,15 @@ u64 size_of(const struct ibv_send_wr *wr)
 	return size;
 }
 
+static u64 counted(u64 size)
+{
+	return size < COUNTED_BYTES ? 0 : size;
+}
+
 void queue_tally(struct queue *q, const struct ibv_send_wr *wr, u64 size)
 {
 	q->posted.requests++;
-	q->posted.bytes[way_of(wr)] += size;
+	q->posted.bytes[way_of(wr)] += counted(size);
 	if (q->signals_all || wr->send_flags & IBV_SEND_SIGNALED) {
 		q->posted.signalled++;
 		q->marks[q->posted.signalled % (q->cap.max_send_wr + 1)] = q->posted;
@@ -73,6 +79,9 @@ static void publish(struct queue *q)
 {
 	const struct tally *awaited = q->held ? &q->posted : mark_of(q, q->posted.signalled);
 
+	if (q->held_bytes != q->counted_held)
+		page->held += q->held_bytes - q->counted_held;
+	q->counted_held = q->held_bytes;
 	for (int way = 0; way < WAYS; way++) {
 		struct lane *lane = &q->lanes[way];
 		u64 posted = q->posted.bytes[way], done = q->done.bytes[way];
@@ -80,16 +89,14 @@ static void publish(struct queue *q)
 
 		if (busy && !q->is_busy[way])
 			lane_set_busy(lane, true);
-		if (q->held_bytes[way] != q->counted_held[way])
-			lane->held += q->held_bytes[way] - q->counted_held[way];
 		lane_count(lane, posted - q->counted_posted[way], done - q->counted_done[way]);
 		if (!busy && q->is_busy[way])
 			lane_set_busy(lane, false);
 		q->counted_posted[way] = posted;
 		q->counted_done[way] = done;
 		q->is_busy[way] = busy;
-		q->counted_held[way] = q->held_bytes[way];
 	}
+	turns_update();
 }
 
 void queue_lock(struct queue *q)
@@ -133,7 +140,8 @@ static bool may_defer(const struct queue *q)
 
 bool queue_may_hold(const struct queue *q)
 {
-	return q->held || (may_defer(q) && (q->lanes[PUSHED].rate || q->lanes[PULLED].rate));
+	return q->held ||
+	       (may_defer(q) && (q->lanes[PUSHED].is_steered || q->lanes[PULLED].is_steered));
 }
 
 static bool is_sure(const struct queue *q, uint32_t staged, const struct ibv_send_wr *wr)
@@ -188,22 +196,21 @@ void queue_hold(struct queue *q)
 	const struct request *request = queue_staged(q, 0);
 
 	queue_tally(q, &request->wr, request->size);
-	q->held_bytes[way_of(&request->wr)] += request->size;
-	if (q->held++ == 0) {
-		q->held_since_ns = now_ns();
+	q->held_bytes += counted(request->size);
+	if (q->held++ == 0)
 		holding_count++;
-	}
 }
 
-static bool is_admitted(struct queue *q, const struct request *request, u64 held_since_ns)
+static bool is_admitted(struct queue *q, const struct request *request)
 {
-	return q->failed ||
-	       lane_admits(&q->lanes[way_of(&request->wr)], request->size, held_since_ns);
+	return q->failed || request->size < BULK_BYTES ||
+	       !q->lanes[way_of(&request->wr)].is_steered ||
+	       turns_admit(request->size, q->counted_held);
 }
 
 static void drop_first(struct queue *q)
 {
-	q->held_bytes[way_of(&slot(q, 0)->wr)] -= slot(q, 0)->size;
+	q->held_bytes -= counted(slot(q, 0)->size);
 	q->first = (q->first + 1) % q->cap.max_send_wr;
 	if (--q->held == 0)
 		holding_count--;
@@ -224,7 +231,7 @@ int queue_drain(struct queue *q, bool all)
 {
 	int error = 0;
 
-	while (q->held && !error && (all || is_admitted(q, slot(q, 0), q->held_since_ns)))
+	while (q->held && !error && (all || is_admitted(q, slot(q, 0))))
 		error = release_first(q);
 	return error;
 }
@@ -237,7 +244,7 @@ int queue_post(struct queue *q, struct ibv_send_wr *wr, struct ibv_send_wr **bad
 
 	queue_lock(q);
 	for (; wr && queue_may_hold(q) && (copy = queue_copy(q, 0, wr)); wr = wr->next) {
-		if (q->held || !is_admitted(q, copy, 0))
+		if (q->held || !is_admitted(q, copy))
 			queue_hold(q);
 		else if ((error = q->post_send(q->qp, &copy->wr, &ignored)))
 			break;
@@ -294,14 +301,14 @@ void queue_resume(struct queue *q, struct lane *new_lanes)
 	queue_unlock(q);
 }
 
-/* Lets one deferred request go, if its lane admits it. Returns whether one went. */
+/* Lets one deferred request go, if it is admitted. Returns whether one went. */
 bool queue_release_one(struct queue *q)
 {
 	bool released;
 
 	if (!q->held || pthread_mutex_trylock(&q->lock))
 		return false;
-	released = q->held && is_admitted(q, slot(q, 0), q->held_since_ns) && !release_first(q);
+	released = q->held && is_admitted(q, slot(q, 0)) && !release_first(q);
 	queue_unlock(q);
 	return released;
 }

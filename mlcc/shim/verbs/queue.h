@@ -53,13 +53,13 @@ struct queue {
 	struct tally posted, done;
 	_Atomic u64 settled; /* of `reaped` */
 	struct tally *marks; /* `posted` at each signalled request, in a ring */
-	u64 counted_posted[WAYS], counted_done[WAYS], counted_held[WAYS];
+	u64 counted_posted[WAYS], counted_done[WAYS], counted_held;
 	bool is_busy[WAYS];
 
 	char *ring;
 	size_t stride;
 	uint32_t first;
-	u64 held_bytes[WAYS], held_since_ns;
+	u64 held_bytes;
 
 	struct ibv_qp_ex extended; /* the device's own calls */
 	struct batch batch;
@@ -68,15 +68,6 @@ struct queue {
 /* Queue pairs that have deferred something. */
 extern _Atomic u64 holding_count;
 
-/* registry.c */
-struct queue *queue_add(struct ibv_qp *qp, const struct ibv_qp_cap *cap);
-struct queue *queue_find(const struct ibv_context *context, uint32_t number);
-void queue_remove(struct queue *q);
-void queues_remove(const struct ibv_context *context);
-void queues_release(void);
-void queues_after_fork(void);
-
-/* queue.c */
 int queue_post(struct queue *q, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
 void queue_reap(struct queue *q, enum ibv_wc_status status);
 void queue_pause(struct queue *q);
@@ -94,9 +85,5 @@ void queue_tally(struct queue *q, const struct ibv_send_wr *wr, u64 size);
 void queue_hold(struct queue *q);
 int queue_drain(struct queue *q, bool all);
 void queue_reset(struct queue *q);
-
-/* extended.c */
-bool extended_knows(u64 send_ops_flags);
-void extended_wrap(struct queue *q, struct ibv_qp_ex *ex);
 
 #endif

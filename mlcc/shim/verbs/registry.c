@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "queue.h"
+#include "registry.h"
 
 /* Devices give numbers out in sequence, so they spread evenly. */
 #define BUCKETS 4096

@@ -8,6 +8,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
+#include <infiniband/mlx5dv.h>
 #include <string.h>
 
 #include "device.h"
@@ -15,6 +16,7 @@
 
 #define PUBLIC __attribute__((visibility("default")))
 #define VERSION "IBVERBS_1.1"
+#define MLX5_VERSION "MLX5_1.3"
 #define CALLER __builtin_return_address(0)
 #define REAL(name) ((typeof(name) *)find(#name, CALLER))
 
@@ -58,7 +60,7 @@ static void *find(const char *name, const void *caller)
 
 	if (!found && caller && dladdr(caller, &info))
 		found = find_in(info.dli_fname, name);
-	found = found ?: find_in("libibverbs.so.1", name);
+	found = found ?: find_in("libibverbs.so.1", name) ?: find_in("libmlx5.so.1", name);
 	dlerror();
 	errno = before;
 	return found;
@@ -104,6 +106,18 @@ PUBLIC struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *
 	return qp;
 }
 
+/* NCCL calls it under NCCL_IB_OOO_RQ. Requests of mlx5's own would pass the count by. */
+PUBLIC struct ibv_qp *mlx5dv_create_qp(struct ibv_context *context,
+				       struct ibv_qp_init_attr_ex *attr,
+				       struct mlx5dv_qp_init_attr *own)
+{
+	struct ibv_qp *qp = REAL(mlx5dv_create_qp)(context, attr, own);
+
+	if (qp && !(own && own->comp_mask & MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS))
+		device_add_qp_ex(qp, attr);
+	return qp;
+}
+
 PUBLIC int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
 	return device_modify_qp(qp, attr, mask, REAL(ibv_modify_qp));
@@ -122,10 +136,11 @@ static __attribute__((noinline)) void *stand_in(void *handle, const char *name, 
 	} ours[] = {
 		{"ibv_open_device", ibv_open_device}, {"ibv_close_device", ibv_close_device},
 		{"ibv_create_qp", ibv_create_qp},     {"ibv_modify_qp", ibv_modify_qp},
-		{"ibv_destroy_qp", ibv_destroy_qp},
+		{"ibv_destroy_qp", ibv_destroy_qp},   {"mlx5dv_create_qp", mlx5dv_create_qp},
 	};
 
-	if (handle == RTLD_NEXT || handle == RTLD_DEFAULT || strcmp(version, VERSION))
+	if (handle == RTLD_NEXT || handle == RTLD_DEFAULT ||
+	    strcmp(version, strncmp(name, "mlx5", 4) ? VERSION : MLX5_VERSION))
 		return NULL;
 	for (size_t i = 0; i < sizeof(ours) / sizeof(*ours); i++) {
 		void *real = strcmp(name, ours[i].name) ? NULL : find(name, NULL);

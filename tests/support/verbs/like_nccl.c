@@ -2,10 +2,11 @@
 /*
  * like_nccl COMPUTE_S BYTES PORT [PEER]: one of two ranks. The one with no PEER listens.
  *
- * It uses verbs as NCCL's IB transport does. It opens the library, and posts through the context's
- * table. A receiver clears each of a few slots by a small inline write. The sender then posts a
- * list that it reuses at once: an unsignalled write, and a signalled one with immediate data. Each
- * message has its number there and in every word, so one that is lost, repeated or late ends it.
+ * It uses verbs as NCCL does on RoCE. It opens the library, and posts through the context's table.
+ * A receiver clears each of a few slots with a credit: an inline write of 64 bytes, of which one in
+ * 256 is signalled. The sender then posts one write with immediate data, and reuses the request at
+ * once. Each message has its number there and in every word, so one that is lost, repeated or late
+ * ends it.
  */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
@@ -18,6 +19,8 @@
 
 #define SLOTS 8
 #define WORDS 16384
+#define CREDIT_WORDS 8
+#define CREDITS 256
 #define GID_INDEX 1
 #define VERB(name) ((typeof(name) *)dlvsym(library, #name, "IBVERBS_1.1"))
 
@@ -27,7 +30,7 @@ enum {
 };
 
 static struct memory {
-	volatile uint64_t cleared[SLOTS];
+	volatile uint64_t cleared[SLOTS][CREDIT_WORDS];
 	uint64_t out[SLOTS][WORDS], in[SLOTS][WORDS];
 } own;
 
@@ -100,7 +103,9 @@ static void set_up(int fd)
 	REQUIRE(!VERB(ibv_query_gid)(context, 1, GID_INDEX, &card.gid));
 	card.key = region->rkey;
 	for (int i = 0; i < 2; i++) {
-		struct ibv_qp_init_attr attr = {NULL, cq, cq, NULL, {64, 64, 1, 1, 8}, IBV_QPT_RC};
+		struct ibv_qp_cap cap = {2 * CREDITS, i == RECEIVES ? 64 : 0, 1, 1,
+					 8 * CREDIT_WORDS};
+		struct ibv_qp_init_attr attr = {NULL, cq, cq, NULL, cap, IBV_QPT_RC};
 
 		REQUIRE(qps[i] = VERB(ibv_create_qp)(pd, &attr));
 		card.numbers[i] = qps[i]->qp_num;
@@ -114,12 +119,12 @@ static void set_up(int fd)
 
 static void clear_slot(uint64_t message)
 {
-	uint64_t word = message + 1;
-	struct ibv_sge sge = {(uintptr_t)&word, sizeof(word), 0};
+	uint64_t credit[CREDIT_WORDS] = {message + 1};
+	struct ibv_sge sge = {(uintptr_t)credit, sizeof(credit), 0};
 	struct ibv_send_wr *bad, wr = {.sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE};
 	struct ibv_recv_wr *bad_receive, receive = {message};
 
-	wr.send_flags = IBV_SEND_INLINE | (message % SLOTS ? 0 : IBV_SEND_SIGNALED);
+	wr.send_flags = IBV_SEND_INLINE | (message % CREDITS ? 0 : IBV_SEND_SIGNALED);
 	wr.wr.rdma.remote_addr = (uintptr_t)&peer.memory->cleared[message % SLOTS];
 	wr.wr.rdma.rkey = peer.key;
 	REQUIRE(!cq->context->ops.post_recv(qps[RECEIVES], &receive, &bad_receive));
@@ -128,21 +133,24 @@ static void clear_slot(uint64_t message)
 
 static void send_message(uint64_t message)
 {
-	static struct ibv_send_wr wrs[2], *bad;
+	static struct ibv_send_wr wr, *bad;
 	static struct ibv_sge sge;
 	uint64_t *words = own.out[message % SLOTS];
 
 	for (int i = 0; i < WORDS; i++)
 		words[i] = message * WORDS + i;
 	sge = (struct ibv_sge){(uintptr_t)words, sizeof(own.out[0]), region->lkey};
-	wrs[0] = (struct ibv_send_wr){0, &wrs[1], &sge, 1, IBV_WR_RDMA_WRITE};
-	wrs[0].wr.rdma.remote_addr = (uintptr_t)peer.memory->in[message % SLOTS];
-	wrs[0].wr.rdma.rkey = peer.key;
-	wrs[1] = (struct ibv_send_wr){message, .opcode = IBV_WR_RDMA_WRITE_WITH_IMM,
-				      IBV_SEND_SIGNALED, .imm_data = htonl(message),
-				      .wr = wrs[0].wr};
-	REQUIRE(!cq->context->ops.post_send(qps[SENDS], wrs, &bad));
-	memset(wrs, 0xff, sizeof(wrs));
+	wr = (struct ibv_send_wr){message,
+				  NULL,
+				  &sge,
+				  1,
+				  IBV_WR_RDMA_WRITE_WITH_IMM,
+				  IBV_SEND_SIGNALED,
+				  .imm_data = htonl(message)};
+	wr.wr.rdma.remote_addr = (uintptr_t)peer.memory->in[message % SLOTS];
+	wr.wr.rdma.rkey = peer.key;
+	REQUIRE(!cq->context->ops.post_send(qps[SENDS], &wr, &bad));
+	memset(&wr, 0xff, sizeof(wr));
 	memset(&sge, 0xff, sizeof(sge));
 }
 
@@ -158,7 +166,7 @@ static double exchange(uint64_t until)
 		while (cleared < until && cleared < received + SLOTS)
 			clear_slot(cleared++);
 		while (posted < sent + SLOTS && posted < until &&
-		       own.cleared[posted % SLOTS] == posted + 1)
+		       *own.cleared[posted % SLOTS] == posted + 1)
 			send_message(posted++);
 		if (!cq->context->ops.poll_cq(cq, 1, &wc)) {
 			usleep(4000);

@@ -252,6 +252,12 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 	return create_qp_ex(pd->context, &all);
 }
 
+struct ibv_qp *mlx5dv_create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr,
+				struct mlx5dv_qp_init_attr *own)
+{
+	return create_qp_ex(context, attr);
+}
+
 struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
 {
 	return MODEL(qp)->is_extended ? &MODEL(qp)->ex : NULL;
@@ -263,7 +269,7 @@ int ibv_modify_qp(struct ibv_qp *base, struct ibv_qp_attr *attr, int mask)
 
 	base->state = attr->qp_state;
 	if (mask & IBV_QP_AV)
-		qp->traffic_class = attr->ah_attr.grh.traffic_class;
+		qp->route = attr->ah_attr.grh;
 	if (base->state == IBV_QPS_RESET)
 		qp->executed = qp->freed = qp->polled = qp->accepted;
 	return 0;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include <infiniband/verbs.h>
+#include <infiniband/mlx5dv.h>
 #include <stdbool.h>
 
 #define MODEL_LOG 4096
@@ -10,7 +10,7 @@ struct model_qp {
 	struct ibv_cq cq;
 	struct ibv_qp_cap cap;
 	bool signals_all, is_extended;
-	uint8_t traffic_class;
+	struct ibv_global_route route;
 	uint64_t accepted, executed, freed, polled;
 	struct {
 		uint64_t id, digest;

@@ -1,17 +1,24 @@
 // SPDX-License-Identifier: MIT
 /*
  * ordering SEEDS: makes the same random calls on two sets of model.c's queue pairs, one behind the
- * shim, while grants and the lease come and go. The program must not be able to tell them apart.
- * It stands in for agent.c, and so owns the clock.
+ * shim, while a rival's claims and the lease come and go. The program must not be able to tell them
+ * apart. It stands in for agent.c and page.c, and so owns the clock.
  */
+#define _GNU_SOURCE
 #include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
+#include "agent.h"
+#include "ccp/ranks.h"
 #include "device.h"
 #include "model.h"
-#include "queue.h"
+#include "registry.h"
+#include "turns.h"
 
 #define PAIRS 3
 #define STEPS 600
@@ -19,6 +26,8 @@
 #define MODEL(pointer) ((struct model_qp *)(pointer))
 
 struct page *page;
+static struct ccp_posted_claim *board;
+static struct ccp_ranks *ranks;
 static u64 clock_ns = 1000 * MS, held_steps, refusals;
 
 static struct pair {
@@ -40,6 +49,27 @@ u64 now_ns(void)
 
 void agent_attach(void)
 {
+}
+
+void agent_await_labels(const struct lane *lanes)
+{
+}
+
+static void *share(int *fd, size_t size)
+{
+	assert(!ftruncate(*fd = memfd_create("shared", 0), size));
+	return mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, *fd, 0);
+}
+
+/* The job has one rival, which is better while it claims. */
+static void plan(u64 rate, bool has_claim)
+{
+	ranks->job.plan =
+		(struct ccp_plan){rate, 5 * MS, CCP_WEIGHT_ONE, .own_claim = 1, .rival_count = 1};
+	ranks->job.plan.rivals[0] = (struct ccp_rival){2, CCP_WHOLE, CCP_WHOLE, 1, CCP_WHOLE};
+	board[2] = (struct ccp_posted_claim){{-(1LL << 50), has_claim * 200 * MS, 0, CCP_WHOLE},
+					     clock_ns};
+	page->lease_end_ns = clock_ns + 500 * MS;
 }
 
 static u64 below(u64 limit)
@@ -222,9 +252,8 @@ static void step(void)
 		clock_ns += below(30 * MS);
 		queues_release();
 	} else if (choice < 96) {
-		lane->rate = below(5) ? 1000000 << below(8) : 0;
-		lane->waiting = !below(3);
-		page->lease_end_ns = clock_ns + 500 * MS;
+		lane->is_steered = below(5);
+		plan(below(9) ? 1000000 << below(8) : 0, !below(3));
 	} else if (choice < 97) {
 		end_lease();
 	} else if (choice < 98) {
@@ -265,36 +294,43 @@ static void run(unsigned seed)
 		ibv_destroy_qp(pair->bare);
 	}
 	for (struct lane *lane = page->lanes; lane < page->lanes + page->lane_count; lane++)
-		assert(lane->posted == lane->completed && !(lane->queue_pairs | lane->held));
+		assert(lane->posted == lane->completed && !lane->queue_pairs);
+	assert(!page->held);
 	device_unwrap(shimmed);
 	ibv_close_device(shimmed);
 	ibv_close_device(bare);
 }
 
-/* The messages of 100 KB that a lane lets go in a second, if it always has one waiting. */
-static int admitted(u64 rate, bool waiting)
+/* The messages of 100 KB that go in ten seconds at 100 MB/s, if one always waits and none ends. */
+static int admitted(bool has_claim)
 {
-	u64 since_ns = clock_ns += 1000 * MS;
+	u64 since_ns = clock_ns += 1000000 * MS;
 	int count = 0;
 
-	page->lanes->rate = rate;
-	page->lanes->waiting = waiting;
-	for (; clock_ns < since_ns + 1000 * MS; clock_ns += MS + below(5 * MS)) {
-		page->lease_end_ns = clock_ns + 500 * MS;
-		while (lane_admits(page->lanes, 100000, since_ns))
-			count++;
+	ranks->job = (struct ccp_job){.decided_ns = clock_ns};
+	for (page->busy = 1; clock_ns < since_ns + 10000 * MS; clock_ns += MS + below(3 * MS)) {
+		plan(100000000, has_claim);
+		for (; turns_admit(100000, false); count++)
+			page->posted += 100000;
 	}
+	page->completed = page->posted;
 	return count;
 }
 
 int main(int count, char **arguments)
 {
+	int fds[TURN_FDS] = {[BELL_FD] = eventfd(0, 0)};
+
 	page = calloc(1, sizeof(*page));
+	board = share(&fds[BOARD_FD], CCP_MAX_CLAIMS * sizeof(*board));
+	ranks = share(&fds[RANKS_FD], sizeof(*ranks));
+	turns_join(fds);
+	page->rank = ranks->count = 1;
 	for (int seed = 1; seed <= atoi(arguments[1]); seed++) {
 		fprintf(stderr, "\rseed %d ", seed);
 		run(seed);
 	}
 	printf("{\"held\": %lu, \"refusals\": %lu, ", held_steps, refusals);
-	printf("\"at 100 MB/s\": %d, ", admitted(100000000, false));
-	printf("\"waiting at 0.35 MB/s\": %d}\n", admitted(350000, true));
+	printf("\"in front\": %d, ", admitted(false));
+	printf("\"behind\": %d}\n", admitted(true));
 }

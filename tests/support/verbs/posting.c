@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
- * posting classic|extended SIZE COUNT [TRAFFIC_CLASS]: posts to model.c, and prints what it saw.
- * With OPENS defined it opens the library as NCCL does. It ends when its input does.
+ * posting classic|extended|mlx5 SIZE COUNT [TRAFFIC_CLASS [FLOW_LABEL]]: posts to model.c, and
+ * prints what it saw. With OPENS defined it opens the library as NCCL does. It ends when its input
+ * does.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -44,16 +45,29 @@ static int post(struct ibv_qp *qp, bool is_extended, uint32_t size)
 	return ibv_wr_complete(ex);
 }
 
+static struct ibv_qp *create(struct ibv_pd *pd, const char *manner)
+{
+	struct ibv_qp_init_attr_ex made = {.cap = {DEPTH, .max_send_sge = 1},
+					   .qp_type = IBV_QPT_RC};
+	typeof(mlx5dv_create_qp) *own;
+
+	if (!strcmp(manner, "classic"))
+		return VERB(ibv_create_qp)(pd, (void *)&made);
+	if (!strcmp(manner, "mlx5")) {
+		own = dlvsym(dlopen("libibverbs.so.1", RTLD_NOW), "mlx5dv_create_qp", "MLX5_1.3");
+		return own(pd->context, &made, &(struct mlx5dv_qp_init_attr){0});
+	}
+	made.comp_mask = IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+	return verbs_get_ctx(pd->context)->create_qp_ex(pd->context, &made);
+}
+
 int main(int count, char **arguments)
 {
 	bool is_extended = !strcmp(arguments[1], "extended");
 	long size = atol(arguments[2]), posts = atol(arguments[3]);
 	struct ibv_pd pd = {VERB(ibv_open_device)(NULL)};
-	struct ibv_qp_init_attr_ex made = {.cap = {DEPTH, .max_send_sge = 1},
-					   .qp_type = IBV_QPT_RC,
-					   .comp_mask = IBV_QP_INIT_ATTR_SEND_OPS_FLAGS};
-	struct ibv_qp *qp = is_extended ? verbs_get_ctx(pd.context)->create_qp_ex(pd.context, &made)
-					: VERB(ibv_create_qp)(&pd, (void *)&made);
+	struct ibv_qp *qp = create(&pd, arguments[1]);
+	const struct ibv_global_route *route = &((struct model_qp *)qp)->route;
 	struct ibv_qp_attr attr = {IBV_QPS_RTR, .path_mtu = IBV_MTU_2048};
 	double posting_ns = 0, polling_ns = 0;
 	struct ibv_wc wc[DEPTH];
@@ -63,12 +77,13 @@ int main(int count, char **arguments)
 	attr.ah_attr = (struct ibv_ah_attr){.is_global = 1, .port_num = 1};
 	attr.ah_attr.grh.dgid = (union ibv_gid){.raw = {[10] = 0xff, 0xff, 10, 0, 0, 2}};
 	attr.ah_attr.grh.traffic_class = count > 4 ? atoi(arguments[4]) : 0;
+	attr.ah_attr.grh.flow_label = count > 5 ? atoi(arguments[5]) : 0;
 	VERB(ibv_modify_qp)(qp, &attr, IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU);
 	attr.qp_state = IBV_QPS_RTS;
 	VERB(ibv_modify_qp)(qp, &attr, IBV_QP_STATE);
 	dladdr(qp->context->ops.post_send, &poster);
-	printf("{\"is_wrapped\": %d, \"traffic_class\": %d}\n",
-	       !strstr(poster.dli_fname, "libibverbs"), ((struct model_qp *)qp)->traffic_class);
+	printf("{\"is_wrapped\": %d, \"traffic_class\": %d, \"label\": %u}\n",
+	       !strstr(poster.dli_fname, "libibverbs"), route->traffic_class, route->flow_label);
 	fflush(stdout);
 
 	while (getchar() == '\n') {

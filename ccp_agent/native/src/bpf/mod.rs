@@ -1,10 +1,10 @@
 //! The eBPF datapath as a channel: messages come up a ring buffer, and go down into shared memory.
 
 mod board;
-mod labels;
 mod load;
 mod namespaces;
 mod objects;
+mod paths;
 mod receiver;
 mod ring;
 mod sensor;
@@ -25,9 +25,9 @@ use crate::{
     clock::monotonic_ns,
     message::{self, Closed, Event},
 };
-pub use labels::Labels;
 use load::Loaded;
 pub use load::unregister;
+pub use paths::{Marker, Routed};
 pub use receiver::Receiver;
 use ring::Ring;
 pub use sensor::Sensor;

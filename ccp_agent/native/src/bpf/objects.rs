@@ -1,8 +1,13 @@
 //! What the embedded eBPF objects have in common.
 
-use std::sync::{Mutex, Once};
+use std::{
+    io,
+    os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd},
+    ptr,
+    sync::{Mutex, Once},
+};
 
-use libbpf_rs::{Link, Map, MapCore, Object, PrintLevel};
+use libbpf_rs::{Link, Map, MapCore, Object, PrintLevel, libbpf_sys};
 
 use crate::channel::Result;
 
@@ -38,4 +43,22 @@ pub fn attach(object: &Object, is_chosen: impl Fn(&str) -> bool) -> libbpf_rs::R
         .filter(|program| !program.section().as_encoded_bytes().starts_with(b"iter/"))
         .map(|program| program.attach())
         .collect()
+}
+
+/// It is open for as long as the object is.
+pub fn program(object: &Object, name: &str) -> RawFd {
+    let found = object.progs().find(|program| program.name() == name);
+    found
+        .expect("the embedded object has this program")
+        .as_fd()
+        .as_raw_fd()
+}
+
+/// To a tcx hook of a device in this thread's namespace, until the result is dropped.
+pub fn attach_to_device(program: RawFd, device: i32, hook: u32) -> io::Result<OwnedFd> {
+    // SAFETY: the options may be left out, and a descriptor that comes back is ours.
+    match unsafe { libbpf_sys::bpf_link_create(program, device, hook, ptr::null()) } {
+        error @ ..0 => Err(io::Error::from_raw_os_error(-error)),
+        link => Ok(unsafe { OwnedFd::from_raw_fd(link) }),
+    }
 }

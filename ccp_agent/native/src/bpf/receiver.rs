@@ -2,8 +2,7 @@
 
 use std::{
     io,
-    os::fd::{AsFd, AsRawFd, RawFd},
-    ptr,
+    os::fd::{IntoRawFd, RawFd},
     sync::Mutex,
 };
 
@@ -42,25 +41,10 @@ impl Receiver {
 
     /// It sees what leaves by that device of that namespace until the result is closed.
     fn attach(&self, py: Python<'_>, namespace: RawFd, device: i32) -> PyResult<RawFd> {
-        let object = self.object.lock().unwrap();
-        let program = object.progs().next().expect("it has a program");
-        let program = program.as_fd().as_raw_fd();
-        let link = || {
-            // SAFETY: the program is open, and the options may be left out.
-            match unsafe {
-                libbpf_sys::bpf_link_create(
-                    program,
-                    device,
-                    libbpf_sys::BPF_TCX_EGRESS,
-                    ptr::null(),
-                )
-            } {
-                error @ ..0 => Err(io::Error::from_raw_os_error(-error)),
-                link => Ok(link),
-            }
-        };
-        drop(object);
+        let program = objects::program(&self.object.lock().unwrap(), "mlcc_holds");
+        let link = || objects::attach_to_device(program, device, libbpf_sys::BPF_TCX_EGRESS);
         py.detach(|| namespaces::inside(namespace, link))
+            .map(IntoRawFd::into_raw_fd)
             .map_err(|error| match error.kind() {
                 io::ErrorKind::InvalidInput => DatapathError::new_err("the kernel has no tcx"),
                 _ => error.into(),

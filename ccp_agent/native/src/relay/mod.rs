@@ -5,9 +5,12 @@
 //! a datagram                  --> opened, posted on the board, and passed on to further listeners
 //! ```
 //!
+//! Every claim is also posted for RDMA jobs; see ranks.rs.
+//!
 //! It never runs Python, and never waits for the agent.
 
 mod datagram;
+mod ranks;
 
 use std::{
     collections::HashMap,
@@ -29,6 +32,8 @@ use crate::{
     transport::Transport,
 };
 use datagram::{Claim, Datagram, Key};
+use ranks::Doors;
+pub use ranks::Ranks;
 
 /// A voice with no claim to make speaks this often, so that its listeners know that it can.
 const HEARTBEAT: Duration = Duration::from_millis(100);
@@ -50,8 +55,8 @@ struct Voice {
     listeners: Vec<(IpAddr, u16)>,
 }
 
-#[derive(Default)]
 struct Table {
+    doors: Doors,
     voices: HashMap<u64, Voice>,
     own: HashMap<u32, u64>,
     /// By key: the latest sequence number, and when it was heard.
@@ -75,7 +80,13 @@ impl Relay {
         let socket = unsafe { UdpSocket::from_raw_fd(socket) };
         socket.set_nonblocking(true)?;
         let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC).map_err(io::Error::from)?);
-        let table = Arc::default();
+        let table = Arc::new(Mutex::new(Table {
+            doors: Doors::new()?,
+            voices: HashMap::new(),
+            own: HashMap::new(),
+            latest: HashMap::new(),
+            refused: 0,
+        }));
         let worker = Worker {
             board: transport.open_board()?,
             is_ipv6: socket.local_addr()?.is_ipv6(),
@@ -89,6 +100,10 @@ impl Relay {
             stop,
             thread: Mutex::new(Some(thread.spawn(|| worker.run())?)),
         })
+    }
+
+    fn open_ranks(&self) -> PyResult<Ranks> {
+        Ok(Ranks::open(&self.table)?)
     }
 
     /// In place of those before.
@@ -151,25 +166,34 @@ impl Worker {
     fn run(mut self) {
         ask_for_short_slices();
         let (table, mut beat_ns) = (Arc::clone(&self.table), 0);
+        let fds = [self.board.fd(), table.lock().unwrap().doors.fd()];
+        // SAFETY: the board and the table outlive the loop.
+        let [board, bells] = fds.map(|fd| unsafe { BorrowedFd::borrow_raw(fd) });
         loop {
-            // SAFETY: the board outlives the wait.
-            let board = unsafe { BorrowedFd::borrow_raw(self.board.fd()) };
             let mut sources = [
                 PollFd::new(&*self.stop, PollFlags::IN),
                 PollFd::new(&board, PollFlags::IN),
+                PollFd::new(&bells, PollFlags::IN),
                 PollFd::new(&self.socket, PollFlags::IN),
             ];
             let _ = poll(&mut sources, HEARTBEAT.try_into().ok().as_ref());
-            let [stops, has_claims, has_datagrams] = sources.map(|fd| !fd.revents().is_empty());
+            let [stops, has_claims, has_rung, has_datagrams] =
+                sources.map(|fd| !fd.revents().is_empty());
             if stops {
                 return;
             }
             let table = &mut *table.lock().unwrap();
-            for message in if has_claims {
-                self.board.take()
+            let mut claims = if has_rung {
+                table.doors.take()
             } else {
                 Vec::new()
-            } {
+            };
+            claims.iter().for_each(|message| self.board.post(message));
+            if has_claims {
+                claims.extend(self.board.take());
+            }
+            for message in claims {
+                table.doors.post(&message);
                 if let Some(&id) = table.own.get(&message.header.sid) {
                     self.speak(table, id, Some(c::padded(message.claim.bytes())));
                 }
@@ -217,6 +241,7 @@ impl Worker {
             if let Some(claim) = datagram.claim.and_then(|bytes| c::ccp_claim::read(&bytes)) {
                 let header = ccp_claim_message::header(c::CCP_MSG_CLAIM, voice.number);
                 self.board.post(&ccp_claim_message { header, claim });
+                table.doors.post(&ccp_claim_message { header, claim });
             }
             self.send(voice, bytes);
         }

@@ -22,7 +22,6 @@
 #define CCP_CLAIMS_H
 
 #include "forecast.h"
-#include "front_end.h"
 
 /* A claim is renewed after a quarter of the time that its bytes take, within these bounds. */
 #define CCP_MIN_RENEWAL_QUEUES 1
@@ -58,6 +57,12 @@ CCP_INLINE u64 ccp_time_ns(u64 bytes, u64 rate)
 	return ccp_min(ns, CCP_MAX_TIME_NS);
 }
 
+/* At a rate of at most CCP_MAX_RATE, and in at most CCP_MAX_SPAN_US. */
+CCP_INLINE u64 ccp_bytes_in(u64 span_ns, u64 rate)
+{
+	return ccp_div(ccp_div(rate, 1000) * span_ns, 1000000);
+}
+
 /* eBPF cannot divide a signed number. */
 CCP_INLINE s64 ccp_weigh(s64 ns, s64 weight)
 {
@@ -65,10 +70,10 @@ CCP_INLINE s64 ccp_weigh(s64 ns, s64 weight)
 }
 
 /* NULL if it has run out. Otherwise, it gives the priority that it has by now. 0 is no claim. */
-CCP_INLINE const struct ccp_claim *ccp_read_claim(const struct ccp_board *board, u32 number,
+CCP_INLINE const struct ccp_claim *ccp_read_claim(const struct ccp_posted_claim *claims, u32 number,
 						  u64 now_ns, s64 *priority)
 {
-	const struct ccp_posted_claim *posted = &board->claims[number % CCP_MAX_CLAIMS];
+	const struct ccp_posted_claim *posted = &claims[number % CCP_MAX_CLAIMS];
 	u64 age_ns = ccp_excess(now_ns, READ_ONCE(posted->at_ns));
 
 	if (!number || age_ns >= READ_ONCE(posted->claim.lasts_ns))
@@ -79,7 +84,7 @@ CCP_INLINE const struct ccp_claim *ccp_read_claim(const struct ccp_board *board,
 }
 
 struct ccp_contest {
-	const struct ccp_board *board;
+	const struct ccp_posted_claim *claims;
 	const struct ccp_plan *plan;
 	u64 now_ns;
 	s64 priority;
@@ -94,7 +99,7 @@ static long ccp_meet_rival(u64 i, void *context)
 	const struct ccp_rival *rival = &c->plan->rivals[i % CCP_MAX_RIVALS];
 	u64 own_share = READ_ONCE(rival->own_share);
 	s64 theirs = 0;
-	const struct ccp_claim *claim = ccp_read_claim(c->board, rival->claim, c->now_ns, &theirs);
+	const struct ccp_claim *claim = ccp_read_claim(c->claims, rival->claim, c->now_ns, &theirs);
 
 	if (claim) {
 		c->wanted += rival->weighted_share;
@@ -163,14 +168,14 @@ CCP_INLINE s64 ccp_own_priority(const struct ccp_job *job, u64 delivered, u64 ra
 	return left_ns - ccp_counted_lag_ns(job);
 }
 
-CCP_INLINE s64 ccp_priority(const struct ccp_parts *p, u64 delivered, u64 rate, u64 now_ns)
+CCP_INLINE s64 ccp_priority(const struct ccp_posted_claim *claims, const struct ccp_job *job,
+			    u64 delivered, u64 rate, u64 now_ns)
 {
-	const struct ccp_job *job = ccp_job_of(p);
 	s64 priority = 0;
 
 	if (job->is_overdue)
 		return CCP_FIRST_PRIORITY;
-	if (ccp_read_claim(p->board, READ_ONCE(job->plan.leader_claim), now_ns, &priority))
+	if (ccp_read_claim(claims, READ_ONCE(job->plan.leader_claim), now_ns, &priority))
 		return priority;
 	return ccp_own_priority(job, delivered, rate);
 }
@@ -189,17 +194,13 @@ CCP_INLINE s16 ccp_fall(const struct ccp_job *job, bool nears_goal)
  * A job claims the link for the bytes that its sockets hold. The claim ends with half a queue left,
  * so that the link does not idle afterwards. Held for bytes that are only expected, it would idle.
  */
-CCP_INLINE void ccp_post_claim(const struct ccp_parts *p, struct ccp_claim claim, u64 held_ns,
-			       bool has_changed, u64 now_ns)
+CCP_INLINE bool ccp_post_claim(const struct ccp_plan *plan, struct ccp_posted_claim *posted,
+			       struct ccp_claim claim, u64 held_ns, bool has_changed, u64 now_ns)
 {
-	const struct ccp_plan *plan = &ccp_job_of(p)->plan;
-	u32 number = READ_ONCE(plan->own_claim) % CCP_MAX_CLAIMS;
-	struct ccp_posted_claim *posted = &p->board->claims[number];
 	u64 left_ns = ccp_excess(posted->at_ns + posted->claim.lasts_ns, now_ns),
 	    queue_ns = plan->queue_ns;
 	u64 renewal_ns = ccp_min(ccp_max(held_ns / 4, CCP_MIN_RENEWAL_QUEUES * queue_ns),
 				 CCP_MAX_RENEWAL_QUEUES * queue_ns);
-	struct ccp_claim_message msg = {{CCP_MSG_CLAIM, sizeof(msg), number}};
 
 	if (held_ns > queue_ns / 2) {
 		claim.lasts_ns =
@@ -208,18 +209,17 @@ CCP_INLINE void ccp_post_claim(const struct ccp_parts *p, struct ccp_claim claim
 	} else {
 		has_changed = left_ns != 0;
 	}
-	if (!number || !has_changed)
-		return;
+	if (!READ_ONCE(plan->own_claim) || !has_changed)
+		return false;
 	*posted = (struct ccp_posted_claim){claim, now_ns};
-	msg.claim = claim;
-	ccp_send_claim(p, &msg);
+	return true;
 }
 
 /* Sets the job's speeds by the claims that stand. */
-CCP_INLINE void ccp_contend(const struct ccp_board *board, struct ccp_job *job, s64 priority,
-			    bool is_busy, u64 now_ns)
+CCP_INLINE void ccp_contend(const struct ccp_posted_claim *claims, struct ccp_job *job,
+			    s64 priority, bool is_busy, u64 now_ns)
 {
-	struct ccp_contest c = {board,	  &job->plan,	      now_ns,
+	struct ccp_contest c = {claims,	  &job->plan,	      now_ns,
 				priority, .speed = CCP_WHOLE, .fair_speed = CCP_WHOLE};
 
 	if (is_busy && !job->is_overdue)
@@ -229,10 +229,13 @@ CCP_INLINE void ccp_contend(const struct ccp_board *board, struct ccp_job *job, 
 	job->fair_speed = ccp_min(c.fair_speed, CCP_WHOLE);
 }
 
-/* For each ACK and each chance to send. Returns the job's speed. `rate` is not 0. */
-CCP_INLINE u32 ccp_take_turn(const struct ccp_parts *p, u64 rate, u64 now_ns)
+/*
+ * Sets the job's speed, for each ACK and each chance to send. Returns whether `own` has a new claim
+ * for the relay. `rate` is not 0.
+ */
+CCP_INLINE bool ccp_decide(const struct ccp_posted_claim *claims, struct ccp_job *job,
+			   struct ccp_posted_claim *own, u64 rate, u64 now_ns)
 {
-	struct ccp_job *job = ccp_job_of(p);
 	u64 delivered = ccp_delivered_of_burst(job);
 	u64 held = READ_ONCE(job->unsent) + READ_ONCE(job->in_flight);
 	u32 speed_before = job->speed;
@@ -240,16 +243,15 @@ CCP_INLINE u32 ccp_take_turn(const struct ccp_parts *p, u64 rate, u64 now_ns)
 	struct ccp_claim claim = {};
 
 	ccp_book_time(job, rate, now_ns);
-	claim.priority_ns = ccp_priority(p, delivered, rate, now_ns);
-	ccp_contend(p->board, job, claim.priority_ns, READ_ONCE(job->busy_sockets), now_ns);
+	claim.priority_ns = ccp_priority(claims, job, delivered, rate, now_ns);
+	ccp_contend(claims, job, claim.priority_ns, READ_ONCE(job->busy_sockets), now_ns);
 
 	has_changed = speed_before != job->speed || was_overdue != job->is_overdue;
 	if (has_changed)
-		claim.priority_ns = ccp_priority(p, delivered, rate, now_ns);
+		claim.priority_ns = ccp_priority(claims, job, delivered, rate, now_ns);
 	claim.fall = ccp_fall(job, job->expected.goal > delivered);
 	claim.speed = job->speed;
-	ccp_post_claim(p, claim, ccp_time_ns(held, rate), has_changed, now_ns);
-	return job->speed;
+	return ccp_post_claim(&job->plan, own, claim, ccp_time_ns(held, rate), has_changed, now_ns);
 }
 
 #endif

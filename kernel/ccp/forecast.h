@@ -3,7 +3,7 @@
 #ifndef CCP_FORECAST_H
 #define CCP_FORECAST_H
 
-#include "socket.h"
+#include "board.h"
 
 struct ccp_lookup {
 	struct ccp_job *job;
