@@ -91,7 +91,7 @@ def simulator() -> Iterator[str]:
 def four_jobs(
     wiring: str, seed: int, count: int = 4
 ) -> Iterator[tuple[Testbed, Callable[[int], float]]]:
-    """On four paths, with no daemons yet. The function gives their mean over the next iterations."""
+    """On four paths, with no daemons yet. The function times the next iterations."""
     scenario = load_scenario(find_scenario("paths"))
     network = scenario.network.model_copy(update={"paths": 4, "hash_seed": seed})
     jobs = [j.model_copy(update={"nics": (int(wiring != "hosts"),)}) for j in scenario.jobs[:count]]

@@ -76,7 +76,7 @@ def bpf_problem() -> str | None:
 
 
 def can_mark_packets() -> bool:
-    """Paths for TCP and holds on downloads attach by tcx, which is in Linux 6.6 and in backports."""
+    """Paths for TCP and holds on downloads attach by tcx, of Linux 6.6 and its backports."""
     return _BTF.exists() and b"\0tcx_link\0" in _BTF.read_bytes()
 
 

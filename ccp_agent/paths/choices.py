@@ -1,6 +1,7 @@
 """Asks the switch which paths a job should take, among those that probes find."""
 
 import itertools
+import logging
 import random
 import socket
 from collections.abc import Iterator, Mapping
@@ -20,6 +21,8 @@ WAIT_S = 0.3
 
 ROCE_PORT, ROCE_SOURCE_PORTS, ROCE_LABELS = 4791, 0xC000, range(1, 0x4000)
 """Linux makes a queue pair's source port of such a flow label by adding the two."""
+
+log = logging.getLogger(__name__)
 
 
 class Way(NamedTuple):
@@ -89,4 +92,7 @@ class Choices:
             )
             for label in random.sample(ROCE_LABELS, await self.count(way) or 0)
         }
-        return await self.choose(way, probes, origin) if probes else {}
+        if labels := await self.choose(way, probes, origin) if probes else {}:
+            ports = ", ".join(str(ROCE_SOURCE_PORTS + label) for label in labels.values())
+            log.info("job %r reaches %s from the RoCE ports %s", way.job.name, way.peer, ports)
+        return labels

@@ -1,4 +1,4 @@
-"""A program that takes a guest's address and port, and a line for its shell, and stands in for that.
+"""A program that stands in for a line of shell in the guest at some address and port.
 
 It waits for the guest to boot. When it ends, the command's input does.
 """

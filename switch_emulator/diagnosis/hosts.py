@@ -9,7 +9,7 @@ import math
 from collections.abc import Mapping
 from statistics import median
 
-from switch_emulator.diagnosis.evidence import Cause, Evidence, Suspect, Window
+from switch_emulator.diagnosis.evidence import Cause, Evidence, Stall, Suspect, Window
 from switch_emulator.diagnosis.links import locate, on_links
 
 LONGER, LONGER_FROM_THE_START = 1.1, 1.25
@@ -50,12 +50,7 @@ def hang(now: float, evidence: Evidence, period_s: float, usual_s: float) -> Sus
         flows = [(f, stalls[h].undelivered) for h, w in windows.items() for f in w.flows]
         if lost := [flow for flow, peers in flows if flow.peer in peers]:
             return on_links(Suspect(Cause.LOSS, 1.0, seen=1.0), locate(lost, []))
-        most_s = max(stall.unanswered_s for stall in stalls.values())
-        culprits = [
-            host
-            for host, stall in sorted(stalls.items(), key=lambda item: -item[1].unanswered_s)
-            if stall.unanswered_s > max(most_s / 1.25, windows[host].pause_s / 2)
-        ]
+        culprits = _silent_first(stalls, windows)
         is_working = any(stalls[host].is_working for host in culprits or stalls)
         patience_s = WORKING_S if is_working else 0.0 if culprits else IDLE_S
         if still_s < max(patience_s, USUAL_STALLS * usual_s * is_working):
@@ -69,6 +64,22 @@ def hang(now: float, evidence: Evidence, period_s: float, usual_s: float) -> Sus
         alternatives=tuple(culprits[1:4]),
         expected=float(first.is_stopped),
     )
+
+
+def _silent_first(stalls: Mapping[str, Stall], windows: Mapping[str, Window]) -> list[str]:
+    """Of the hosts that owe their peers an answer. Those that wait for one in turn stop later."""
+    most_s = max(stall.unanswered_s for stall in stalls.values())
+    owing = {
+        host: stall.since
+        for host, stall in stalls.items()
+        if stall.unanswered_s > max(most_s / 2, windows[host].pause_s / 4)
+    }
+    first = min(owing.values(), default=0.0)
+    return [
+        h
+        for h in sorted(owing, key=owing.__getitem__)
+        if owing[h] - first <= windows[h].pause_s / 2
+    ]
 
 
 def _against_its_best(windows: Mapping[str, Window], best: Mapping[str, Window]) -> Suspect | None:

@@ -41,8 +41,11 @@ LOSSY, MIN_RESENT = 0.004, 30_000
 """Of the bytes that are sent again: their share, and their number."""
 VERY_LOSSY, ALWAYS_QUEUED = 0.015, 0.75
 """A slow link loses that share only from a queue that is full, and so holds packets this much."""
-QUEUED, LOCAL = 0.4, 1 / 16
-"""Of a flow's time sending, and of its time in a queue."""
+QUEUED = 0.4
+"""Of a flow's time sending."""
+
+LOCAL, ELSEWHERE = 1 / 4, 1 / 16
+"""Of a host's time in a queue, the share in its own. In between, either may be the slow link."""
 AFFECTED, SPARED = 0.4, 0.15
 """Of the worst flow's harm. A flow in between says nothing of its links."""
 
@@ -198,9 +201,13 @@ def _suspect(
 
 def _where_it_queues(links: list[Link], affected: Collection[Flow]) -> list[Link]:
     """Packets wait in their own host only if its link is the slow one."""
-    firsts = [(cable_of(f.links[0]), f.local_s > LOCAL * f.queued_s) for f in affected if f.links]
-    here = [link for link in links if (cable_of(link), True) in firsts]
-    return here or [link for link in links if (cable_of(link), False) not in firsts] or links
+    local, queued = defaultdict[str, float](float), defaultdict[str, float](float)
+    for flow in (flow for flow in affected if flow.links):
+        local[cable_of(flow.links[0])] += flow.local_s
+        queued[cable_of(flow.links[0])] += flow.queued_s
+    here = [n for n in links if local[cable_of(n)] > LOCAL * queued[cable_of(n)]]
+    possible = [n for n in links if local[cable_of(n)] >= ELSEWHERE * queued[cable_of(n)]]
+    return here or possible or links
 
 
 def _cost(evidence: Evidence, flows: Sequence[Timed], blames: Mapping[int, _Blame]) -> float:

@@ -16,7 +16,6 @@ from switch_emulator.scheduler.scheduler import PLAN_EVERY_S, Ceilings, Schedule
 from switch_emulator.scheduler.sharing import (
     EPSILON,
     Spare,
-    by_value,
     by_weight,
     even_speeds,
     in_order,
@@ -42,7 +41,6 @@ __all__ = [
     "Spare",
     "TransferState",
     "TurnPolicy",
-    "by_value",
     "by_weight",
     "even_speeds",
     "fair_speeds",

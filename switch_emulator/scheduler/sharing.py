@@ -4,7 +4,6 @@
 """
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 
 from mlcc.model import Link
 from switch_emulator.scheduler.state import Load
@@ -13,9 +12,6 @@ Spare = dict[Link, float]
 
 EPSILON = 1e-9
 """Shares and times that differ by less are equal but for rounding."""
-
-MAX_EXACT = 10
-"""Up to this many jobs, every set that can run together is tried: at most 2^10, and cached."""
 
 
 def in_order(loads: Sequence[Load], order: Iterable[int], spare: Spare) -> list[float]:
@@ -60,55 +56,10 @@ def by_weight(
     return speeds
 
 
-def by_value(loads: Sequence[Load], values: Sequence[float], spare: Spare) -> list[float]:
-    """Runs the most valuable set of jobs that fit together, then fills what they leave.
-
-    Strict priority would let one job on three links block three others that are worth more.
-    """
-    ranks = sorted(range(len(loads)), key=values.__getitem__, reverse=True)
-    if len(loads) <= 2:
-        return in_order(loads, ranks, spare)
-    if len(loads) > MAX_EXACT:
-        return in_order(loads, _by_value_among_rivals(loads, values), spare)
-    best = max(_fitting_sets(tuple(loads)), key=lambda jobs: sum([values[i] for i in jobs]))
-    return in_order(loads, sorted(ranks, key=best.__contains__, reverse=True), spare)
-
-
 def take(spare: Spare, load: Load, speed: float) -> None:
     for link, share in load:
         left = spare.get(link, 1.0) - share * speed
         spare[link] = left if left > 0 else 0.0
-
-
-def _by_value_among_rivals(loads: Sequence[Load], values: Sequence[float]) -> list[int]:
-    """Orders jobs by their share of the value that bids for their links."""
-    bids: dict[Link, float] = {}
-    for load, value in zip(loads, values, strict=True):
-        for link, share in load:
-            bids[link] = bids.get(link, 0.0) + value * share
-    prices = [sum([bids[link] * share for link, share in load]) for load in loads]
-    return sorted(range(len(loads)), key=lambda i: prices[i] / values[i])
-
-
-@lru_cache(maxsize=4096)
-def _fitting_sets(loads: tuple[Load, ...]) -> list[tuple[int, ...]]:
-    """The sets of jobs that can all run at speed 1, and that no other job can join."""
-
-    def fits(spare: Spare, load: Load) -> bool:
-        return all(share <= spare.get(link, 1.0) + EPSILON for link, share in load)
-
-    sets: list[tuple[tuple[int, ...], Spare]] = [((), {})]
-    for i, load in enumerate(loads):
-        for jobs, spare in list(sets):
-            if fits(spare, load):
-                left = dict(spare)
-                take(left, load, 1.0)
-                sets.append(((*jobs, i), left))
-    return [
-        jobs
-        for jobs, spare in sets
-        if not any(i not in jobs and fits(spare, load) for i, load in enumerate(loads))
-    ]
 
 
 def even_speeds(loads: Sequence[Load], weights: Sequence[float]) -> list[float]:

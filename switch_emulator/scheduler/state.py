@@ -23,9 +23,8 @@ from mlcc.model import (
 
 Load = tuple[tuple[Link, float], ...]
 
-MIN_MEMORY_S = 10.0
 MEMORY_PERIODS = 8
-"""Slowdown is averaged over this long. Less makes jobs trade places in the middle of a burst."""
+"""A mean period is of about this many."""
 
 JUDGED_S = 0.3
 UNUSED = 0.6
@@ -54,10 +53,6 @@ NOISE = 0.01
 
 LESS = 0.8
 """A host that sends less than this share of what another does is not the job's main one."""
-
-
-def memory_s(period_s: float) -> float:
-    return max(MIN_MEMORY_S, MEMORY_PERIODS * period_s)
 
 
 @dataclass(slots=True, eq=False)
@@ -201,9 +196,6 @@ class JobState:
     """From their end to their next start."""
     alarm: float | None = None
     """When its policy wants to decide again."""
-    _speed: float = 1.0
-    _lost_s: float = 0.0
-    _lost_at: float = 0.0
     _main_host: str | None = ""  # empty for none, and None if it must be looked for
     _sending: dict[TransferState, None] = field(default_factory=dict)
     _usual: "Usual | None" = None
@@ -361,21 +353,12 @@ class JobState:
         """Of the burst, at speed 1."""
         return max(0.0, *((t.progress.volume - t.sent(now)) / t.full_rate for t in self.active))
 
-    def slowdown(self, now: float) -> float:
-        """Lately, by the speeds that it was allotted. It grows without end while it waits."""
-        memory, elapsed = memory_s(self.burst_s + self.gap_s), now - self._lost_at
-        lost = self._lost_s * math.exp(-self._speed * elapsed / memory)
-        return 1 + (lost + (1 - self._speed) * elapsed) / memory
-
     def allot(self, now: float, rates: Sequence[float]) -> None:
         """One rate for each active transfer."""
         pairs = list(zip(self.active, rates, strict=True))
         speed = min([1.0, *[rate / transfer.full_rate for transfer, rate in pairs]])
         for transfer, rate in pairs:
             transfer.allot(now, rate, speed)
-        if speed != self._speed:
-            self._lost_s = (self.slowdown(now) - 1) * memory_s(self.burst_s + self.gap_s)
-            self._lost_at, self._speed = now, speed
 
 
 Usual = tuple[dict[TransferState, float], Load, float]

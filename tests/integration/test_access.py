@@ -57,7 +57,7 @@ async def test_strangers_and_impostors_are_refused(switch, certs, tmp_path):
             (None, StatusCode.UNAVAILABLE),
             (replace(own, certificate=None, key=None), StatusCode.UNAVAILABLE),
             (replace(foreign, authority=own.authority), StatusCode.UNAVAILABLE),
-            (Credentials.read(certs / "switch"), StatusCode.UNAVAILABLE),
+            (Credentials.read(certs / "switch"), StatusCode.PERMISSION_DENIED),
             (Credentials.read(certs / "hosts" / "c"), StatusCode.PERMISSION_DENIED),
             (Credentials.read(certs / "operator"), StatusCode.PERMISSION_DENIED),
         ]:

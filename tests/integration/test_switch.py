@@ -86,12 +86,12 @@ async def test_jobs_whose_claims_are_lost_run_plain_until_they_arrive(switch):
 
 
 @on_the_loop
-async def test_a_group_with_an_rdma_job_gets_ceilings(switch):
+async def test_a_group_with_an_rdma_job_takes_turns(switch):
     hosts = [Host(*own, [switch.address]) for own in [("sink", None), ("a", "x"), ("b", "y")]]
     hosts[1].carrier = switch_pb2.RDMA_WRITES
     try:
-        await until(lambda: {host.plan.steering for host in hosts[1:]} == {Steering.GRANTS})
-        await until(lambda: hosts[1].grant + hosts[2].grant == pytest.approx(LINK))
+        await until(lambda: {host.plan.steering for host in hosts[1:]} == {Steering.TURNS})
+        assert hosts[1].plan.own_voice and hosts[1].plan.exchange.contests
     finally:
         await Host.stop(hosts)
 

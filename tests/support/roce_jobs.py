@@ -73,11 +73,12 @@ def wrapper(name, shim=True, weight=1):
 
 @contextmanager
 def running(cluster, *kinds, shim=True, shape=USUAL, weight=1):
-    """Each kind is "nccl", "mpi", "mpi-reads", or for the replayer "verbs" or "tcp"."""
+    """Each kind is "nccl", "mpi", "mpi-reads", or for the replayer "verbs" or "tcp".
+    Only the first job gets the weight."""
     with ExitStack() as stack:
         jobs = []
         for kind, port in zip(kinds, _ports, strict=False):
-            before = wrapper(name := f"{kind}{port}", shim, weight)
+            before = wrapper(name := f"{kind}{port}", shim, 1 if jobs else weight)
             start = {"nccl": _like_nccl, "mpi": _mpi, "mpi-reads": _mpi}.get(kind, _replayer)
             jobs.append(Job(name, start(cluster, kind, before, port, shape)))
             for rank in jobs[-1].ranks:

@@ -12,7 +12,10 @@ from mlcc.rpc import switch_pb2
 from switch_emulator.diagnosis import Diagnosis, Evidence, Flow, Stall, Use, Window, describe
 from switch_emulator.server import evidence_from_wire
 
-RECORDED = sorted((Path(__file__).parent / "recorded").glob("*.json.gz"))
+RECORDED = [
+    Path(__file__).parent / f"recorded/{shape}.json.gz"
+    for shape in ("ring-4", "mesh-4", "pipeline-6", "ddp-3")
+]
 RATE, SIZE, HOSTS = 100e6, 20e6, ["h1", "h2", "h3", "h4"]
 
 
@@ -130,6 +133,11 @@ def test_one_slow_window_is_no_finding():
         ({"h2": {"unanswered_s": 0.3}, "h3": {"is_stopped": True}}, 10, ("hang", "h3")),
         ({"h2": {"unanswered_s": 0.3}, "h3": {"unanswered_s": 0.29}}, 10, ("hang", "h2", "h3")),
         ({"h2": {"unanswered_s": 0.3, "is_working": True}}, 300, ("hang", "h2")),
+        (
+            {"h2": {"unanswered_s": 0.3}, "h3": {"unanswered_s": 0.2, "since": 9}},
+            10,
+            ("hang", "h3"),
+        ),
         ({}, 60, ("hang", "")),
         (
             {"h1": {"undelivered": ["h2"]}, "h2": {"undelivered": ["h3"]}},

@@ -199,6 +199,6 @@ def test_a_file_that_cannot_be_read_is_refused_and_left_as_it_is(tmp_path):
         Store(path).read_orders()
     assert path.read_text() == "not a database" * 20
     with closing(sqlite3.connect(path := tmp_path / "later.sqlite")) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 3")
     with pytest.raises(UserError, match="of a later MLCC"):
         Store(path).read_orders()

@@ -420,3 +420,15 @@ def test_a_socket_that_closes_in_mid_burst_frees_the_turn(host):
     short.do(CLOSE)
     host.advance(0.00625)
     assert (window(long), host.adds_up()) == (WINDOW, True)
+
+
+def test_a_small_write_breaks_a_pause_in_two(host):
+    socket = job(host, 0, MB)
+    for size, pause_s in (MB, 0.03), (100, 0.01), (MB, 0.05), (MB, 0):
+        socket.write(size)
+        socket.drain(step=0)
+        host.advance(pause_s)
+    paused = [(burst.paused_us, burst.paused_squares) for burst in host.read(Burst)]
+    growth = [after - before for before, after in zip(paused[0], paused[-1], strict=True)]
+    assert growth[0] == pytest.approx(90_000, abs=10_000)
+    assert growth[1] == pytest.approx(30_000**2 + 10_000**2 + 50_000**2, rel=0.05)

@@ -33,7 +33,7 @@ from switch_emulator.scheduler.claims import Contender, Role, Voices
 LINK = 100.0
 """Bytes of payload per second, so that rates read as percentages."""
 
-PACING = [name for name in NAMES if name not in ("fair", "cassini")]
+PACING = [name for name in NAMES if name not in ("fair", "cassini", "mlcc")]
 
 
 def named(label):
@@ -98,14 +98,14 @@ class Cluster:
 
 
 def test_a_job_that_shares_no_link_has_no_ceiling():
-    cluster = Cluster()
+    cluster = Cluster("sincronia")
     cluster.demand("x", "ab", volume=50)
     cluster.demand("y", "de", volume=50)
     assert cluster.ceilings == {}
 
 
 def test_the_job_that_is_nearly_done_goes_first_and_then_hands_over():
-    cluster = Cluster()
+    cluster = Cluster("sincronia")
     cluster.demand("x", volume=50, sent=40)
     cluster.demand("y", volume=50)
     assert (cluster.rate("x"), cluster.rate("y")) == (97, 3)
@@ -114,14 +114,14 @@ def test_the_job_that_is_nearly_done_goes_first_and_then_hands_over():
 
 
 def test_weight_decides_between_like_jobs():
-    cluster = Cluster()
+    cluster = Cluster("sincronia")
     cluster.demand("x", volume=50)
     cluster.demand("y", volume=50, weight=2)
     assert cluster.rate("y") == 97
 
 
 def test_jobs_with_no_period_share_by_weight_whatever_their_sockets():
-    cluster = Cluster()
+    cluster = Cluster("sincronia")
     cluster.demand("x", sockets=64)
     cluster.demand("y", weight=2)
     cluster.demand("z", volume=50)
@@ -129,14 +129,14 @@ def test_jobs_with_no_period_share_by_weight_whatever_their_sockets():
 
 
 def test_what_the_leader_cannot_use_is_filled():
-    cluster = Cluster()
+    cluster = Cluster("sincronia")
     cluster.demand("x", "ad", volume=50, sent=40)
     cluster.demand("y", "be", volume=50)
     assert (cluster.rate("x", "ad"), cluster.rate("y", "be")) == (100, 50)
 
 
 def test_a_grant_that_goes_unused_is_passed_on():
-    cluster = Cluster()
+    cluster = Cluster("sincronia")
     cluster.demand("x", volume=500, sent=400)
     cluster.demand("y", volume=500)
     for step in range(1, 9):
@@ -146,7 +146,7 @@ def test_a_grant_that_goes_unused_is_passed_on():
 
 
 def test_an_oversized_iteration_waits_its_turn_but_leaves_the_forecast_alone():
-    cluster = Cluster()
+    cluster = Cluster("sincronia")
     cluster.demand("x", volume=10)
     cluster.demand("y", volume=50)
     assert cluster.rate("x") == 97
@@ -258,12 +258,12 @@ def test_a_job_with_no_period_takes_turns_too():
     assert [cluster.steering(job) for job in "xy"] == [Steering.TURNS] * 2
 
 
-def test_a_group_with_an_rdma_job_gets_ceilings():
+def test_a_group_with_an_rdma_job_takes_turns():
     cluster = Cluster()
     cluster.follow("x", "ab", [20], [0.3])
     cluster.follow("y", "ab", [20], [0.3], carrier=Carrier.WRITES)
     cluster.wait(0.5)
-    assert set(cluster.plans.values()) == {Plan(Steering.GRANTS)}
+    assert {plan.steering for plan in cluster.plans.values()} == {Steering.TURNS}
 
 
 def test_side_traffic_has_the_last_priority_even_beside_its_own_job_alone():
@@ -307,7 +307,7 @@ def test_a_host_that_learned_a_part_of_the_iteration_keeps_its_rate():
 
 
 def test_an_upload_neither_slows_its_job_nor_ends_its_turns():
-    cluster = Cluster()
+    cluster = Cluster("sincronia")
     for _ in range(3):
         for route in ("ab", "ba"):
             cluster.demand("x", route, volume=50, sent=40)
@@ -420,7 +420,7 @@ def test_equal_input_gives_equal_output(policy, events):
 
 
 def test_a_plain_job_has_no_ceiling_and_holds_nobody_back():
-    cluster = Cluster()
+    cluster = Cluster("sincronia")
     cluster.demand("x", volume=50, sent=40)
     cluster.demand("y", volume=50)
     cluster.scheduler.set_plain(0, named("x"), True)
@@ -431,7 +431,7 @@ def test_a_plain_job_has_no_ceiling_and_holds_nobody_back():
     assert (cluster.rate("x"), cluster.rate("y")) == (97, 3)
 
 
-@pytest.mark.parametrize("method", ["plan", "steering", "speeds"])
+@pytest.mark.parametrize("method", ["plan", "steering", "allocate"])
 def test_an_error_in_the_policy_costs_only_its_group(method, monkeypatch):
     cluster, failed = Cluster(), set()
     policy = make_policy("mlcc")
@@ -446,7 +446,7 @@ def test_an_error_in_the_policy_costs_only_its_group(method, monkeypatch):
     monkeypatch.setattr(policy, method, failing)
     for job, hosts in [("bad1", "ab"), ("bad2", "ab"), ("x", "de"), ("y", "de")]:
         cluster.follow(job, hosts, [1], [0.02])
-    for job in ("bad1", "bad2") if method == "speeds" else ():
+    for job in ("bad1", "bad2") if method == "allocate" else ():
         cluster.demand(job, volume=1)
     cluster.wait(0.1)
     assert (failed, cluster.steering("x", "d")) == ({named("bad1"), named("bad2")}, Steering.TURNS)

@@ -15,6 +15,7 @@ from ccp_agent import FlowInfo
 from ccp_agent.control import SwitchClient
 from ccp_agent.host import Nics
 from ccp_agent.host import nics as nics_module
+from ccp_agent.host import rdma as rdma_module
 from ccp_agent.shaping.datapaths import KernelJobs
 from ccp_agent.shaping.jobs import KEEP_S, Jobs
 from ccp_agent.shaping.transfer import Route
@@ -228,3 +229,23 @@ def test_a_switch_that_has_been_replaced_is_not_obeyed():
     asyncio.run(client.converse(Call(7), lambda: None))
     assert asyncio.run(client.converse(Call(6), lambda: None)) == "another has taken its place"
     assert rates == [5, math.inf]
+
+
+def test_a_pods_virtual_function_counts_on_the_nic_that_it_is_part_of(tmp_path, monkeypatch):
+    for name in ("INTERFACES", "BUS"):
+        monkeypatch.setattr(nics_module, name, tmp_path / name)
+    monkeypatch.setattr(rdma_module, "RDMA_DEVICES", devices := tmp_path / "infiniband")
+    nics = Nics()
+    nics.managed = [SimpleNamespace(name="eth1")]
+    for number, parent in enumerate(["eth1", "eth2"]):
+        (function := tmp_path / f"BUS/0000:3b:00.{number}").mkdir(parents=True)
+        (function / "physfn/net" / parent).mkdir(parents=True)
+        (port := devices / f"mlx5_{number}/ports/1").mkdir(parents=True)
+        (port / "link_layer").write_text("Ethernet\n")
+        (port.parents[1] / "device").symlink_to(function)
+        (port / "counters").mkdir()
+        (port / "counters/port_xmit_data").write_text("250\n")
+        (port / "counters/link_downed").write_text("2\n")
+    [port] = rdma_module.rdma_ports(nics)
+    assert (port, port.sent(), port.events()["flap"]) == (("mlx5_0/1", "eth1"), 1000, 2)
+    assert (nics.parent("0000:3b:00.1"), nics.parent("")) == ("", "")

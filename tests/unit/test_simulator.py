@@ -68,7 +68,7 @@ def test_fair_shares_go_by_socket():
 @pytest.mark.parametrize("buckets", [1, 4])
 def test_jobs_that_fit_run_as_if_alone(buckets):
     jobs = [ring(name, 0.45, 15, buckets=buckets, jitter=0.01) for name in "abc"]
-    assert max(slowdowns("mlcc", *jobs)) < 1.03
+    assert max(slowdowns("mlcc", *jobs, iterations=100)) < 1.03
 
 
 def test_with_checks_jobs_are_timed_under_plain_tcp_before_they_take_turns():
