@@ -28,6 +28,8 @@ from watching import status
 ITERATIONS, MIN_RUN_S, SETTLING = 18, 15.0, 8 / 18
 RUNS = 3
 """Of the cases whose jobs still meet, since those vary."""
+SLOWER = 5
+"""Than `paths` are the links of `four_jobs`, whose every byte is checked, and some in a tunnel."""
 
 
 def iterations_for(network: Network, job: JobSpec) -> int:
@@ -93,8 +95,10 @@ def four_jobs(
 ) -> Iterator[tuple[Testbed, Callable[[int], float]]]:
     """On four paths, with no daemons yet. The function times the next iterations."""
     scenario = load_scenario(find_scenario("paths"))
-    network = scenario.network.model_copy(update={"paths": 4, "hash_seed": seed})
-    jobs = [j.model_copy(update={"nics": (int(wiring != "hosts"),)}) for j in scenario.jobs[:count]]
+    rates = dict.fromkeys(["link", "uplink"], scenario.network.link / SLOWER)
+    network = scenario.network.model_copy(update={"paths": 4, "hash_seed": seed, **rates})
+    changes = {"nics": (int(wiring != "hosts"),), "size": scenario.jobs[0].size // SLOWER}
+    jobs = [j.model_copy(update=changes) for j in scenario.jobs[:count]]
     ends: list[float] = []  # of the slowest job's iterations
 
     def note(done: float) -> None:

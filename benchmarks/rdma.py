@@ -5,15 +5,19 @@ import tempfile
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 from parts import run_parts
+
+from mlcc_lab.testbed import owned_testbed, replay
+from mlcc_workloads.scenarios import JobSpec, find_scenario, load_scenario
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 from roce import PERFTEST, roce_cluster
 from roce_jobs import periods
 from verbs_programs import build_posting, post_once, posting, said
+from watching import on
 
 PAIRS = [("nccl", "nccl"), ("mpi", "mpi"), ("verbs", "tcp")]
 WINDOW = {"skipped": 8, "counted": 8}
@@ -60,6 +64,33 @@ def steered() -> Iterator[str]:
     return _pairs(is_steered=True)
 
 
+def paths() -> Iterator[str]:
+    """Guests boot slowly, so one testbed gets each seed in turn."""
+    scenario = load_scenario(find_scenario("rdma-paths"))
+
+    def period_s(jobs: list[JobSpec], seed: int) -> float:
+        for rack in scenario.network.hosts_by_rack():
+            on(
+                testbed,
+                rack,
+                "sh",
+                "-c",
+                f"echo {seed} >/proc/sys/net/ipv4/fib_multipath_hash_seed",
+            )
+        return max(fmean(job.iterations_s[2:]) for job in replay(testbed, jobs, 6)[0])
+
+    with owned_testbed() as testbed:
+        testbed.build(scenario.network, None)
+        alone_s = period_s(scenario.jobs[:1], 1)
+        hashed = {seed: period_s(scenario.jobs, seed) / alone_s for seed in range(1, 6)}
+        testbed.start_switch()
+        testbed.start_agents(testbed.hosts)
+        testbed.await_switch(testbed.hosts)
+        for seed, before in hashed.items():
+            after = period_s(scenario.jobs, seed) / alone_s
+            yield f"Seed {seed}, the slower job: {before:.2f} without MLCC, and {after:.2f} with it"
+
+
 def _pairs(is_steered: bool) -> Iterator[str]:
     with roce_cluster() as cluster:
         kinds = dict.fromkeys(kind for pair in PAIRS for kind in pair)
@@ -81,4 +112,4 @@ def _bandwidth(cluster: Any, messages: int) -> float:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, passing, link, alone, plain, steered)
+    run_parts(__doc__, passing, link, alone, plain, steered, paths)

@@ -139,7 +139,12 @@ def _job_row(job: switch_pb2.JobStatus) -> list[str]:
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[str]], most: int | None = None) -> Table:
-    shown = Table(*(Column(name, overflow="fold") for name in columns), box=box.SIMPLE_HEAD)
+    shown = Table(
+        *(Column(name, overflow="fold") for name in columns),
+        box=box.SIMPLE_HEAD,
+        padding=(0, 1, 0, 0),
+        pad_edge=False,
+    )
     rows = list(rows)
     for row in rows[:most]:
         shown.add_row(*(Text(printable(cell)) for cell in row))

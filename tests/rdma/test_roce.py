@@ -76,12 +76,18 @@ def test_checked_jobs_work_with_no_agent(guests):
 
 @pytest.mark.parametrize("tool", TOOLS)
 def test_a_tool_works_while_it_is_steered(guests, tool):
+    """Its rival never pauses, so there is no period to time them by."""
     under(guests)
-    with running(guests, "nccl", shape=RESTLESS, weight=HEAVY) as [rival]:
+    endless = ["ib_write_bw", *PERFTEST, "--tx-depth=8", "--bidirectional", "--duration=600"]
+    rivals = guests.start_pair(*wrapper("rival", weight=2), *endless)
+    try:
+        eventually(lambda: shown(guests, "rival"), 60)
         server, client = guests.start_pair(*wrapper(tool), *TOOLS[tool])
-        eventually(lambda: takes_turns(guests, tool), 60)
+        eventually(lambda: takes_turns(guests, tool), 40)
         check_result(tool, server, client)
-        assert rival.times
+    finally:
+        for rival in rivals:
+            rival.stop("KILL")
 
 
 @pytest.mark.parametrize(("kind", "carrier"), [("mpi", "RDMA_WRITES"), ("mpi-reads", "RDMA_READS")])

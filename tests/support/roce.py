@@ -5,6 +5,7 @@ import shlex
 import socket
 import sys
 import threading
+import time
 from contextlib import contextmanager
 from itertools import count
 
@@ -109,6 +110,7 @@ class Cluster:
         eventually(lambda: [h["connected"] for h in self.status()["hosts"]] == [True] * 2, 60)
 
     def status(self):
+        time.sleep(0.5)  # a test that polls must leave the guests some CPU
         return status(self.testbed)
 
     def operator(self, *words):
