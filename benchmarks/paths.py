@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import fmean, median
 
@@ -121,8 +122,10 @@ def four_jobs(
 
 
 def are_spread(testbed: Testbed) -> bool:
-    own = [{t["path"] for t in job["transfers"]} for job in status(testbed)["jobs"]]
-    return sorted(map(sorted, own)) == [[1], [2], [3], [4]]
+    """Each path has one transfer each way."""
+    transfers = (t for job in status(testbed)["jobs"] for t in job["transfers"])
+    ways = sorted((t["source"] < "h5", t["path"]) for t in transfers)
+    return ways == list(product((False, True), range(1, 5)))
 
 
 def running(wiring: str) -> Iterator[str]:
@@ -134,7 +137,8 @@ def running(wiring: str) -> Iterator[str]:
             testbed.start_switch()
             testbed.start_agents(testbed.hosts)
             ready_at = time.monotonic()
-            eventually(partial(are_spread, testbed), 60)
+            while not are_spread(testbed) and time.monotonic() < ready_at + 30:
+                time.sleep(0.2)
             took_s, after = time.monotonic() - ready_at, next_period_s(5) / alone_s
         yield f"{wiring}, seed {seed}: {before:.2f}, spread in {took_s:.1f} s, then {after:.2f}"
 

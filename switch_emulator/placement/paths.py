@@ -1,7 +1,7 @@
 """Chooses among parallel paths, by the share of the time for which each is busy.
 
 Jobs can take turns on a path while that sum stays below 1. So evening it out parts those that
-cannot, and leaves together only those that can.
+cannot, and leaves the others together only if no path is idle.
 """
 
 import math
@@ -11,8 +11,8 @@ from mlcc.model import Link, Topology, Transfer, nic_link
 
 Busy = Callable[[Link], float]
 
-FULL, MIN_GAIN = 0.95, 0.15
-"""A transfer is moved only from a path this busy, and if the busier of the two gains this much."""
+FULL, IDLE, MIN_GAIN = 0.95, 0.02, 0.15
+"""A transfer is moved from a full path or to an idle one, if the busier of the two gains enough."""
 
 
 def path_links(topology: Topology, key: Transfer, number: int) -> list[Link]:
@@ -49,4 +49,5 @@ def better_path(
         return max(map(busy, path_links(topology, key, number)), default=0.0)
 
     best = min(options, key=load, default=key.path)
-    return best if load(key.path) > FULL and load(best) + own < load(key.path) - MIN_GAIN else 0
+    here, there = load(key.path), load(best)
+    return best if (here > FULL or there < IDLE) and there + own < here - MIN_GAIN else 0

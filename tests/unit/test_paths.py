@@ -62,9 +62,16 @@ def test_a_transfer_gets_the_idlest_paths_that_its_nic_can_fill():
 
 @pytest.mark.parametrize(
     ("here", "there", "own", "moves"),
-    [(2, 0, 1, True), (0.9, 0, 0.45, False), (2, 1, 1, False), (1.35, 0.45, 0.45, True)],
+    [
+        (2, 0, 1, True),
+        (0.9, 0.1, 0.45, False),
+        (0.9, 0, 0.45, True),
+        (0.45, 0, 0.45, False),
+        (2, 1, 1, False),
+        (1.35, 0.45, 0.45, True),
+    ],
 )
-def test_only_jobs_that_cannot_take_turns_are_parted(here, there, own, moves):
+def test_jobs_are_parted_if_they_cannot_take_turns_or_a_path_is_idle(here, there, own, moves):
     busy = {"rack/a/1/up": here, "rack/b/2/down": there}
     assert better_path(fabric(), KEY, [1, 2], lambda n: busy.get(n, 0), own) == 2 * moves
 
