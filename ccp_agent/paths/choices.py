@@ -16,8 +16,8 @@ from mlcc.rpc import switch_pb2
 PROBES_PER_PATH, MAX_PROBES, REPEATS = 8, 96, 4
 """A path is missed once in 3,000 times, up to twelve of them. Repeats show a fabric that sprays."""
 
-WAIT_S = 0.3
-"""For answers, which may queue behind the jobs."""
+WAIT_S, TRIES = 0.3, 3
+"""For answers, which may queue behind the jobs or be lost."""
 
 ROCE_PORT, ROCE_SOURCE_PORTS, ROCE_LABELS = 4791, 0xC000, range(1, 0x4000)
 """Linux makes a queue pair's source port of such a flow label by adding the two."""
@@ -65,8 +65,12 @@ class Choices:
         self, way: Way, probes: Mapping[int, Probe], origin: Origin, wanted: str = ""
     ) -> dict[str, int]:
         """A mark among `probes` for each of the job's spines, from the one whose turn it is."""
-        spines = await trace(list(probes.values()), WAIT_S, origin)
-        found = {spine: mark for mark, spine in zip(probes, spines, strict=True) if spine}
+        answers = dict.fromkeys(probes, "")
+        for _ in range(TRIES):
+            if lost := [mark for mark, spine in answers.items() if not spine]:
+                spines = await trace([probes[mark] for mark in lost], WAIT_S, origin)
+                answers |= zip(lost, spines, strict=True)
+        found = {spine: mark for mark, spine in answers.items() if spine}
         if wanted:
             return {wanted: found[wanted]} if wanted in found else {}
         if way not in self._chosen:

@@ -8,7 +8,7 @@ import random
 import socket
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -183,10 +183,9 @@ class Paths:
         self._marker.set_decoy(decoy, 0)
         try:
             knock(decoy, port, origin)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(WAIT_S):
-                    while not ((seen := self._seen(decoy)) and seen.was_reset):
-                        await asyncio.sleep(PAUSE_S)
+            for _ in range(round(WAIT_S / PAUSE_S)):
+                await asyncio.sleep(PAUSE_S)
+                if (seen := self._seen(decoy)) and seen.was_reset:
                     return True
             return False
         finally:

@@ -48,6 +48,11 @@ async def trace(probes: Sequence[Probe], wait_s: float, origin: Origin = HOME) -
     version, loop = probes[0].local[0].version, asyncio.get_running_loop()
     icmp = socket.IPPROTO_ICMP if version == 4 else socket.IPPROTO_ICMPV6
     first, spines = random.getrandbits(31), [""] * len(probes)
+
+    def note(data: bytes, sender: tuple[str, ...]) -> None:
+        if 0 <= (i := _quoted_number(data, version) - first) < len(probes):
+            spines[i] = sender[0]
+
     with _raw(version, icmp, origin) as answers, _raw(version, socket.IPPROTO_RAW, origin) as raw:
         raw.bind((str(probes[0].local[0]), 0))  # for rules that route by the source
         for number, probe in enumerate(probes, start=first):
@@ -55,10 +60,11 @@ async def trace(probes: Sequence[Probe], wait_s: float, origin: Origin = HOME) -
         with suppress(TimeoutError):
             async with asyncio.timeout(wait_s):
                 while not all(spines):
-                    data, (spine, *_) = await loop.sock_recvfrom(answers, 256)
-                    if 0 <= (i := _quoted_number(data, version) - first) < len(probes):
-                        spines[i] = spine
+                    note(*await loop.sock_recvfrom(answers, 256))
                     await asyncio.sleep(0)  # a flood of ICMP must not hold the loop
+        with suppress(BlockingIOError):  # it may be this agent that was late
+            for _ in range(spines.count("")):
+                note(*answers.recvfrom(256))
     return spines
 
 

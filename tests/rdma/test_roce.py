@@ -78,16 +78,13 @@ def test_checked_jobs_work_with_no_agent(guests):
 def test_a_tool_works_while_it_is_steered(guests, tool):
     """Its rival never pauses, so there is no period to time them by."""
     under(guests)
-    endless = ["ib_write_bw", *PERFTEST, "--tx-depth=8", "--bidirectional", "--duration=600"]
-    rivals = guests.start_pair(*wrapper("rival", weight=2), *endless)
-    try:
-        eventually(lambda: shown(guests, "rival"), 60)
-        server, client = guests.start_pair(*wrapper(tool), *TOOLS[tool])
+    with running(guests, "nccl", shape=Shape(0, 1 << 40), weight=2) as [rival]:
+        eventually(lambda: shown(guests, rival.name), 60)
+        polling = ["nice", "-n19"]  # a guest has one CPU, which the agent needs too
+        server, client = guests.start_pair(*polling, *wrapper(tool), *TOOLS[tool])
         eventually(lambda: takes_turns(guests, tool), 40)
         check_result(tool, server, client)
-    finally:
-        for rival in rivals:
-            rival.stop("KILL")
+        assert not rival.times
 
 
 @pytest.mark.parametrize(("kind", "carrier"), [("mpi", "RDMA_WRITES"), ("mpi-reads", "RDMA_READS")])
