@@ -35,15 +35,23 @@ class Observed:
 
 
 def observed_jobs(status: switch_pb2.Status) -> dict[int, Observed]:
-    """The jobs that show a period, by their index in the status."""
+    """The jobs that show a period between two hosts or more, by their index in the status."""
     names = Counter(job.name for job in status.jobs)
     return {
         i: Observed(
             job, _as_spec(job, job.name if names[job.name] == 1 else f"{job.user}/{job.name}")
         )
         for i, job in enumerate(status.jobs)
-        if job.volume and job.period
+        if job.volume and job.period and len(_ends(job).keys() - {EVERYONE}) > 1
     }
+
+
+def _exchange(job: switch_pb2.JobStatus) -> list[switch_pb2.TransferStatus]:
+    return [transfer for transfer in job.transfers if transfer.volume and not transfer.side]
+
+
+def _ends(job: switch_pb2.JobStatus) -> Counter[str]:
+    return Counter(host for t in _exchange(job) for host in (t.source, t.destination))
 
 
 def predict(status: switch_pb2.Status) -> Json:
@@ -129,8 +137,7 @@ def _as_table(job: JobSpec, names: dict[str, str]) -> Json:
 
 def _as_spec(job: switch_pb2.JobStatus, name: str) -> JobSpec:
     """A star is a parameter server, a full mesh an all-to-all, and anything else a ring."""
-    transfers = [transfer for transfer in job.transfers if transfer.volume and not transfer.side]
-    ends = Counter(host for t in transfers for host in (t.source, t.destination))
+    transfers, ends = _exchange(job), _ends(job)
     is_merged = ends.pop(EVERYONE, 0) > 1
     hub, count = ends.most_common(1)[0]
     pushes = [t for t in transfers if t.destination == hub]

@@ -7,8 +7,10 @@ from hypothesis import strategies as st
 
 from ccp_agent.progress import SUMMARY_S
 from mlcc.model import PAYLOAD
+from mlcc.rpc import switch_pb2
 from mlcc_lab.results import JobTimes, summarise_run
 from mlcc_lab.simulator import Simulation, alone_s
+from mlcc_lab.simulator.observed import predict
 from mlcc_workloads.scenarios import JobSpec, Network
 from switch_emulator.policies import NAMES, make_policy
 
@@ -147,3 +149,10 @@ def test_the_command_runs_every_policy_and_repeats_itself():
 def test_the_command_refuses_what_it_cannot_run():
     assert "did you mean 'mlcc'?" in complaint("simulate", "pair", "--algorithms", "mlc")
     assert "did you mean 'pair'?" in complaint("simulate", "pairs")
+
+
+@pytest.mark.parametrize(("destination", "volume"), [("h2", 0), ("*", 9), ("h1", 9)])
+def test_a_job_whose_transfers_show_no_pattern_is_left_out_of_the_forecast(destination, volume):
+    transfer = {"source": "h1", "destination": destination, "volume": volume}
+    status = switch_pb2.Status(jobs=[{"volume": 9, "period": 1, "transfers": [transfer]}])
+    assert predict(status) == {"saving": 0.0, "jobs": []}
