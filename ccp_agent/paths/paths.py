@@ -49,6 +49,7 @@ class _Followed:
     since: float
     path: Path = Path()  # noqa: RUF009
     mark: int = 0
+    marked_at: float = 0.0
     wanted: str = ""
     """The spine that the switch has chosen."""
     due_at: float = 0.0
@@ -119,6 +120,8 @@ class Paths:
 
     async def _look_at(self, connection: Connection, known: _Followed) -> None:
         if known.mark and (seen := self._seen(connection)) and seen.mark != known.mark:
+            if time.monotonic() > known.marked_at + HOPE_S:  # it has worked; an agent has restarted
+                known.retry_s = RETRY_S
             self._mark(connection, known, 0)  # the datapath has lost trust in it
             known.path, known.due_at = Path(), time.monotonic() + known.retry_s
             known.retry_s = min(2 * known.retry_s, FRESH_S)
@@ -200,7 +203,7 @@ class Paths:
             if is_port:
                 self._marker.set_decoy(_from_port(connection, mark), connection[0][1])
             self._marker.set(connection, mark, PATIENCE_S)
-            known.mark = mark
+            known.mark, known.marked_at = mark, time.monotonic()
 
     def _seen(self, connection: Connection) -> Routed | None:
         return self._marker.get(connection) if self._marker else None
