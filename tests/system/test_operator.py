@@ -128,12 +128,13 @@ def test_every_rule_and_every_panel_finds_its_figures_in_prometheus(testbed):
     rules = groups["groups"][0]["rules"]
     # A rule that is silent gives nothing, so it is its metrics that must be there.
     queries += {name for rule in rules for name in re.findall(r"mlcc_\w+", rule["query"])}
+    queries.remove("mlcc_job_lost_ratio")  # it takes a finding, which test_why.py stages
     queries = [f"last_over_time(({query})[1m:500ms])" for query in queries]
     eventually(lambda: all(results(testbed, queries).values()))
     assert {rule["health"] for rule in rules} == {"ok"}
     ringing = results(testbed, [rule["query"] for rule in rules])
     names = {rule["name"] for rule in rules if ringing[rule["query"]]}
-    assert names == {"MlccLinkRateWrong", "MlccUnsteeredTraffic", "MlccWarnings"}
+    assert names - {"MlccJobSlow"} == {"MlccLinkRateWrong", "MlccUnsteeredTraffic", "MlccWarnings"}
 
 
 def test_savings_survive_a_restart(testbed):

@@ -132,8 +132,8 @@ static void begin(struct queue *q, struct ibv_qp_ex *ex)
 		pass_opcode(q, ex, &q->batch.wr);
 }
 
-static void transfer(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uint32_t rkey, u64 address,
-		     __be32 immediate)
+static void transfer(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uint32_t rkey,
+		     uint64_t address, __be32 immediate)
 {
 	struct queue *q = next(ex, opcode);
 
@@ -143,8 +143,8 @@ static void transfer(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uint32_t r
 	begin(q, ex);
 }
 
-static void atomic(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uint32_t rkey, u64 address,
-		   u64 operand, u64 swap)
+static void atomic(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uint32_t rkey, uint64_t address,
+		   uint64_t operand, uint64_t swap)
 {
 	struct queue *q = next(ex, opcode);
 
@@ -152,17 +152,18 @@ static void atomic(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uint32_t rke
 	begin(q, ex);
 }
 
-static void wr_rdma_write(struct ibv_qp_ex *ex, uint32_t rkey, u64 address)
+static void wr_rdma_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address)
 {
 	transfer(ex, IBV_WR_RDMA_WRITE, rkey, address, 0);
 }
 
-static void wr_rdma_write_imm(struct ibv_qp_ex *ex, uint32_t rkey, u64 address, __be32 immediate)
+static void wr_rdma_write_imm(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address,
+			      __be32 immediate)
 {
 	transfer(ex, IBV_WR_RDMA_WRITE_WITH_IMM, rkey, address, immediate);
 }
 
-static void wr_rdma_read(struct ibv_qp_ex *ex, uint32_t rkey, u64 address)
+static void wr_rdma_read(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address)
 {
 	transfer(ex, IBV_WR_RDMA_READ, rkey, address, 0);
 }
@@ -187,13 +188,13 @@ static void wr_local_inv(struct ibv_qp_ex *ex, uint32_t rkey)
 	transfer(ex, IBV_WR_LOCAL_INV, 0, 0, rkey);
 }
 
-static void wr_atomic_cmp_swp(struct ibv_qp_ex *ex, uint32_t rkey, u64 address, u64 compare,
-			      u64 swap)
+static void wr_atomic_cmp_swp(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address,
+			      uint64_t compare, uint64_t swap)
 {
 	atomic(ex, IBV_WR_ATOMIC_CMP_AND_SWP, rkey, address, compare, swap);
 }
 
-static void wr_atomic_fetch_add(struct ibv_qp_ex *ex, uint32_t rkey, u64 address, u64 add)
+static void wr_atomic_fetch_add(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address, uint64_t add)
 {
 	atomic(ex, IBV_WR_ATOMIC_FETCH_AND_ADD, rkey, address, add, 0);
 }
@@ -219,7 +220,7 @@ static bool must_pass(struct queue *q, struct ibv_qp_ex *ex, const struct ibv_sg
 	return batch->state == PASSING;
 }
 
-static void wr_set_sge(struct ibv_qp_ex *ex, uint32_t lkey, u64 address, uint32_t length)
+static void wr_set_sge(struct ibv_qp_ex *ex, uint32_t lkey, uint64_t address, uint32_t length)
 {
 	struct queue *q = queue_of(ex);
 

@@ -18,10 +18,12 @@
 
 #include "ccp/claims.h"
 #include "ccp/ranks.h"
+#include "lanes.h"
 #include "turns.h"
 
 /* Bytes in flight are believed for this many times what they should take, and as many queues. */
 #define PATIENCE 4
+#define STALL_QUEUES 2
 
 static const struct ccp_posted_claim *board;
 static struct ccp_ranks *_Atomic shared;
@@ -87,6 +89,25 @@ static struct ccp_rank add_up(u64 coming)
 	return sum;
 }
 
+/*
+ * A message that slips into a rival's stall holds that up for its whole length. So a claim outlasts
+ * a stall short of the goal. At the goal it ends by the clock, since completions come late.
+ */
+static void look_ahead(struct ccp_job *job, u64 rate, u64 now)
+{
+	u64 posted = ccp_delivered_of_burst(job) + job->in_flight, queue_ns = job->plan.queue_ns;
+	u64 leaving_ns = ccp_min(ccp_excess(shared->free_ns, now), CCP_MAX_SPAN_US * 1000ULL);
+
+	if (job->unsent || !job->plan.rival_count)
+		return;
+	if (posted + BULK_BYTES < job->expected.goal) {
+		if (now < shared->moved_ns + STALL_QUEUES * queue_ns)
+			job->unsent = ccp_bytes_in(queue_ns, rate);
+	} else if (job->expected.goal) {
+		job->in_flight = ccp_min(job->in_flight, ccp_bytes_in(leaving_ns, rate));
+	}
+}
+
 static void decide(u64 coming, u64 rate, u64 now)
 {
 	struct ccp_job *job = &shared->job;
@@ -106,6 +127,7 @@ static void decide(u64 coming, u64 rate, u64 now)
 	job->unsent = sum.unsent;
 	job->in_flight = now < shared->moved_ns + patience_ns ? sum.in_flight : 0;
 	job->busy_sockets = sum.busy;
+	look_ahead(job, rate, now);
 	if (ccp_decide(board, job, &shared->own, rate, now))
 		eventfd_write(bell, 1);
 }
