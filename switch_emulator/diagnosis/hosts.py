@@ -15,6 +15,12 @@ from switch_emulator.diagnosis.links import locate, on_links
 LONGER, LONGER_FROM_THE_START = 1.1, 1.25
 """A straggler's pauses are longer than its peers' by this factor: against what each had when the
 job ran best, and as they are."""
+WORK_GROWS, LONGER_AS_WORK_GROWS = 1.7, 1.6
+"""Once its peers' have grown this much, as after an evaluation, it takes this factor."""
+
+OTHER_WORK = 0.1
+"""Peers that pause for less than this share of a host's time have another part in the job."""
+
 ALIKE = 0.15
 """Hosts whose bytes differ by less than this share do the same work."""
 AS_LONG = 0.93
@@ -23,7 +29,7 @@ NEVER_WAITS = 0.8
 """Of the time in which it does not send, a host that nothing holds up pauses for this share."""
 HANG_S, HANG_PERIODS, IDLE_S, WORKING_S = 10.0, 3, 60.0, 300.0
 """A job hangs once it has stood still for this long, and this many periods. It gets the third if no
-host is to blame, and the last if that host is at work, as on a checkpoint or an evaluation."""
+host is clearly to blame, and the last if that host is at work, as on a checkpoint or an evaluation."""
 USUAL_STALLS = 1.5
 """It also gets this many times the longest stall that it has come back from while at work."""
 
@@ -51,8 +57,9 @@ def hang(now: float, evidence: Evidence, period_s: float, usual_s: float) -> Sus
         if lost := [flow for flow, peers in flows if flow.peer in peers]:
             return on_links(Suspect(Cause.LOSS, 1.0, seen=1.0), locate(lost, []))
         culprits = _silent_first(stalls, windows)
+        is_clear = any(stalls[h].unanswered_s > windows[h].pause_s / 2 for h in culprits)
         is_working = any(stalls[host].is_working for host in culprits or stalls)
-        patience_s = WORKING_S if is_working else 0.0 if culprits else IDLE_S
+        patience_s = WORKING_S if is_working else 0.0 if is_clear else IDLE_S
         if still_s < max(patience_s, USUAL_STALLS * usual_s * is_working):
             return None
     if not culprits or len(culprits) == len(stalls):
@@ -92,7 +99,7 @@ def _against_its_best(windows: Mapping[str, Window], best: Mapping[str, Window])
         return None
     host = max(growth, key=growth.__getitem__)
     usual = max(median(own for peer, own in growth.items() if peer != host), 1.0)
-    if growth[host] < LONGER * usual:
+    if growth[host] < (LONGER_AS_WORK_GROWS if usual > WORK_GROWS else LONGER) * usual:
         return None
     window = windows[host]
     before = best[host].paused * best[host].cost_s / window.cost_s
@@ -123,7 +130,7 @@ def _always_late(host: str, windows: Mapping[str, Window]) -> Suspect | None:
         else 1.0
         for peer in peers
     )
-    if needed * LONGER_FROM_THE_START > 1:
+    if not OTHER_WORK < needed <= 1 / LONGER_FROM_THE_START:
         return None
     return _late(host, window, window.paused * (1 - needed), window.pause_s * needed)
 

@@ -196,6 +196,8 @@ def _suspect(
         return suspect._replace(cause=Cause.UNKNOWN, seen=1 + most)
     sending = max(timed.sending for timed in flows if links[0] in timed.flow.links)
     rates = {"seen": own[links[0]] / sending, "expected": evidence.rates.get(links[0], 0.0)}
+    if rates["seen"] > rates["expected"] > 0:  # the job's own transfers fill it
+        return suspect._replace(cost=0.0)
     return on_links(suspect._replace(**rates), links)  # type: ignore[arg-type]
 
 

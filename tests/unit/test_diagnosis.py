@@ -105,6 +105,11 @@ def test_with_no_topology_no_nic_is_blamed_for_what_an_uplink_would_explain(ring
     assert ring.run(slow={"h2": 1, "h4": 1}, has_topology=False) == [("unknown", "")]
 
 
+def test_a_link_that_delivers_more_than_its_rate_is_not_called_slow():
+    (ring := Ring()).run(slow=dict.fromkeys(HOSTS, 0.05))
+    assert not ring.run(slow=dict.fromkeys(HOSTS, 0.15))
+
+
 def test_a_jobs_own_checkpoint_slows_it_but_is_no_finding(ring):
     assert not ring.run(slow={"h1": 0.4}, uses=[Use("host/h1/up", RATE / 2, "a", is_own=True)])
     assert ring.diagnosis.slowdown == pytest.approx(1.4)
