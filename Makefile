@@ -36,7 +36,8 @@ lint: install-dev
 	@for name in baselines workloads; do ln -sfn ../../$$name build/mypy/mlcc_$$name; done
 	PYTHONPATH=build/mypy $(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
-	$(BIN)/mypy benchmarks
+	$(BIN)/mypy benchmarks --exclude benchmarks/pacing
+	$(BIN)/mypy benchmarks/pacing
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	cargo fmt --check
 	cargo clippy --locked --release --all-targets -- -D warnings

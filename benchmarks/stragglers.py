@@ -13,7 +13,7 @@ from typing import Any
 
 from pyarrow import parquet
 
-from switch_emulator.diagnosis import Diagnosis, Evidence, Flow, Window, describe
+from switch_emulator.diagnosis import Diagnosis, Evidence, Finding, Flow, Window, describe
 
 RATE = 25e9
 COMPUTATIONS = {"forward-compute", "backward-compute", "optimizer", "gc"}
@@ -65,7 +65,7 @@ def judge(path: Path) -> None:
     for row in parquet.read_table(path).to_pylist():
         if row["optype"] not in COMPUTATIONS:
             steps[row["step"]].append(row)
-    found, slowdowns = {}, []
+    found, slowdowns = dict[Finding, list[int]](), []
     for number, (_, step) in enumerate(sorted(steps.items()), start=1):
         windows = windows_of(step, now)
         now = max(window.end for window in windows.values())

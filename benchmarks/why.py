@@ -14,6 +14,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import harmonic_mean, median
@@ -299,18 +300,22 @@ def report_healthy(name: str, judges_again: bool) -> None:
 
 def main(args: argparse.Namespace) -> None:
     FOLDER.mkdir(parents=True, exist_ok=True)
-    runs: dict[str, tuple[Callable[..., None], *tuple[object, ...]]] = {}
+    runs: dict[str, Callable[[], None]] = {}
     if args.part == "faults":
         runs = {
-            f"{s}.{n}": (play_faults, s, n, args.rounds) for n in args.seeds for s in args.shapes
+            f"{s}.{n}": partial(play_faults, s, n, args.rounds)
+            for n in args.seeds
+            for s in args.shapes
         }
     elif args.part == "table":
-        runs = {f"table.{n}": (play_table, f"table.{n}") for n in args.seeds}
+        runs = {f"table.{n}": partial(play_table, f"table.{n}") for n in args.seeds}
     else:
-        runs = {f"healthy.{n}": (play_healthy, f"healthy.{n}", args.seconds) for n in args.seeds}
+        runs = {
+            f"healthy.{n}": partial(play_healthy, f"healthy.{n}", args.seconds) for n in args.seeds
+        }
     with ProcessPoolExecutor(args.at_once, get_context("spawn"), max_tasks_per_child=1) as pool:
         new = [run for name, run in runs.items() if not (FOLDER / f"{name}.json").exists()]
-        for future in [pool.submit(*run) for run in new]:
+        for future in [pool.submit(run) for run in new]:
             future.result()
     if args.part == "healthy":
         for name in runs:

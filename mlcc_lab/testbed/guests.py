@@ -55,7 +55,7 @@ CLOCK = "import time; print(flush=True); input(); print(time.monotonic())"
 
 
 def guests_problem() -> str:
-    has_tools = all(map(shutil.which, (QEMU, BUSYBOX, "apt-get", "cpio", VERBS_REPLAYER[0])))
+    has_tools = all(map(shutil.which, (QEMU, str(BUSYBOX), "apt-get", "cpio", VERBS_REPLAYER[0])))
     probe = [VERBS_REPLAYER[0], "-Ic", "import pyverbs"]
     if has_tools and KEYRING.exists() and not subprocess.run(probe, capture_output=True).returncode:
         return ""

@@ -29,7 +29,7 @@ NEVER_WAITS = 0.8
 """Of the time in which it does not send, a host that nothing holds up pauses for this share."""
 HANG_S, HANG_PERIODS, IDLE_S, WORKING_S = 10.0, 3, 60.0, 300.0
 """A job hangs once it has stood still for this long, and this many periods. It gets the third if no
-host is clearly to blame, and the last if that host is at work, as on a checkpoint or an evaluation."""
+host is clearly to blame, and the last if that host is at work, as on an evaluation."""
 USUAL_STALLS = 1.5
 """It also gets this many times the longest stall that it has come back from while at work."""
 
