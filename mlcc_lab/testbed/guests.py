@@ -28,7 +28,7 @@ from mlcc_workloads.replay import VERBS_REPLAYER
 
 MAX_GUESTS = 8
 SERIES, PORT = "6.12", 7000
-MODULES = ["virtio_net", "tcp_diag", "crc32_generic", "rdma_rxe", "rdma_ucm", "sch_fq"]
+MODULES = ["virtio_net", "tcp_diag", "crc32_generic", "rdma_rxe", "rdma_ucm", "sch_tbf"]
 PACKAGES = (
     "busybox-static cpio debian-archive-keyring ibverbs-providers kmod python3-pyverbs "
     "qemu-system-x86"

@@ -22,7 +22,7 @@ HEAVY = 4
 RESTLESS = Shape(compute_s=0.05, size=3 << 17)
 """Beside another, such a job has sends deferred nearly all of the time."""
 
-STREAM = [*PERFTEST, "--tx-depth=8", "--iters=100"]
+STREAM = [*PERFTEST, "--bidirectional", "--tx-depth=8", "--iters=100"]
 PINGPONG = ["ibv_rc_pingpong", "--gid-idx=1", "--size=65536", "--iters=40", "--chk", "--events"]
 TOOLS = {
     "write": ["ib_write_bw", *STREAM],
@@ -159,6 +159,9 @@ def test_with_no_library_and_no_ebpf_a_job_is_shown_and_its_hang_is_found(guests
     guests.stop_agents()
     guests.start_switch()
     guests.start_agents(HOSTS, "--datapath=none")
+    for host in HOSTS:  # a real NIC counts bytes as they leave, and not as they are queued
+        at_its_rate = ["tbf", "rate", RATE * 8, "burst", 20_000, "limit", 16_000_000]
+        assert not guests.run(host, "tc", "qdisc", "add", "dev", "eth0", "root", *at_its_rate)
     try:
         with running(guests, "nccl", shim=False) as [job]:
             job.await_times(7)
@@ -166,7 +169,7 @@ def test_with_no_library_and_no_ebpf_a_job_is_shown_and_its_hang_is_found(guests
             print(f"period {own['period']:.3f} s, really {median(job.times):.3f}")
             assert own["period"] == pytest.approx(median(job.times), rel=0.05)
             assert own["volume"] == pytest.approx(USUAL.size, rel=0.05)
-            assert {transfer["carrier"] for transfer in own["transfers"]} == {"COUNTED"}
+            assert {transfer["carrier"] for transfer in own["transfers"]} == {"RDMA_COUNTED"}
             assert guests.operator(
                 "place", "--count=2", "--free=h[1-2]", f"--like={job.name}", "--json"
             ).startswith("{")
@@ -177,6 +180,8 @@ def test_with_no_library_and_no_ebpf_a_job_is_shown_and_its_hang_is_found(guests
                 job.ranks[1].signal("CONT")
     finally:
         guests.stop_agents()
+        for host in HOSTS:
+            guests.run(host, "tc", "qdisc", "delete", "dev", "eth0", "root")
 
 
 def test_packets_carry_the_lossless_class_that_the_weight_earns(guests):
