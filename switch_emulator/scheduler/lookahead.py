@@ -10,9 +10,9 @@ from mlcc.model import SPREAD, Lag
 from switch_emulator.scheduler.forecasts import Forecast
 from switch_emulator.scheduler.sharing import EPSILON, even_speeds
 
-JITTER = 0.035
-"""The most that a silence varies. Agents do not measure it, but without any, the model would lock
-into an order that real jobs leave."""
+JITTER, STEADY_SHARE = 0.035, 0.25
+"""The most that a silence varies, after this share of the look-ahead in which none does. Agents do
+not measure it. Steady jobs stay locked in an order that others leave, and a rule must suit both."""
 
 WORK_PER_YIELD = 64
 """In jobs times events: a few hundred microseconds."""
@@ -41,10 +41,10 @@ class Runner:
         self.remaining_s = usual_s * scale
         self.wakes_at = math.inf
 
-    def end_burst(self, time: float) -> None:
+    def end_burst(self, time: float, jitter: float) -> None:
         job = self.job
         self.phase = (self.phase + 1) % len(job.bursts_s)
-        self.wakes_at = time + job.silences_s[self.phase] * (1 + self.rng.uniform(-JITTER, JITTER))
+        self.wakes_at = time + job.silences_s[self.phase] * (1 + self.rng.uniform(-jitter, jitter))
 
 
 Sharing = Callable[[float, Sequence[Runner]], Sequence[float]]
@@ -75,7 +75,7 @@ def simulate(
             runner.lost_s += (1 - speed) * step
             runner.lag.book(time, (fair - speed) * step, runner.job.bursts_s[runner.phase])
             if runner.remaining_s <= EPSILON:
-                runner.end_burst(time)
+                runner.end_burst(time, JITTER * (time > STEADY_SHARE * horizon_s))
         for runner in runners:
             if runner.wakes_at <= time + EPSILON:
                 runner.start_burst()

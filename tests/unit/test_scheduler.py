@@ -97,6 +97,14 @@ class Cluster:
         return round(self.ceilings.get(Transfer(named(job), *route), math.inf), 3)
 
 
+def test_steady_jobs_that_would_lock_into_each_others_silences_rank_by_the_iteration():
+    cluster = Cluster("mlcc")
+    for job in "xy":
+        cluster.follow(job, "ab", [53, 53], [1.92, 0.1])
+    cluster.wait(1)
+    assert cluster.plans["x", "a"].rule.whole_iteration
+
+
 def test_a_job_that_shares_no_link_has_no_ceiling():
     cluster = Cluster("sincronia")
     cluster.demand("x", "ab", volume=50)

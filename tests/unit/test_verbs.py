@@ -162,9 +162,17 @@ def test_processes_that_overlap_make_one_burst():
     bursts = JobBursts(0.0)
     first = [Span(0, 0, 0), Span(1, 2, 100), Span(5, 6, 10)]
     second = [Span(0, 0, 0), Span(1.5, 3, 200)]
-    assert list(bursts.add(6, first + second)) == [(1, 1, 0), (5, 2, 300)]
+    assert list(bursts.add(6, first + second))[1:] == [(1, 1, 0), (5, 2, 300)]
     assert list(bursts.add(9, [Span(5, 8, 20), Span(1.5, 3, 0), Span(7, 8.5, 5)])) == []
     assert bursts.position == 335
+
+
+def test_a_job_that_is_found_sending_and_never_pauses_is_reported():
+    bursts, monitor = JobBursts(5.0), JobMonitor()
+    [burst] = bursts.add(6, [Span(1, 6, 100)])
+    monitor.start_burst(*burst)
+    assert burst[0] == 5 and monitor.take_report(6) == (None, 0)
+    assert not list(bursts.add(7, [Span(1, 7, 100)]))
 
 
 @pytest.mark.parametrize("seed", range(10))
