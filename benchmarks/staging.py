@@ -149,6 +149,16 @@ class Stage:
                 order.unlink()
 
     @contextmanager
+    def paused(self, job: JobSpec) -> Iterator[None]:
+        pause, step = (self.testbed.folder / f"{job.name}.{name}" for name in ("pause", "step"))
+        step.unlink(missing_ok=True)
+        pause.touch()
+        try:
+            yield
+        finally:
+            pause.unlink()
+
+    @contextmanager
     def stopped(self, job: JobSpec, host: str) -> Iterator[None]:
         ranks = [
             child

@@ -150,7 +150,8 @@ def play_healthy(name: str, seconds: float) -> None:
                         ):
                             time.sleep(rng.uniform(2, 8))
                     else:  # a forward pass alone, or an evaluation that sends nothing
-                        with stage.paced(job, hosts, 0.4 if event == "evaluation" else math.inf):
+                        is_silent = event == "pause"
+                        with stage.paused(job) if is_silent else stage.paced(job, hosts, 0.4):
                             time.sleep(rng.uniform(5, 20))
             events["restart"] += 1
 

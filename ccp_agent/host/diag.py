@@ -22,7 +22,7 @@ from ccp_agent.runtime import Endpoint
 
 _NETLINK_SOCK_DIAG, _BY_FAMILY = 4, 20
 _DIAG_REQUEST, _DIAG = struct.Struct("=BBBxI48x"), struct.Struct("!4xHH16s16s4xQ20x")
-_INODE = struct.Struct("=68xI")
+_UNREAD, _INODE = struct.Struct("=56xI"), struct.Struct("=68xI")
 _INFO, _CONTROL = 2, 4
 _ESTABLISHED, _LISTEN = 1, 10
 _COUNTERS = struct.Struct("=120xQQII")
@@ -50,6 +50,7 @@ class TcpSocket(NamedTuple):
     is_retrying: bool = False
     wrote_ago_s: float = 0.0
     heard_ago_s: float = 0.0
+    unread: int = 0
 
     @property
     def carried(self) -> int:
@@ -83,6 +84,7 @@ def tcp_sockets(least_bytes: int, namespace: int | None = None) -> Iterator[TcpS
                         timeouts > 1,
                         wrote_ms / 1000,
                         heard_ms / 1000,
+                        _UNREAD.unpack_from(answer)[0],
                     )
 
 

@@ -20,6 +20,10 @@ PACED_INTERVAL_S, SUMMARY_INTERVAL_S = 0.02, 0.1
 STALL_S = 0.15
 """A busy transfer whose report is this late gets no ACKs: its peer is not reading, or is gone."""
 
+RESTING_S, BUSY_SHARE = 2.0, 0.8
+"""Sockets that outlasted their job's silences rejoin its exchange once they are busy for less than
+this share of such a time. A lossy or slow link can make an exchange look like an upload."""
+
 MIN_BYTES = 1 << 17
 """A transfer that has carried less may be a job's control traffic, and is not reported."""
 
@@ -72,6 +76,7 @@ class Transfer:
         self.sums = Sums()
         self._first_sums: Sums | None = None
         self.heard_at = self.used_at = time.monotonic()
+        self._judged = self.heard_at, 0.0  # when, and its time sending by then
         self._job = job
         self._monitor = TransferMonitor(job)
         self._datapath, self._client = ends
@@ -97,6 +102,14 @@ class Transfer:
         """Its job's bursts may hold bytes of it, of which the switch has not heard."""
         is_new = now - self._first_heard_at < 2 * SUMMARY_INTERVAL_S
         return not self.announced and (is_new or self.carried >= MIN_BYTES)
+
+    def has_rested(self, now: float) -> bool:
+        """Call this every UPDATE_S."""
+        at, sending_s = self._judged
+        if now - at < RESTING_S:
+            return False
+        self._judged = now, self.sums.sending
+        return self.sums.sending - sending_s < BUSY_SHARE * (now - at)
 
     def close(self) -> None:
         self._job.shares.forget(self._monitor)

@@ -28,9 +28,6 @@ from mlcc.rpc import Metric
 FOLLOW_S = 0.25
 """How often sockets are looked through for those whose paths should be found."""
 
-SIDE_IDLE_S = 1.0
-"""Sockets that outlasted their job's silences rejoin its exchange after resting for this long."""
-
 
 class TakeTurns(Algorithm):
     def __init__(
@@ -260,7 +257,7 @@ class TakeTurns(Algorithm):
                 flow.join(outlasted=False)
             transfer.pids.clear()  # which ends it
         for transfer in [] if job.rdma else list(job.transfers.values()):
-            if transfer.route.outlasted and now - transfer.heard_at > SIDE_IDLE_S:
+            if transfer.route.outlasted and transfer.has_rested(now):
                 for flow in self._flows_of(transfer):
                     if not flow.is_background:
                         flow.join(outlasted=False)

@@ -55,6 +55,7 @@ class Vitals:
             is_stopped=bool(stopped),
             is_working=before is None or work - before[1] > now - before[0],
             undelivered=sorted(undelivered)[:MAX_UNDELIVERED],
+            has_unread=any(socket.unread for socket in bulk),
         )
 
     def take(self, now: float, tally: Tally, flows: Iterable[Transfer]) -> switch_pb2.Tally | None:

@@ -172,6 +172,7 @@ class Survey:
             {key: size - self._carried.get(key, size) for key, size in carried.items()}
         )
         moved: list[tuple[int, str, bool, TcpSocket]] = []
+        was_followed = {socket.cookie for socket in self.followed}
         self.received, self.followed = {}, []
         for socket, egress in sockets.values():
             before, _ = self._sockets.get(
@@ -191,7 +192,7 @@ class Survey:
             ):
                 wire = size + segments % 2**32 * headers
                 unseen[nic, incoming] -= wire
-                if size and not is_joined:
+                if size and not is_joined and socket.cookie not in was_followed:
                     moved.append((wire, nic, incoming, socket))
 
         unseen, bypassing = self._rdma.split(+unseen)
@@ -203,6 +204,8 @@ class Survey:
             self._find_holders([socket for *_, socket in moved])
         for wire, nic, incoming, socket in sorted(moved, key=lambda entry: entry[0]):
             holder = self._holders.get(socket.cookie)
+            if holder and holder.has_job and socket.cookie not in self._sockets:
+                continue  # it may be about to join
             if holder and (cause := self._cause(socket, nic, holder, incoming)):
                 sender = _Sender(nic, incoming, cause, holder.program, holder.pid)
                 rates[sender] += round(wire / seconds)

@@ -13,6 +13,7 @@ from statistics import median, median_high
 from switch_emulator.diagnosis.evidence import Cause, Evidence, Suspect, Window
 from switch_emulator.diagnosis.hosts import hang, straggler
 from switch_emulator.diagnosis.links import network_suspects
+from switch_emulator.diagnosis.uses import RecentUses
 
 MIN_COST, MIN_UNKNOWN_COST = 0.09, 0.2
 """Of a finding. One that stands is kept down to half of this."""
@@ -54,6 +55,7 @@ class Diagnosis:
         self._changed_at = math.inf
         """The end of the first window that was slower for reasons of the job's own."""
         self._longest_stall_s = self._stall_s = 0.0
+        self._uses = RecentUses()
 
     @property
     def findings(self) -> list[Finding]:
@@ -66,6 +68,7 @@ class Diagnosis:
         windows = evidence.windows
         if not windows:
             return
+        evidence = evidence._replace(uses=self._uses.during(now, evidence))
         # A host may take a part of the iteration for the whole.
         self.period_s = median_high(w.seconds / w.iterations for w in windows.values())
         if evidence.stalls.keys() >= windows.keys():

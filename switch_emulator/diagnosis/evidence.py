@@ -73,6 +73,7 @@ class Stall(NamedTuple):
     """It computes, reads or writes."""
     undelivered: Sequence[str] = ()
     """The peers to which it keeps retransmitting."""
+    has_unread: bool = False
 
 
 class Use(NamedTuple):

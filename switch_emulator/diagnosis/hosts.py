@@ -57,7 +57,10 @@ def hang(now: float, evidence: Evidence, period_s: float, usual_s: float) -> Sus
         if lost := [flow for flow, peers in flows if flow.peer in peers]:
             return on_links(Suspect(Cause.LOSS, 1.0, seen=1.0), locate(lost, []))
         culprits = _silent_first(stalls, windows)
-        is_clear = any(stalls[h].unanswered_s > windows[h].pause_s / 2 for h in culprits)
+        is_clear = any(
+            stalls[h].has_unread or stalls[h].unanswered_s > windows[h].pause_s / 2
+            for h in culprits
+        )
         is_working = any(stalls[host].is_working for host in culprits or stalls)
         patience_s = WORKING_S if is_working else 0.0 if is_clear else IDLE_S
         if still_s < max(patience_s, USUAL_STALLS * usual_s * is_working):
@@ -79,7 +82,8 @@ def _silent_first(stalls: Mapping[str, Stall], windows: Mapping[str, Window]) ->
     owing = {
         host: stall.since
         for host, stall in stalls.items()
-        if stall.unanswered_s > max(most_s / 2, windows[host].pause_s / 4)
+        if stall.unanswered_s
+        > max(most_s / 2, 0 if stall.has_unread else windows[host].pause_s / 4)
     }
     first = min(owing.values(), default=0.0)
     return [

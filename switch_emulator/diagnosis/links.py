@@ -65,6 +65,11 @@ class Timed(NamedTuple):
         is_slow = self.sending > max(SLOW * self.expected, self.expected + MIN_EXCESS)
         return self.sending - self.expected if is_slow and self.expected else 0.0
 
+    @property
+    def delay(self) -> float:
+        """Of each byte. A slow link adds the same to all flows that cross it."""
+        return max(self.sending - self.expected, 0.0) / self.flow.size if self.expected else 0.0
+
 
 class _Blame(NamedTuple):
     cause: Cause
@@ -181,7 +186,7 @@ def _suspect(
     if cause is Cause.LOSS:
         harms = [timed.flow.resent / timed.flow.size for timed in flows]
     else:
-        harms = [max(t.sending / t.expected - 1, 0.0) if t.expected else 0.0 for t in flows]
+        harms = [timed.delay for timed in flows]
     most = harms[worst]
     affected = [t.flow for t, harm in zip(flows, harms, strict=True) if harm >= AFFECTED * most]
     links = locate(
@@ -193,7 +198,9 @@ def _suspect(
     links = _where_it_queues(links, affected)
     # With no topology, a link that the switch does not know fits as well as two that it does.
     if cause is Cause.UNKNOWN or not links or (len(links) > 1 and not evidence.has_topology):
-        return suspect._replace(cause=Cause.UNKNOWN, seen=1 + most)
+        return suspect._replace(
+            cause=Cause.UNKNOWN, seen=flows[worst].sending / flows[worst].expected
+        )
     sending = max(timed.sending for timed in flows if links[0] in timed.flow.links)
     rates = {"seen": own[links[0]] / sending, "expected": evidence.rates.get(links[0], 0.0)}
     if rates["seen"] > rates["expected"] > 0:  # the job's own transfers fill it

@@ -31,7 +31,8 @@ def read_stall(stall: switch_pb2.Stall, host_at: Callable[[str], str] = str) -> 
         raise ValueError("a stall is too large")
     since, unanswered_s = _checked(stall.since, stall.unanswered)
     process, peers = Process(stall.pid, stall.program), tuple(map(host_at, stall.undelivered))
-    return Stall(since, unanswered_s, process, stall.is_stopped, stall.is_working, peers)
+    states = stall.is_stopped, stall.is_working
+    return Stall(since, unanswered_s, process, *states, peers, stall.has_unread)
 
 
 def evidence_to_wire(name: JobName, evidence: Evidence) -> switch_pb2.Evidence:
@@ -53,7 +54,7 @@ def evidence_to_wire(name: JobName, evidence: Evidence) -> switch_pb2.Evidence:
     for host, stall in evidence.stalls.items():
         own = message.stalls[host]
         own.since, own.unanswered, (own.pid, own.program), own.is_stopped = stall[:4]
-        own.is_working, own.undelivered[:] = stall.is_working, stall.undelivered
+        own.is_working, own.undelivered[:], own.has_unread = stall[4:]
     return message
 
 

@@ -115,6 +115,14 @@ def test_a_jobs_own_checkpoint_slows_it_but_is_no_finding(ring):
     assert ring.diagnosis.slowdown == pytest.approx(1.4)
 
 
+def test_a_checkpoint_that_has_ended_still_explains_the_windows_that_it_lies_in():
+    (ring := Ring()).run()
+    ring.run(1, slow={"h1": 0.4})
+    ring.run(1, slow={"h1": 0.4}, uses=[Use("host/h1/up", RATE / 2, "a", is_own=True)])
+    ring.diagnosis.examine(ring.now + 1, ring.evidence._replace(uses=[]))
+    assert not ring.found
+
+
 @pytest.mark.parametrize("compute_s", [0.1, 0.9])
 def test_a_change_of_its_own_work_becomes_the_measure(compute_s):
     (ring := Ring()).run()
@@ -144,6 +152,8 @@ def test_one_slow_window_is_no_finding():
             ("hang", "h3"),
         ),
         ({}, 60, ("hang", "")),
+        ({"h2": {"unanswered_s": 0.1}}, 60, ("hang", "h2")),
+        ({"h2": {"unanswered_s": 0.01, "has_unread": True}}, 10, ("hang", "h2")),
         (
             {"h1": {"undelivered": ["h2"]}, "h2": {"undelivered": ["h3"]}},
             10,

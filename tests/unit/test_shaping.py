@@ -18,7 +18,7 @@ from ccp_agent.host import nics as nics_module
 from ccp_agent.host import rdma as rdma_module
 from ccp_agent.shaping.datapaths import KernelJobs
 from ccp_agent.shaping.jobs import KEEP_S, Jobs
-from ccp_agent.shaping.transfer import Route
+from ccp_agent.shaping.transfer import Route, Sums
 from mlcc.model import EVERYONE, MAX_PEERS, Cause, Grant, Job, Plan, Steering
 from mlcc.rpc import PROTOCOL, grant_to_wire, switch_pb2
 
@@ -74,6 +74,16 @@ def agent_with(monkeypatch):
         return (agent := Agent(sockets))
 
     return make
+
+
+@pytest.mark.parametrize(("busy_share", "has_rested"), [(0, True), (0.5, True), (0.97, False)])
+def test_side_traffic_that_pauses_as_an_exchange_does_has_rested(
+    agent_with, busy_share, has_rested
+):
+    transfer, now = agent_with(1).transfer, time.monotonic()
+    transfer.sums = Sums(sending=3 * busy_share)
+    assert not transfer.has_rested(now + 1)
+    assert transfer.has_rested(now + 3) == has_rested
 
 
 def test_the_work_for_a_burst_does_not_grow_with_its_sockets(agent_with):
