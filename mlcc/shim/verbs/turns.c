@@ -91,12 +91,13 @@ static struct ccp_rank add_up(u64 coming)
 
 /*
  * A message that slips into a rival's stall holds that up for its whole length. So a claim outlasts
- * a stall short of the goal. At the goal it ends by the clock, since completions come late.
+ * a stall short of the goal. At the goal it waits for the last completions, whose ACKs a rival's
+ * first message would hold up too. But only for half a queue, since a program may poll late.
  */
 static void look_ahead(struct ccp_job *job, u64 rate, u64 now)
 {
 	u64 posted = ccp_delivered_of_burst(job) + job->in_flight, queue_ns = job->plan.queue_ns;
-	u64 leaving_ns = ccp_min(ccp_excess(shared->free_ns, now), CCP_MAX_SPAN_US * 1000ULL);
+	u64 leaving_ns = ccp_min(ccp_excess(shared->free_ns + queue_ns, now), CCP_MAX_SPAN_US * 1000ULL);
 
 	if (job->unsent || !job->plan.rival_count)
 		return;
