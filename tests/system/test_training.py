@@ -86,6 +86,23 @@ def test_the_layered_templates_train(hosts, tmp_path):
         assert all(report["loss"] > 0 for report in reports if "loss" in report), template
 
 
+@pytest.mark.parametrize(
+    "template",
+    [
+        pytest.param("trainer", marks=pytest.mark.slow),
+        pytest.param("zero3", marks=pytest.mark.frameworks),
+    ],
+)
+def test_others_training_code_is_learned_and_ends_in_the_same_weights(template):
+    scenario = load_scenario(find_scenario(f"{template}-uplink"))
+    unscheduled, _ = train(scenario.network, scenario.jobs, "cubic", 12)
+    scheduled, known = train(scenario.network, scenario.jobs, "mlcc", 12)
+    assert [job.facts["weights"] for job in scheduled] == [j.facts["weights"] for j in unscheduled]
+    passes = {"trainer": 1, "zero3": 2}[template]
+    volume = passes * scenario.jobs[0].size
+    assert known["a", "traffic", "volume"] == pytest.approx(volume, rel=0.25)
+
+
 def test_a_scripts_complaint_is_shown_without_its_launchers_traceback(hosts, tmp_path):
     (path := tmp_path / "data").write_text("1 1:1\nnonsense\n")
     where = ["--testbed", f"--logs={tmp_path}"]

@@ -21,7 +21,9 @@ class Template(NamedTuple):
     pattern: Literal["ring", "ps", "all-to-all", "pipeline"] = "ring"
     periodic: bool = True
     layered: bool = False
-    """It exchanges data at each layer of a model of its own, and not once an iteration."""
+    """It has a model of its own, and waits at each of its layers."""
+    packages: tuple[str, ...] = ()
+    """That it needs beside its framework."""
 
     @property
     def has_server(self) -> bool:
@@ -36,6 +38,20 @@ TEMPLATES = {
         Template("moe", "A mixture of experts", "moe", pattern="all-to-all", layered=True),
         Template(
             "pipeline", "PyTorch's 1F1B pipeline", "pipeline", pattern="pipeline", layered=True
+        ),
+        Template(
+            "trainer",
+            "Hugging Face's Trainer",
+            "trainer",
+            layered=True,
+            packages=("transformers", "accelerate"),
+        ),
+        Template(
+            "zero3",
+            "DeepSpeed's ZeRO-3",
+            "zero3",
+            layered=True,
+            packages=("transformers", "deepspeed"),
         ),
         Template("horovod", "Horovod's all-reduce", "horovod_job", "horovod"),
         Template("byteps", "BytePS's parameter server", "byteps_job", "byteps", pattern="ps"),
@@ -88,6 +104,6 @@ def install_command(package: str) -> str | None:
 def check_installed(template: Template, model: str) -> None:
     packages = ["mxnet"] if template.framework == "mxnet" else ["torch", template.framework]
     packages += {"small": [], "logistic": [], "gpt2": ["transformers"]}.get(model, ["torchvision"])
-    for package in packages:
+    for package in (*packages, *template.packages):
         if command := install_command(package):
             raise UserError(f"template {template.name} needs {package}; install it with {command}")

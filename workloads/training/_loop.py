@@ -13,7 +13,6 @@ import random
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
-from itertools import count
 from typing import Any
 
 from mlcc.model import UserError
@@ -62,27 +61,41 @@ class StandIn:
                 meanwhile()
 
 
+class Steps:
+    """Reports a worker's iterations. `weights` gives arrays, where equal runs end in equal ones."""
+
+    def __init__(
+        self, args: argparse.Namespace, rank: int, weights: Callable[[], Iterable[Any]] | None
+    ) -> None:
+        self._args, self._rank, self._weights = args, rank, weights
+        self._iteration, self._start = 0, 0.0
+
+    def begin(self) -> None:
+        say(self._rank, ready=True)
+        if gate := self._args.gate:
+            while not gate.exists():
+                time.sleep(POLL_S)
+            time.sleep(max(0.0, float(gate.read_text()) - time.monotonic()))
+        self._start = time.monotonic()
+
+    def end_one(self, **facts: object) -> None:
+        end, self._iteration = time.monotonic(), self._iteration + 1
+        if self._weights and self._iteration == (self._args.digest_at or self._args.iterations):
+            digest = hashlib.sha256()
+            for array in self._weights():
+                digest.update(array)
+            facts["weights"] = digest.hexdigest()
+        seconds, self._start = round(end - self._start, 6), end
+        say(self._rank, iteration=self._iteration, seconds=seconds, end=end, **facts)
+
+
 def train(
     args: argparse.Namespace,
     rank: int,
     step: Callable[[], Mapping[str, object]],
     weights: Callable[[], Iterable[Any]] | None,
 ) -> None:
-    """`step` returns what to report. `weights` gives arrays, where equal runs end in equal ones."""
-    say(rank, ready=True)
-    if args.gate:
-        while not args.gate.exists():
-            time.sleep(POLL_S)
-        time.sleep(max(0.0, float(args.gate.read_text()) - time.monotonic()))
-    start = time.monotonic()
-    for iteration in count(1):
-        facts, end = dict(step()), time.monotonic()
-        if weights and iteration == (args.digest_at or args.iterations):
-            digest = hashlib.sha256()
-            for array in weights():
-                digest.update(array)
-            facts["weights"] = digest.hexdigest()
-        say(rank, iteration=iteration, seconds=round(end - start, 6), end=end, **facts)
-        if iteration == args.iterations:
-            return
-        start = end
+    """`step` returns what to report."""
+    (steps := Steps(args, rank, weights)).begin()
+    for _ in range(args.iterations):
+        steps.end_one(**step())
