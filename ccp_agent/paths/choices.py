@@ -4,6 +4,7 @@ import itertools
 import logging
 import random
 import socket
+import time
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -18,6 +19,9 @@ PROBES_PER_PATH, MAX_PROBES, REPEATS = 8, 96, 4
 
 WAIT_S, TRIES = 0.3, 3
 """For answers, which may queue behind the jobs or be lost."""
+
+MUTE_S = 60.0
+"""After no probe has been answered, the fabric is taken to answer none for this long."""
 
 ROCE_PORT, ROCE_SOURCE_PORTS, ROCE_LABELS = 4791, 0xC000, range(1, 0x4000)
 """Linux makes a queue pair's source port of such a flow label by adding the two."""
@@ -41,10 +45,15 @@ class Choices:
         self._counts: dict[Address, int] = {}
         self._chosen: dict[Way, tuple[list[str], Iterator[str]]] = {}
         self._wide_turns = itertools.count(random.getrandbits(8))
+        self._mute_until = 0.0
 
     @property
     def exist(self) -> bool:
         return self._client.paths > 1
+
+    @property
+    def are_worth_waiting_for(self) -> bool:
+        return self.exist and time.monotonic() > self._mute_until
 
     def forget(self) -> None:
         self._counts.clear()
@@ -71,6 +80,7 @@ class Choices:
                 spines = await trace([probes[mark] for mark in lost], WAIT_S, origin)
                 answers |= zip(lost, spines, strict=True)
         found = {spine: mark for mark, spine in answers.items() if spine}
+        self._mute_until = 0.0 if found else time.monotonic() + MUTE_S
         if wanted:
             return {wanted: found[wanted]} if wanted in found else {}
         if way not in self._chosen:

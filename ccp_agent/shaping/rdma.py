@@ -32,9 +32,6 @@ IDENTIFY_S = 2.0
 PATIENCE_S = 2.0
 """A message shows no progress until it ends. A lane counts as stalled only after this long."""
 
-NO_PATHS_S = 60.0
-"""After probes have found no choice, new queue pairs do not wait for any for this long."""
-
 MAX_ADDRESSES = 8
 """Of one process, that are checked and announced."""
 
@@ -88,7 +85,7 @@ class RdmaJobs:
         self._flows: dict[int, _Flow] = {}
         self._asking: asyncio.Queue[tuple[Process, Lane]] = asyncio.Queue()
         self._sids = itertools.count()
-        self._is_due, self._read_at, self._no_paths_until = False, 0.0, 0.0
+        self._is_due, self._read_at = False, 0.0
         self.on_due: Callable[[], None] = lambda: None
         """It is to call `read`, and again every UPDATE_S while there are processes."""
 
@@ -160,7 +157,7 @@ class RdmaJobs:
                 self._unseat(process)
         classes = self._client.lossless if rank.job else ()
         dscp = lossless_class(classes, rank.job.weight) if rank.job and classes else 0
-        has_paths = bool(rank.job) and self._choices.exist and now > self._no_paths_until
+        has_paths = bool(rank.job) and self._choices.are_worth_waiting_for
         process.page.renew(now + LEASE_S, classes, dscp, has_paths)
 
     def _follow(self, process: Process, lane: Lane) -> None:
@@ -184,8 +181,6 @@ class RdmaJobs:
             if lane.remote != lane.local and await self._choices.count(way):
                 with suppress(OSError), namespace_of(process.pid) as namespace:
                     labels = await self._choices.labels(way, lane.local, Origin(namespace))
-                if not labels:
-                    self._no_paths_until = time.monotonic() + NO_PATHS_S
         if rank and process in self._ranks:
             process.page.set_labels(lane, list(labels.values()))
             if len(labels) == 1:
