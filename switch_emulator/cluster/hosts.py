@@ -15,6 +15,9 @@ MAX_HOSTS = 100_000
 DRIFT = 1e-4
 """The most that two machines' clocks run apart."""
 
+CLOCK_ERROR_S = 0.004
+"""Two messages that have taken alike to within this have met no queue."""
+
 
 class Fallback(StrEnum):
     NEVER_CONNECTED = "no agent has connected"
@@ -61,6 +64,8 @@ class Host:
     """Its spans from before this may have been steered by another switch."""
     clock_offset_s: float = math.inf
     """Our clock less its clock, by the quickest of its recent messages."""
+    is_clock_sure: bool = False
+    """Another message has been as quick. The first may have waited, as in a reconnect storm."""
     nic_at: dict[str, str] = field(default_factory=dict)
     """By address, for those that are not on its main NIC."""
     demands: dict[int, Demand] = field(default_factory=dict)
@@ -83,8 +88,10 @@ class Host:
         return f"{f'[{address}]' if ':' in address else address}:{self.hello.relay_port}"
 
     def read_clock(self, now: float, clock: float, plain_since: float) -> None:
-        drift_s = DRIFT * (now - self.heard_at)
-        self.clock_offset_s = min(self.clock_offset_s + drift_s, now - clock)
+        known_s, offset_s = self.clock_offset_s + DRIFT * (now - self.heard_at), now - clock
+        if offset_s < known_s + CLOCK_ERROR_S:
+            self.is_clock_sure = offset_s > known_s - CLOCK_ERROR_S
+        self.clock_offset_s = min(known_s, offset_s)
         if plain_since:
             self.plain_since = min(self.plain_since, plain_since + self.clock_offset_s)
 

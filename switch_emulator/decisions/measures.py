@@ -23,6 +23,10 @@ class Measures(NamedTuple):
     gpus: int = 0
     qos: str = ""
 
+    def without_sizes(self) -> "Measures":
+        """Bursts at a wrong time could seem to overlap others, and their link to be faster."""
+        return self._replace(bursts=[burst._replace(size=0) for burst in self.bursts])
+
 
 def enter_report(cluster: Cluster, now: float, report: JobReport, measures: Measures) -> None:
     cluster.schedule(now)  # the demands first, since a job is known by them

@@ -14,7 +14,7 @@ SAVE_S = 5.0
 """A crash loses at most this much of the history."""
 
 FORECAST_ERROR = 0.1
-"""Of the jobs' time. Forecasts are about this close to measured savings: see docs/benchmarks.md."""
+"""Of the jobs' time. Forecasts are about this close to measured savings."""
 
 
 class Accounts:

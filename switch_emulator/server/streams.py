@@ -276,6 +276,7 @@ class Streams:
             enter_unheard(self._cluster, host, message.health.unheard)
         for report in message.jobs:
             measures = read_measures(report, host.clock_offset_s, host.plain_since)
+            measures = measures if host.is_clock_sure else measures.without_sizes()
             enter_report(self._cluster, now, read_report(report, host.name, host.phases), measures)
         for tally in message.tallies:
             self._enter_tally(now, host, tally)

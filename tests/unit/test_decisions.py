@@ -87,6 +87,14 @@ def test_rivals_get_a_baseline_and_then_take_turns():
     assert not any(changes.ceilings for changes in switch.changes)
 
 
+def test_a_clock_is_sure_once_two_messages_have_been_as_quick():
+    host, verdicts = Switch().hosts["a"], []
+    for now, delay_s in enumerate([0.3, 0.1, 0.2, 0.001, 0.002, 0.5]):
+        host.read_clock(now, now - delay_s, 0.0)
+        verdicts.append(host.is_clock_sure)
+    assert verdicts == [False] * 4 + [True] * 2
+
+
 def test_steady_jobs_cause_no_changes_and_their_gain_is_recorded():
     switch = Switch()
     switch.play(40)
