@@ -187,7 +187,10 @@ class TakeTurns(Algorithm):
                 self.rdma.steer(transfer)
 
     def _on_move(self, transfer_id: int, spine: str) -> None:
-        for transfer in (t for t in self._jobs.transfers.values() if t.id == transfer_id):
+        """The job's side traffic on that way goes along, since it may be its exchange after all."""
+        transfers = self._jobs.transfers.values()
+        routes = {t.route._replace(outlasted=False) for t in transfers if t.id == transfer_id}
+        for transfer in (t for t in transfers if t.route._replace(outlasted=False) in routes):
             for flow in self._flows_of(transfer):
                 self.paths.move(flow.connection, spine)
 

@@ -18,6 +18,9 @@ is kept for it for a shorter time, so that two jobs meet in both directions or i
 REST_S = 5.0
 """For a job's load to show, once it has started or something on its paths has been moved."""
 
+STEADY_S = 1.0
+"""For which another path must have been better. A newcomer counts twice for a moment."""
+
 DOUBT_S = 600.0
 
 _BookingKey = tuple[JobName, str, str, tuple[str, ...]]
@@ -58,6 +61,7 @@ class Routes:
         self._spare = _Ledger()  # a booking's other paths, which only further sockets take
         self._bookings: dict[JobName, dict[_BookingKey, _Booking]] = {}  # by job
         self._moved_at: dict[Link, float] = {}
+        self._better_since: dict[JobName, dict[tuple[Transfer, int], float]] = {}
         self._doubts: dict[str, tuple[str, float]] = {}  # by rack, and until when
 
     def warnings(self, now: float) -> list[str]:
@@ -101,6 +105,8 @@ class Routes:
         if not self._numbers:
             return
         self._sure.set(name, loads := {link: share * duty for link, share in load})
+        if not loads:
+            self._better_since.pop(name, None)
         for key, booking in list(self._bookings.get(name, {}).items()):
             if not booking.links.isdisjoint(loads):
                 self._cancel(key)
@@ -114,9 +120,9 @@ class Routes:
         self, now: float, job: JobState, duty: float, is_movable: Callable[[Transfer], bool]
     ) -> Iterator[tuple[Transfer, str]]:
         """Those of the job's transfers that would be much better off, each with its new spine."""
-        if not self._numbers or now - job.woke_at < REST_S:
+        if not self._numbers:
             return
-        loads = self._sure.loads.get(job.name, {})
+        loads, before = self._sure.loads.get(job.name, {}), self._better_since.pop(job.name, {})
         for key in [key for key in job.transfers if key.path and is_movable(key)]:
             if not (links := path_links(self._topology, key, key.path)):
                 continue
@@ -124,8 +130,11 @@ class Routes:
             spines = {n: spine for spine, n in self._numbers.get((rack, key.nics[0]), {}).items()}
             own = min(loads.get(links[0], 0.0), duty * paths_filled(self._topology, key))
             if number := better_path(self._topology, key, spines, self._busy_share, own):
+                since = before.get((key, number), now)
+                self._better_since.setdefault(job.name, {})[key, number] = since
                 links += path_links(self._topology, key, number)
-                if all(now - self._moved_at.get(link, 0.0) > REST_S for link in links):
+                changed_at = max(job.woke_at, *(self._moved_at.get(link, 0.0) for link in links))
+                if now - since >= STEADY_S and now - changed_at > REST_S:
                     self._moved_at |= dict.fromkeys(links, now)
                     yield key, spines[number]
 

@@ -11,8 +11,9 @@ from mlcc_lab.traces import with_load
 from mlcc_lab.traces.shapes import SHAPES, spec_of
 from mlcc_lab.traces.traces import TraceJob
 from mlcc_workloads.scenarios import JobSpec, Network, find_scenario, load_scenario
-from switch_emulator.placement import better_path, choose_paths
+from switch_emulator.placement import Routes, better_path, choose_paths
 from switch_emulator.policies import make_policy
+from switch_emulator.scheduler import JobState
 
 KEY = Transfer("x", "a1", "b1", path=1)
 
@@ -74,6 +75,19 @@ def test_a_transfer_gets_the_idlest_paths_that_its_nic_can_fill():
 def test_jobs_are_parted_if_they_cannot_take_turns_or_a_path_is_idle(here, there, own, moves):
     busy = {"rack/a/1/up": here, "rack/b/2/down": there}
     assert better_path(fabric(), KEY, [1, 2], lambda n: busy.get(n, 0), own) == 2 * moves
+
+
+@pytest.mark.parametrize(("rival_loads", "moves"), [([1, 1, 1], 1), ([1, 0, 1], 0)])
+def test_a_transfer_moves_only_once_another_path_has_stayed_better(rival_loads, moves):
+    routes, job = Routes(topology := fabric(), print), JobState("x", topology)
+    job.transfers[KEY], links = None, ["rack/a/1/up", "rack/b/1/down"]
+    assert [routes.number(0, "a1", "", spine) for spine in "uv"] == [1, 2]
+    routes.note_job("x", [(link, 1) for link in links], 1)
+    made = []
+    for step, load in enumerate(rival_loads):
+        routes.note_job("rival", [(link, load) for link in links], 1)
+        made += routes.moves(10 + 0.6 * step, job, 1, bool)
+    assert made == [(KEY, "v")] * moves
 
 
 def test_simulated_jobs_put_their_odd_sockets_on_different_paths():
