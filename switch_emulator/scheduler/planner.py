@@ -24,7 +24,7 @@ from switch_emulator.scheduler.forecasts import (
     with_distinct_links,
 )
 from switch_emulator.scheduler.policy import Policy
-from switch_emulator.scheduler.state import JobState
+from switch_emulator.scheduler.state import JobState, parts_of
 
 Plans = dict[tuple[JobName, str], Plan]
 """By job and host."""
@@ -251,7 +251,7 @@ class Planner:
 
     def _send(self, name: JobName) -> None:
         """Joins the plans of a job's parts."""
-        parts = list(filter(None, (self._jobs.get(name.part(traffic)) for traffic in Traffic)))
+        parts = parts_of(self._jobs, name)
         by_part = [self._parts.get(name.part(traffic), {}) for traffic in Traffic]
         for host in {h for part in parts for h in (part.by_host if part.owner else part.reports)}:
             plan, up, down = own = [each.get(host, Plan(Steering.SHARE)) for each in by_part]

@@ -30,7 +30,7 @@ from mlcc.model import (
 from switch_emulator.scheduler.planner import OnError, Planner, Plans, reraise
 from switch_emulator.scheduler.policy import ALL_TRICKLES, Policy
 from switch_emulator.scheduler.sharing import EPSILON
-from switch_emulator.scheduler.state import JobState, TransferState
+from switch_emulator.scheduler.state import JobState, TransferState, parts_of
 from switch_emulator.scheduler.strays import find_strays
 
 Ceilings = dict[Transfer, float]
@@ -133,8 +133,7 @@ class Scheduler:
             self._planner.publish_plain(job, report.host)
 
     def parts(self, name: JobName) -> list[JobState]:
-        """A job's exchange, uploads and downloads, as far as it has them."""
-        return list(filter(None, (self.jobs.get(name.part(traffic)) for traffic in Traffic)))
+        return parts_of(self.jobs, name)
 
     def set_plain(
         self, now: float, name: JobName, plain: bool, *, whole: bool = True, listens: bool = False

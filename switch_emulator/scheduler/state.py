@@ -18,6 +18,7 @@ from mlcc.model import (
     Plan,
     Progress,
     Topology,
+    Traffic,
     Transfer,
 )
 
@@ -362,6 +363,11 @@ class JobState:
 
 
 Usual = tuple[dict[TransferState, float], Load, float]
+
+
+def parts_of(jobs: Mapping[JobName, JobState], name: JobName) -> list[JobState]:
+    """A job's exchange, uploads and downloads, as far as it has them."""
+    return list(filter(None, (jobs.get(name.part(traffic)) for traffic in Traffic)))
 
 
 def _are_alike(a: Progress, b: Progress) -> bool:

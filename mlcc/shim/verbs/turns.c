@@ -97,7 +97,8 @@ static struct ccp_rank add_up(u64 coming)
 static void look_ahead(struct ccp_job *job, u64 rate, u64 now)
 {
 	u64 posted = ccp_delivered_of_burst(job) + job->in_flight, queue_ns = job->plan.queue_ns;
-	u64 leaving_ns = ccp_min(ccp_excess(shared->free_ns + queue_ns, now), CCP_MAX_SPAN_US * 1000ULL);
+	u64 leaving_ns =
+		ccp_min(ccp_excess(shared->free_ns + queue_ns, now), CCP_MAX_SPAN_US * 1000ULL);
 
 	if (job->unsent || !job->plan.rival_count)
 		return;
