@@ -1,22 +1,20 @@
 """Times placement advice for 10,000 hosts: by itself, from a real switch, and as a command."""
 
-import gc
+import asyncio
 import random
 import re
-import resource
 import subprocess
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import pairwise
 from statistics import median
 
-from load.jobs import SHORT_BURSTS
+import uvloop
 from parts import run_parts
-from scale import MLCC, Run, running
+from scale import MLCC, SETTLING_S, Switch, running
 
 from mlcc.model import JobName, Topology
 from switch_emulator.placement import Traffic, advise
@@ -60,26 +58,20 @@ def advice() -> Iterator[str]:
 
 def commands() -> Iterator[str]:
     """Each asks for 64 hosts. Python with gRPC alone shows how fast the machine is."""
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    with running(HOSTS) as run, ThreadPoolExecutor() as pool:
-        yield from (f"Idle, {line}" for line in time_commands(run, f"h[0-{HOSTS - 1}]"))
-        gc.disable()
-        run.fill(BUSY, 10, SHORT_BURSTS)
-        run.await_turns(120, 0.99)
-        lines = pool.submit(list, time_commands(run, f"h[{BUSY}-{HOSTS - 1}]"))
-        run.cluster.loop.run(600, lines.done)
-        yield from (f"Beside {BUSY} mock agents, {line}" for line in lines.result())
-        gc.enable()
+
+    async def beside_agents() -> list[str]:
+        async with running(HOSTS, BUSY) as (switch, _):
+            await asyncio.sleep(SETTLING_S)
+            return await asyncio.to_thread(list, time_commands(switch, f"h[{BUSY}-{HOSTS - 1}]"))
+
+    yield from (f"Beside {BUSY} mock agents, {line}" for line in uvloop.run(beside_agents()))
 
 
-def time_commands(run: Run, free: str) -> Iterator[str]:
-    while not (said := re.search(r"advice is on (\S+)", (run.folder / "log").read_text())):
-        assert run.switch.poll() is None
-        time.sleep(0.02)
+def time_commands(run: Switch, free: str) -> Iterator[str]:
+    [advice] = re.findall(r"advice is on (\S+)", run.log)
     place = [*MLCC, "place", "--count=64", f"--free={free}"]
-    switch = [f"--switch=127.0.0.1:{run.cluster.port}", f"--tls={run.folder}/operator"]
-    curl = ["curl", "-fs", "--noproxy", "*", "--connect-to", f"::{said[1]}"]
+    switch = [f"--switch={run.address}", f"--tls={run.folder}/operator"]
+    curl = ["curl", "-fs", "--noproxy", "*", "--connect-to", f"::{advice}"]
     for flag, name in (("--cacert", "ca"), ("--cert", "cert"), ("--key", "key")):
         curl += [flag, f"{run.folder}/operator/{name}.pem"]
     cases = {

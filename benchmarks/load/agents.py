@@ -1,215 +1,145 @@
-"""Mock agents. Each speaks as often as a real one would, and checks what it is told."""
+"""Mock agents. Each is the agent's own client and failover, given a mock job to tell of."""
 
-import math
-import random
+import asyncio
 import ssl
 import time
 from collections import Counter, defaultdict
-from functools import partial
+from collections.abc import Callable
 from ipaddress import ip_address
+from statistics import fmean
+from typing import cast
 
-from ccp_agent.control.failover import MAX_RETRY_S
+from ccp_agent.control import SwitchClient, failover
 from ccp_agent.progress import SUMMARY_S
-from load.jobs import LEARNED_S, LINK, SETTLED_S, Job, Shape
-from load.streams import Loop, Stream
-from mlcc.rpc import GRANT_LEASE_S, HEARTBEAT_S, PROTOCOL, switch_pb2
+from ccp_agent.progress.monitor import QUEUED
+from load.jobs import LINK, RACK, Job, Network
+from load.streams import Channel
+from mlcc.model import Grant, Plan, Span, Steering
+from mlcc.model import Job as Name
+from mlcc.rpc import PROTOCOL, Credentials, span_to_wire, switch_pb2
 
-_Plan = switch_pb2.Plan
+LEARNED_PERIODS, SETTLED_S = 2.0, 2.0
+"""A real agent knows a new job's phases after this many, and believes them this much later."""
 
+RATE_ERROR = 0.06
 
-class Cluster:
-    def __init__(self, port: int, tls: dict[str, ssl.SSLContext]) -> None:
-        self.port, self.tls = port, tls
-        self.loop, self.rng = Loop(), random.Random(0)
-        self.groups: list[Group] = []
-        self.counts: Counter[str] = Counter()
-        self.times_s: defaultdict[str, list[float]] = defaultdict(list)
-        self.steered: set[Group] = set()
-
-    def add_group(self, names: list[str], shape: Shape, jobs: int, within_s: float) -> "Group":
-        """Its jobs have been running for a while. Its agents start within that time."""
-        group, now = Group(self, names), time.monotonic()
-        group.jobs = [Job(shape, now - 60) for _ in range(jobs)]
-        self.groups.append(group)
-        self.loop.at(now + self.rng.random(), group.iterate)
-        for host in group.hosts:
-            self.loop.at(now + self.rng.uniform(0, within_s), host.connect)
-        return group
+failover.open_channel = Channel  # type: ignore[attr-defined, assignment]
 
 
-class Group:
-    """Hosts, and the jobs that run as rings on all of them."""
+def address_of(host: int) -> str:
+    return str(ip_address("10.0.0.1") + host)
 
-    def __init__(self, cluster: Cluster, names: list[str]) -> None:
-        self.cluster = cluster
-        self.hosts = [Host(self, name) for name in names]
-        self._join_hosts()
-        self.jobs: list[Job] = []
-        self.informed_at = 0.0
-        """When the switch was last told something that it may have been waiting for."""
-        self._cause_at = 0.0
-        self._newcomer: Job | None = None
 
-    @property
-    def collides(self) -> bool:
-        """In the iteration under way, which is fixed when it starts."""
-        return any(job.iterations[-1].burst_s > job.shape.burst_s for job in self.jobs)
+class Record:
+    """What the mocks have seen."""
 
-    def iterate(self, start: float | None = None) -> None:
-        start, loop = start or time.monotonic(), self.cluster.loop
-        collides, seconds = len(self.jobs) > 1 and self not in self.cluster.steered, 1.0
-        for i, job in enumerate(self.jobs):
-            seconds = job.add_iteration(start, 0 if collides else i * job.shape.burst_s, collides)
-        loop.at(start + seconds, partial(self.iterate, start + seconds))
+    def __init__(self) -> None:
+        self.counts = Counter[str]()
+        self.times_s = defaultdict[str, list[float]](list)
+        self.wrong: list[str] = []
 
-    def take_hosts(self, other: "Group") -> None:
-        self.hosts, other.hosts = [*other.hosts, *self.hosts], []
-        self._join_hosts()
 
-    def arrive(self, job: Job) -> None:
-        self.jobs.append(job)
-        self._newcomer, self._cause_at = job, 0.0
-        for delay_s in (0.0, LEARNED_S + 0.01, SETTLED_S + 0.01):
-            self.cluster.loop.at(job.born_at + delay_s, self._tell_event)
+class Agent(SwitchClient):
+    """A real agent hands over its news as it comes. This one does so only when they would leave."""
 
-    def leave(self) -> None:
-        job = self.jobs.pop()
-        self.follow_plans()
-        for host in self.hosts:
-            host.speak(closed=job)
+    def __init__(
+        self, number: int, network: Network, record: Record, on_plan: Callable[[Job], None]
+    ) -> None:
+        self.number, self.name, address = number, f"h{number}", address_of(number)
+        hello = switch_pb2.Hello(host=self.name, protocol=PROTOCOL, addresses=[address])
+        hello.nics.add(name="eth0", rate=LINK, share=1, addresses=[address])
+        super().__init__(lambda: hello)
+        self.plan, self.on_plan = Plan(), self._follow
+        self._network, self._record, self._tell_plan = network, record, on_plan
+        self._job: Job | None = None
+        self._peer, self._told_burst, self._told_sample = 0, 0.0, 0.0
 
-    def follow_plans(self) -> None:
-        cluster, now = self.cluster, time.monotonic()
-        is_pair = len(self.jobs) > 1
-        plans = [plan for job in self.jobs if is_pair for plan in job.plans.values()]
-        steered = plans.count(_Plan.TURNS)
-        if steered and not self._cause_at:
-            self._cause_at = self.informed_at
-        if steered < 2 * len(self.hosts):
-            cluster.steered.discard(self)
+    async def serve(self, switch: str, tls: ssl.SSLContext, after_s: float) -> None:
+        await asyncio.sleep(after_s)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(failover.Failover(self, [switch], cast(Credentials, tls)).serve())
+            while not (self.connected and self._interval_s):  # as in a small cluster
+                await asyncio.sleep(SUMMARY_S)
+                if self.connected:
+                    self.tell()
+
+    def run(self, job: Job | None) -> None:
+        if self._job:
+            self.close_transfer(self._job.number)
+            self.close_job(Name(self._job.name))
+        self._job, self.plan = job, Plan()
+        if job:
+            self._peer = job.hosts[(job.hosts.index(self.number) + 1) % len(job.hosts)]
+            self.open_transfer(job.number, lambda grant: self._check(grant == Grant(), "a grant"))
+            self.tell()
+
+    def tell(self) -> None:
+        if not (job := self._job):
             return
-        cluster.steered.add(self)
-        if job := self._newcomer:
-            cluster.times_s["turns"].append(now - self._cause_at)
-            cluster.times_s["arrival to turns"].append(now - job.born_at)
-            self._newcomer = None
+        self._network.advance(now := time.monotonic())
+        learned_at = job.born_at + LEARNED_PERIODS * job.period_s
+        phases = job.phases if now >= learned_at else None
+        period_s = fmean(sample.seconds for sample in job.samples) if job.samples else job.period_s
+        demand = switch_pb2.Demand(id=job.number, job=job.name, sockets=4, weight=1)
+        demand.destination, demand.active, demand.summary = address_of(self._peer), True, True
+        if phases:
+            demand.volume, demand.period, demand.gap = phases.volume, period_s, phases.silences_s[0]
+        self.send_demand(demand)
+        report = switch_pb2.JobReport(job=job.name, gpus=8, burst_start=job.burst_start)
+        report.period = period_s * (now >= learned_at + SETTLED_S)
+        if bursts := [self._as_seen(*own) for own in job.bursts if own[0].start > self._told_burst]:
+            if len(bursts) == job.bursts.maxlen and self._told_burst:  # more have been left out
+                report.bursts.add(
+                    start=self._told_burst, seconds=bursts[0].start - self._told_burst
+                )
+            report.bursts.extend(map(span_to_wire, bursts))
+            self._told_burst = bursts[-1].end - 1e-6
+        if phases and (samples := [s for s in job.samples if s.start > self._told_sample]):
+            report.samples.extend(map(span_to_wire, samples))
+            self._told_sample = samples[-1].start
+        self.send_report(report, phases)
+        if report.period:
+            self.send_tally(_tally(job))
 
-    def _join_hosts(self) -> None:
-        for host, peer in zip(self.hosts, [*self.hosts[1:], self.hosts[0]], strict=True):
-            host.group, host.peer = self, peer.address
+    def _as_seen(self, burst: Span, limits: Counter[int]) -> Span:
+        """A host meets a queue only while an uplink on its own way is what limits the ring."""
+        racks = {self.number // RACK, self._peer // RACK}
+        queued_s = max(limits[rack] for rack in racks) / 1e6 if len(racks) > 1 else 0.0
+        return burst._replace(is_unqueued=queued_s < QUEUED * burst.seconds)
 
-    def _tell_event(self) -> None:
-        self.informed_at = time.monotonic()
-        for i, host in enumerate(self.hosts):  # a wide job's hosts are a little apart
-            self.cluster.loop.at(self.informed_at + i // 16 * 0.02, host.speak)
+    def _add_pending(self, message: switch_pb2.AgentMessage) -> None:
+        self.tell()
+        self._record.counts["messages"] += 1
+        super()._add_pending(message)
 
+    def _end_lease(self) -> None:
+        self._record.counts["lapses"] += 1
+        super()._end_lease()
 
-class Host:
-    def __init__(self, group: Group, name: str) -> None:
-        self.group, self.name, self.peer, self._cluster = group, name, name, group.cluster
-        self.address = str(ip_address("10.0.0.1") + int(name[1:]))
-        self._stream: Stream | None = None
-        self._interval_s = self._lease_s = self._heard_at = self._reported_at = 0.0
-        self._spread_s = self._joined_at = self._plain_since = 0.0
-        self._asked_at: float | None = None
-        self._due = math.inf
-        self._has_phases: set[Job] = set()
-
-    def connect(self) -> None:
-        self._joined_at = time.monotonic()
-        handlers = self._on_open, self._on_message, self._on_end
-        tls = self._cluster.tls[self.name]
-        self._stream = Stream(self._cluster.loop, self._cluster.port, tls, handlers)
-
-    def speak(self, closed: Job | None = None, hello: bool = False) -> None:
-        if not (self._stream and self._stream.is_open):
+    def _follow(self, user: int, name: str, plan: Plan) -> None:
+        if not (job := self._job) or job.name != name:
             return
-        message = switch_pb2.AgentMessage(clock=(now := time.monotonic()))
-        if hello:
-            message.plain_since = self._plain_since
-            message.hello.host, message.hello.protocol = self.name, PROTOCOL
-            message.hello.addresses.append(self.address)
-            message.hello.nics.add(name="eth0", rate=LINK, share=1, addresses=[self.address])
-        if closed:
-            message.closed.append(closed.number)
-            self._has_phases.discard(closed)
-        for job in self.group.jobs:
-            job.add_demand(message, self.peer)
-            job.add_report(message, self._reported_at, job not in self._has_phases)
-            if message.jobs[-1].HasField("phases"):
-                self._has_phases.add(job)
-        self._reported_at = now
-        if self._interval_s < self._lease_s / 6 and any(report.samples for report in message.jobs):
-            self.group.informed_at = now
-        if self._asked_at is None and self._heard_at and now - self._heard_at > 2 * HEARTBEAT_S:
-            self._asked_at = now
-        self._stream.send(message.SerializeToString())
-        self._cluster.counts["messages"] += 1
-        self._speak_by(now + (self._interval_s or (SUMMARY_S if self._heard_at else 2.0)))
+        if plan.steering and not self.plan.steering and time.monotonic() < job.born_at + 30:
+            self._record.times_s["first plan"].append(time.monotonic() - job.born_at)
+        if plan.steering is Steering.TURNS:
+            self._record.counts["plans"] += 1
+            self._check(self._peer // RACK != self.number // RACK, "turns for no uplink")
+            share = plan.exchange.rate / LINK
+            self._check(abs(share - 1) < RATE_ERROR, f"a rate of {share:.2f} of its link")
+        self._check(plan.steering not in (Steering.GRANTS, Steering.CLASSES), "ceilings")
+        self.plan = plan
+        self._tell_plan(job)
 
-    def _speak_by(self, due: float) -> None:
-        if due < self._due or self._due <= time.monotonic():
-            self._cluster.loop.at(due, partial(self._on_time, due))
-            self._due = due
+    def _check(self, is_right: bool, fault: str) -> None:
+        if not is_right:
+            self._record.wrong.append(f"{self.name} has got {fault}")
 
-    def _on_time(self, due: float) -> None:
-        if due != self._due:
-            return
-        if (later := self._reported_at + self._interval_s) > time.monotonic():
-            self._speak_by(later)
-        else:
-            self.speak()
 
-    def _on_open(self) -> None:
-        self._has_phases.clear()
-        self.speak(hello=True)
-
-    def _on_message(self, data: bytes) -> None:
-        message, now = switch_pb2.SwitchMessage.FromString(data), time.monotonic()
-        cluster, group = self._cluster, self.group
-        if self._asked_at is not None:
-            cluster.times_s["answer"].append(wait_s := now - self._asked_at)
-            patience_s = self._lease_s - self._interval_s
-            cluster.counts["lapses"] += wait_s > max(patience_s, GRANT_LEASE_S - HEARTBEAT_S)
-        if not self._heard_at:
-            cluster.times_s["first answer"].append(now - self._joined_at)
-        is_awaited = message.report_interval < self._interval_s / 2
-        self._asked_at, self._heard_at = None, now
-        self._interval_s, self._lease_s, self._spread_s = (
-            message.report_interval,
-            message.lease,
-            message.spread,
-        )
-        for plan in message.plans:
-            self._on_plan(now, plan)
-        if message.plans:
-            group.follow_plans()
-        cluster.counts["wrong"] += any(grant.HasField("rate") for grant in message.grants)
-        if is_awaited:
-            self.speak()
-
-    def _on_plan(self, now: float, plan: switch_pb2.Plan) -> None:
-        for job in self.group.jobs:
-            if job.name == plan.job:
-                if self not in job.plans and now - job.born_at < 30:
-                    self._cluster.times_s["first plan"].append(now - job.born_at)
-                job.plans[self] = plan.steering
-                if plan.steering not in (_Plan.SHARE, _Plan.UNPLANNED):
-                    share, has_rival = plan.exchange.rate / LINK, len(plan.voices) > 1
-                    is_right = plan.steering == _Plan.TURNS and has_rival and abs(share - 1) < 0.06
-                    if not is_right:
-                        print(f"  wrong: {plan.steering} at {share:.2f} of the link")
-                    self._cluster.counts["wrong"] += not is_right
-                    self._cluster.counts["plans"] += 1
-
-    def _on_end(self) -> None:
-        cluster, rng = self._cluster, self._cluster.rng
-        if self._heard_at:
-            cluster.counts["lapses"] += 1
-            self._plain_since = time.monotonic()
-        self._asked_at, self._heard_at, self._interval_s, self._due = None, 0.0, 0.0, math.inf
-        for job in self.group.jobs:
-            job.plans.pop(self, None)
-        cluster.steered.discard(self.group)
-        wait_s = MAX_RETRY_S * rng.uniform(0.5, 1) + rng.uniform(0, self._spread_s)
-        cluster.loop.at(time.monotonic() + wait_s, self.connect)
+def _tally(job: Job) -> switch_pb2.Tally:
+    size, bursts = job.iterations * job.phases.volume, job.iterations * len(job.phases.sizes)
+    totals = switch_pb2.Totals(at=job.iteration_start, size=size, iterations=job.iterations)
+    totals.sending, totals.unhindered = job.sending_s, bursts * job.burst_s
+    totals.paused = bursts * job.phases.silences_s[0]
+    totals.paused_squares = totals.paused * job.phases.silences_s[0]
+    totals.flows.add(id=job.number, size=size, sending=job.sending_s, queued=job.sending_s)
+    return switch_pb2.Tally(job=job.name, origin=job.born_at, totals=totals)

@@ -1,111 +1,119 @@
-"""Mock jobs. Two share their hosts: steered they run as if alone, and else they collide."""
+"""Mock jobs: unlike rings, whose bursts really share the racks' uplinks, as a fluid.
 
+Jobs that take turns go in the order in which their bursts would end alone. Others share evenly.
+Nothing says whether steering helps: it may leave links idle, and some jobs send badly under it.
+"""
+
+import heapq
 import itertools
-import struct
-from collections import deque
-from dataclasses import dataclass, field
-from functools import cache
-from typing import NamedTuple
+import math
+import random
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Sequence
+from functools import partial
 
-from mlcc.model import PAYLOAD
-from mlcc.rpc import switch_pb2
+from mlcc.model import PAYLOAD, Phases, Span
 
-LINK, PERIOD_S = 12.5e9, 1.0
+LINK, RACK = 12.5e9, 20
+"""A rack's uplink is as fast as a host's link."""
 
-LEARNED_S, SETTLED_S = 2.5, 4.5
-"""When a real agent would know a new job's phases, and believe them."""
+JITTER = 0.02
+HURT_SHARE, HURT_SPEED = 0.01, 0.5
+"""This share of the jobs send at this speed while they are steered. One fails its group's trial."""
 
-BURSTS, SAMPLES = (
-    switch_pb2.JobReport.BURSTS_FIELD_NUMBER,
-    switch_pb2.JobReport.SAMPLES_FIELD_NUMBER,
-)
+KEPT = 8
+
 _NUMBERS = itertools.count(1)
 
 
-class Shape(NamedTuple):
-    bursts: int
-    burst_s: float
-
-    @property
-    def silence_s(self) -> float:
-        return PERIOD_S / self.bursts - self.burst_s
-
-    @property
-    def size(self) -> int:
-        return round(self.burst_s * LINK * PAYLOAD)
-
-    @property
-    def volume(self) -> int:
-        return self.bursts * self.size
-
-
-SHORT_BURSTS, LONG_BURSTS = Shape(4, 0.06), Shape(1, 0.2)
-
-
-class Iteration(NamedTuple):
-    start: float
-    end: float
-    burst_s: float
-
-
-@cache
-def _span_tail(size: int, iterations: int) -> bytes:
-    return switch_pb2.Span(size=size, iterations=iterations).SerializeToString()
-
-
-def _span(field: int, start: float, seconds: float, size: int, iterations: int = 0) -> bytes:
-    """As a field of a report. Making a message of each would take most of the generator's time."""
-    tail = _span_tail(size, iterations)
-    return struct.pack("<BBBdBf", field << 3 | 2, 14 + len(tail), 9, start, 21, seconds) + tail
-
-
-@dataclass(eq=False)
 class Job:
-    shape: Shape
-    born_at: float
-    is_mesh: bool = False
-    number: int = field(default_factory=lambda: next(_NUMBERS))
-    iterations: deque[Iteration] = field(default_factory=lambda: deque(maxlen=9))
-    plans: dict[object, int] = field(default_factory=dict)
-    """Each host's steering."""
+    def __init__(self, hosts: Sequence[int], born_at: float, rng: random.Random) -> None:
+        self.number, self.hosts, self.born_at = next(_NUMBERS), hosts, born_at
+        self.name = f"job{self.number}"
+        racks = {host // RACK for host in hosts}
+        self.uplinks = racks if len(racks) > 1 else set()
+        self.period_s, count = math.exp(rng.uniform(-0.7, 0.7)), rng.choice([1, 1, 2, 4])
+        self.burst_s = self.period_s * rng.uniform(0.05, 0.35) / count
+        size = round(self.burst_s * LINK * PAYLOAD)
+        self.phases = Phases((self.period_s / count - self.burst_s,) * count, (size,) * count)
+        self.is_hurt, self.is_steered, self.has_left = rng.random() < HURT_SHARE, False, False
+        self.bursts = deque[tuple[Span, Counter[int]]](maxlen=KEPT)
+        """Each with the microseconds for which each rack's uplink has limited it."""
+        self.samples = deque[Span](maxlen=KEPT)
+        self.limits, self.limited_by = Counter[int](), list[int]()
+        self.iterations, self.sending_s = 0, 0.0
+        self.burst_start = self.iteration_start = self.left_at = self.due = 0.0
+        self.phase, self.left_s, self.speed = 0, 0.0, 0.0
 
-    @property
-    def name(self) -> str:
-        return f"job{self.number}"
 
-    def add_iteration(self, start: float, offset_s: float, collides: bool) -> float:
-        """Returns its length."""
-        burst_s = self.shape.burst_s * (1 + collides)
-        seconds = self.shape.bursts * (burst_s + self.shape.silence_s)
-        self.iterations.append(Iteration(start + offset_s, start + offset_s + seconds, burst_s))
-        return seconds
+class Network:
+    def __init__(self, rng: random.Random) -> None:
+        self._rng, self._now = rng, 0.0
+        self._events: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = itertools.count()
+        self._sending = defaultdict[int, list[Job]](list)  # by rack
 
-    def add_demand(self, message: switch_pb2.AgentMessage, peer: str) -> None:
-        demand = message.demands.add(id=self.number, job=self.name, sockets=4, active=True)
-        demand.destination, demand.summary = "*" if self.is_mesh else peer, True
-        if message.clock > self.born_at + LEARNED_S:
-            demand.volume, demand.period = self.shape.volume, PERIOD_S
-            demand.gap = self.shape.silence_s
+    def add(self, job: Job, start: float) -> None:
+        self._at(start, partial(self._start_burst, job))
 
-    def add_report(self, message: switch_pb2.AgentMessage, since: float, phases: bool) -> None:
-        """As an agent's outbox would hold it."""
-        report, now, shape = message.jobs.add(job=self.name, gpus=8), message.clock, self.shape
-        ended = [own for own in self.iterations if since < own.end <= now]
-        size, silence_s, spans = shape.size, shape.silence_s, []
-        if len(ended) > (kept := max(1, 7 // shape.bursts)):
-            first = since - PERIOD_S if since else ended[0].start
-            spans.append(_span(BURSTS, first, ended[-kept].start - first, 0))
-        for start, _, burst_s in ended[-kept:]:
-            for i in range(shape.bursts):
-                spans.append(_span(BURSTS, start + i * (burst_s + silence_s), burst_s, size))
-        report.burst_start = max((own.end for own in self.iterations if own.end <= now), default=0)
-        if now > self.born_at + LEARNED_S:
-            ended = [own for own in self.iterations if own.end <= now] if phases else ended
-            spans += [
-                _span(SAMPLES, start, end - start, shape.volume, 1) for start, end, _ in ended
-            ]
-            if phases:
-                report.phases.silences.extend([shape.silence_s] * shape.bursts)
-                report.phases.sizes.extend([shape.size] * shape.bursts)
-        report.MergeFromString(b"".join(spans))
-        report.period = PERIOD_S * (now > self.born_at + SETTLED_S)
+    def advance(self, now: float) -> None:
+        while self._events and self._events[0][0] <= now:
+            self._now, _, action = heapq.heappop(self._events)
+            action()
+
+    def _at(self, time: float, action: Callable[[], None]) -> None:
+        heapq.heappush(self._events, (time, next(self._order), action))
+
+    def _start_burst(self, job: Job) -> None:
+        now = self._now
+        if job.has_left:
+            return
+        if not job.phase:
+            if start := job.iteration_start:
+                job.samples.append(Span(start, now - start, job.phases.volume, 1))
+                job.iterations += 1
+            job.iteration_start = now
+        job.burst_start, job.left_at, job.due = now, now, now + job.burst_s
+        job.left_s, job.speed, job.limits = job.burst_s, 0.0, Counter()
+        for rack in job.uplinks:
+            self._sending[rack].append(job)
+        self._share(job, job)
+
+    def _end_burst(self, job: Job, planned_at: float) -> None:
+        if planned_at != job.left_at or not job.speed:
+            return  # its speed has been set anew since
+        self._book(job)
+        now, job.speed = self._now, 0.0
+        span = Span(job.burst_start, now - job.burst_start, job.phases.sizes[0])
+        job.bursts.append((span, job.limits))
+        job.sending_s += now - job.burst_start
+        job.phase = (job.phase + 1) % len(job.phases.sizes)
+        for rack in job.uplinks:
+            self._sending[rack].remove(job)
+        self._share(job)
+        silence_s = job.phases.silences_s[job.phase] * self._rng.gauss(1, JITTER)
+        self._at(now + silence_s, partial(self._start_burst, job))
+
+    def _share(self, changed: Job, *more: Job) -> None:
+        now = self._now
+        for job in dict.fromkeys([*more, *(j for r in changed.uplinks for j in self._sending[r])]):
+            self._book(job)
+            speeds = {rack: self._speed(job, self._sending[rack]) for rack in job.uplinks}
+            job.speed = min(speeds.values(), default=1.0)
+            job.limited_by = [rack for rack, speed in speeds.items() if speed == job.speed]
+            if job.is_hurt and job.is_steered:
+                job.speed, job.limited_by = job.speed * HURT_SPEED, []
+            if job.speed:
+                self._at(now + job.left_s / job.speed, partial(self._end_burst, job, now))
+
+    def _book(self, job: Job) -> None:
+        elapsed_s, job.left_at = self._now - job.left_at, self._now
+        job.left_s -= job.speed * elapsed_s
+        job.limits.update(dict.fromkeys(job.limited_by, round(elapsed_s * 1e6)))
+
+    @staticmethod
+    def _speed(job: Job, sending: Sequence[Job]) -> float:
+        plain = sum(not other.is_steered for other in sending)
+        if job.is_steered and any(other.is_steered and other.due < job.due for other in sending):
+            return 0.0
+        return 1 / (plain + (plain < len(sending)))

@@ -1,19 +1,20 @@
-"""Just enough of HTTP/2 for one Schedule call on each connection, and a loop to run them.
+"""A gRPC channel for the agent's own client: just enough of HTTP/2 for one Schedule call.
 
-gRPC's own client costs as much for each message as the switch does, and would be what is measured.
+gRPC's own costs as much for each message as the switch does, and would be what is measured.
 """
 
-import heapq
-import itertools
-import select
+import asyncio
 import socket
 import ssl
 import struct
-import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Self
 
-from mlcc.rpc import SWITCH_NAME
+import grpc
+
+from mlcc.rpc import SWITCH_NAME, switch_pb2
 
 DATA, HEADERS, RESET, SETTINGS, PING, GOAWAY, WINDOW_UPDATE = 0, 1, 3, 4, 6, 7, 8
 END_STREAM = ACK = 1
@@ -44,79 +45,79 @@ def _opening() -> bytes:
     )
 
 
-class Loop:
-    def __init__(self) -> None:
-        self.lateness_s: list[float] = []
-        self.poll = select.epoll()
-        self.streams: dict[int, Stream] = {}
-        self._timers: list[tuple[float, int, Callable[[], object]]] = []
-        self._order = itertools.count()
+class Channel:
+    """It is its own call, too."""
 
-    def at(self, due: float, action: Callable[[], object]) -> None:
-        heapq.heappush(self._timers, (due, next(self._order), action))
-
-    def run(self, seconds: float, until: Callable[[], bool] = lambda: False) -> None:
-        end = time.monotonic() + seconds
-        while (now := time.monotonic()) < end and not until():
-            due = self._timers[0][0] if self._timers else end
-            if due <= now:
-                self.lateness_s.append(now - due)
-                heapq.heappop(self._timers)[2]()
-            for fd, _ in self.poll.poll(min(max(due - now, 0), 0.1), 8):
-                if fd in self.streams:
-                    self.streams[fd].advance()
-
-
-class Stream:
-    def __init__(
-        self,
-        loop: Loop,
-        port: int,
-        tls: ssl.SSLContext,
-        handlers: tuple[Callable[[], None], Callable[[bytes], None], Callable[[], None]],
-    ) -> None:
-        """The `handlers` are for its opening, a message and its end."""
-        self.is_open = False
-        self._loop, (self._on_open, self._on_message, self._on_end) = loop, handlers
+    def __init__(self, address: str, tls: ssl.SSLContext) -> None:
+        host, _, port = address.partition(":")
+        self._loop, self._tls = asyncio.get_running_loop(), tls
         self._frames = self._data = b""
-        plain = socket.socket()
-        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        plain.setblocking(False)
-        plain.connect_ex(("127.0.0.1", port))
-        self._socket, self._tls = plain, tls
-        self._fd = plain.fileno()
-        loop.streams[self._fd] = self
-        loop.poll.register(self._socket, select.EPOLLIN | select.EPOLLOUT)
+        self._messages = deque[bytes]()
+        self._has_news, self._is_open = asyncio.Event(), asyncio.Event()
+        self._has_ended = False
+        self._socket = socket.socket()
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._socket.setblocking(False)
+        self._socket.connect_ex((host, int(port)))
+        self._fd = self._socket.fileno()
+        self._loop.add_writer(self._fd, self._advance)
 
-    def send(self, message: bytes) -> None:
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.cancel()
+
+    def stream_stream(self, *method: object, **codecs: object) -> Callable[[], Self]:
+        return lambda: self
+
+    unary_unary = unary_stream = stream_stream
+
+    async def write(self, message: switch_pb2.AgentMessage) -> None:
+        await self._is_open.wait()
+        data = message.SerializeToString()
         with suppress(OSError):  # the next read tells
-            self._socket.sendall(_frame(DATA, 0, 1, struct.pack(">BI", 0, len(message)) + message))
+            self._socket.sendall(_frame(DATA, 0, 1, struct.pack(">BI", 0, len(data)) + data))
 
-    def advance(self) -> None:
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> switch_pb2.SwitchMessage:
+        while not self._messages:
+            if self._has_ended:
+                nothing = grpc.aio.Metadata()
+                raise grpc.aio.AioRpcError(grpc.StatusCode.UNAVAILABLE, nothing, nothing)
+            self._has_news.clear()
+            await self._has_news.wait()
+        return switch_pb2.SwitchMessage.FromString(self._messages.popleft())
+
+    def cancel(self) -> None:
+        if not self._has_ended:
+            self._has_ended = True
+            self._has_news.set()
+            self._loop.remove_writer(self._fd)
+            self._loop.remove_reader(self._fd)
+            self._socket.close()
+
+    def _advance(self) -> None:
         try:
-            if self.is_open:
-                self._read()
-            else:
-                if not isinstance(self._socket, ssl.SSLSocket):
-                    self._loop.poll.modify(self._socket, select.EPOLLIN)
-                    self._socket.getpeername()  # it fails if the connection was refused
-                    self._socket = self._tls.wrap_socket(
-                        self._socket, server_hostname=SWITCH_NAME, do_handshake_on_connect=False
-                    )
-                self._socket.do_handshake()
-                self._socket.sendall(_opening())
-                self.is_open = True
-                self._on_open()
+            self._read() if self._is_open.is_set() else self._open()
         except ssl.SSLWantReadError:
             pass
         except (OSError, ValueError):
-            self.close()
-            self._on_end()
+            self.cancel()
 
-    def close(self) -> None:
-        self.is_open = False
-        del self._loop.streams[self._fd]
-        self._socket.close()
+    def _open(self) -> None:
+        if not isinstance(self._socket, ssl.SSLSocket):
+            self._socket.getpeername()  # it fails if the connection was refused
+            self._loop.remove_writer(self._fd)
+            self._loop.add_reader(self._fd, self._advance)
+            self._socket = self._tls.wrap_socket(
+                self._socket, server_hostname=SWITCH_NAME, do_handshake_on_connect=False
+            )
+        self._socket.do_handshake()
+        self._socket.sendall(_opening())
+        self._is_open.set()
 
     def _read(self) -> None:
         if not (received := self._socket.recv(1 << 16)):
@@ -131,8 +132,9 @@ class Stream:
             if kind == DATA:
                 self._data += payload
                 while len(self._data) >= (end := 5 + int.from_bytes(self._data[1:5])):
-                    message, self._data = self._data[5:end], self._data[end:]
-                    self._on_message(message)
+                    self._messages.append(self._data[5:end])
+                    self._data = self._data[end:]
+                    self._has_news.set()
             elif kind in (SETTINGS, PING) and not flags & ACK:
                 self._socket.sendall(_frame(kind, ACK, 0, payload if kind == PING else b""))
             elif kind in (RESET, GOAWAY) or (kind == HEADERS and flags & END_STREAM):
