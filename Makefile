@@ -2,9 +2,8 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/build/bin:$(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI PYTHONDONTWRITEBYTECODE=1)
 PYTEST := $(SUDO) $(BIN)/pytest -p no:cacheprovider
-C_FILES = $(filter-out %.mod.c,$(wildcard kernel/*/*.[ch] mlcc/shim/verbs/* tests/support/verbs/* scripts/no-cuda/*.h deploy/schedulers/*.c))
+C_FILES = $(filter-out %.mod.c,$(wildcard kernel/*/*.[ch] benchmarks/ns3/* mlcc/shim/verbs/* tests/support/verbs/* scripts/no-cuda/*.h deploy/schedulers/*.c))
 FUZZERS := build/fuzz/machine build/fuzz/tcp
-BENCH_FLAGS ?= shapes scenarios rivals
 FUZZ_SECONDS ?= 300
 
 .PHONY: install install-dev demo check test lint format test-rust test-host test-vm test-slow test-frameworks test-cluster test-rdma bench-rdma fuzz bench bench-scale chaos soak dist deb image
@@ -61,12 +60,12 @@ test-vm: install-dev
 	$(BIN)/python tests/support/guests.py
 	$(BIN)/pytest -s -m vm tests/vm
 
-test-slow: install-dev
+test-slow: install-dev build/ns3/cluster
 	$(PYTEST) -m slow tests/system
 	$(MAKE) test-vm GUEST_TESTS=tests/kernel
 
 test-frameworks:
-	@scripts/install-framework horovod byteps mxnet
+	@scripts/install-framework horovod byteps mxnet deepspeed
 	$(PYTEST) -m frameworks
 
 test-cluster: image
@@ -81,7 +80,9 @@ bench-rdma:
 	@scripts/setup rdma
 	$(SUDO) $(BIN)/python benchmarks/rdma.py
 
-bench: install-dev
+bench: build/ns3/cluster
+	@scripts/setup rdma
+	@scripts/install-framework horovod byteps deepspeed
 	$(SUDO) $(BIN)/python benchmarks/suite.py $(BENCH_FLAGS)
 
 bench-scale: install-dev
@@ -110,3 +111,11 @@ $(FUZZERS): $(wildcard kernel/ccp/* kernel/tcp/* kernel/user/*.h) tests/support/
 	@mkdir -p $(FUZZERS:=-corpus)
 	$(BIN)/python tests/support/fuzz_corpus.py $(FUZZERS:=-corpus)
 	clang -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -o $@ $(filter %.c,$^)
+
+NS3 := $(wildcard benchmarks/ns3/*)
+build/ns3/cluster: $(NS3) $(wildcard kernel/ccp/* kernel/tcp/* kernel/user/*.h)
+	@scripts/setup ns3
+	@mkdir -p $(@D)
+	cc -O2 -Ikernel -r -o $@.o benchmarks/ns3/front_end.c kernel/ccp/messages.c
+	c++ -std=c++17 -O2 -o $@ benchmarks/ns3/cluster.cc $@.o \
+		$(addprefix -lns3-,core network internet point-to-point traffic-control)
