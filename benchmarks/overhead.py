@@ -1,10 +1,12 @@
-"""What it costs to watch a job that is not steered. It needs root and iperf3.
+"""What it costs to watch a job, and to steer it. It needs root and iperf3.
 
-The flows run the kernel's Cubic, with agents or with none.
+With no agents the flows run the kernel's Cubic. To be steered, they meet a job that sends little.
 """
 
+import json
 import os
 import random
+import subprocess
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,9 +14,10 @@ from statistics import median, quantiles
 
 import iperf
 import psutil
+from asking import start_command
 
 from mlcc_lab.results import describe_commit, watch_steal
-from mlcc_lab.testbed import owned_testbed
+from mlcc_lab.testbed import Testbed, address_of, owned_testbed
 from mlcc_workloads.scenarios import Network
 
 PAIRS, WINDOW_S = int(os.environ.get("PAIRS", 16)), 0.5
@@ -27,7 +30,21 @@ NAMES = "cubic", "mlcc"
 Pair = dict[str, float]
 
 
-def throughputs(flows: int, link: str | None = None) -> Iterator[Pair]:
+def start_rival(testbed: Testbed) -> None:
+    """Jobs whose weights differ are always steered."""
+    testbed.popen("h2", ["iperf3", "--server", "--port=5202"], stdout=subprocess.DEVNULL)
+    time.sleep(0.5)
+    command = ["iperf3", "--client", address_of("h2"), "--port=5202", "--time=0", "--bitrate=10M"]
+    named = os.environ | {"MLCC_JOB": "rival", "MLCC_WEIGHT": "2"}
+    testbed.popen("h1", command, stdout=subprocess.DEVNULL, env=named)
+
+
+def are_steered(testbed: Testbed) -> bool:
+    jobs = json.loads(start_command(testbed, "status", "--json").communicate()[0])["jobs"]
+    return [job["steering"] for job in jobs] == ["TURNS"] * 2
+
+
+def throughputs(flows: int, link: str | None = None, steered: bool = False) -> Iterator[Pair]:
     def gbit_per_s() -> float:
         def sent() -> int:
             return int(counter.read_text())
@@ -40,7 +57,11 @@ def throughputs(flows: int, link: str | None = None) -> Iterator[Pair]:
     with iperf.serving("mlcc", link) as testbed:
         client = iperf.start(testbed, 3600, f"--parallel={flows}", "--affinity=0,1")
         counter = Path(f"/proc/{client.pid}/root/sys/class/net/eth0/statistics/tx_bytes")
+        if steered:
+            start_rival(testbed)
         for _ in range(PAIRS):
+            if steered and not any(are_steered(testbed) for _ in range(60)):
+                raise SystemExit("the jobs are not steered")
             time.sleep(rng.uniform(1, 4))  # so that it falls anywhere in the agents' rounds
             assert "job 'bulk' sends" in testbed.log("h1")
             watched = gbit_per_s()
@@ -88,6 +109,8 @@ def main() -> None:
     compare("At 10 Gbit/s, 1 flow, Gbit/s", list(throughputs(1, "10Gbit")))
     compare("Unshaped, 1 flow, Gbit/s", list(throughputs(1)))
     compare("Unshaped, 64 flows, Gbit/s", list(throughputs(64)))
+    compare("The same while steered, 1 flow", list(throughputs(1, steered=True)))
+    compare("The same while steered, 64 flows", list(throughputs(64, steered=True)))
     orders = [NAMES[:: -1 if i % 2 else 1] for i in range(CPU_PAIRS)]
     compare("At 2 Gbit/s, cores", [{name: cores(name) for name in order} for order in orders])
     idle()

@@ -17,7 +17,7 @@ from mlcc_lab.results.files import WARM_UP
 from mlcc_lab.testbed import Testbed, owned_testbed, replay
 from mlcc_workloads.scenarios import Scenario
 
-RESULTS = Path(__file__).parents[1] / "results"
+RESULTS = Path("results")
 
 
 class Played(NamedTuple):

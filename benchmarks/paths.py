@@ -131,6 +131,7 @@ def are_spread(testbed: Testbed) -> bool:
 def running(wiring: str) -> Iterator[str]:
     with four_jobs(wiring, 1, count=1) as (_, next_period_s):
         alone_s = next_period_s(6)
+    rows = []
     for seed in range(1, 11):
         with four_jobs(wiring, seed) as (testbed, next_period_s):
             before = next_period_s(2) / alone_s
@@ -140,7 +141,9 @@ def running(wiring: str) -> Iterator[str]:
             while not are_spread(testbed) and time.monotonic() < ready_at + 30:
                 time.sleep(0.2)
             took_s, after = time.monotonic() - ready_at, next_period_s(5) / alone_s
-        yield f"{wiring}, seed {seed}: {before:.2f}, spread in {took_s:.1f} s, then {after:.2f}"
+        rows.append((before, took_s, after))
+    plain, times, then = (f"{min(own):.2f} to {max(own):.2f}" for own in zip(*rows, strict=True))
+    yield f"`{wiring}`: from {plain}, all are on their own path after {times} s, at {then}."
 
 
 def hosts() -> Iterator[str]:

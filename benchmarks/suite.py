@@ -1,178 +1,184 @@
-"""Runs the built-in scenarios, and writes one section's tables into docs/benchmarks.md.
+"""Measures every published figure, and writes the tables and the picture. It needs root.
 
-Each finished bench is kept in the results folder, so an interrupted run goes on where it stopped.
-It also redoes the runs that a hypervisor disturbed. Remove the folder to start afresh. It needs
-root.
+What is finished is kept in results/COMMIT, so an interrupted run goes on where it stopped. The
+pages change only once all is there. A bench that a hypervisor has disturbed is played again.
 """
 
 import argparse
+import os
+import re
 import subprocess
 import sys
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from mlcc_lab.results import NOISY, Result, Run, estimate, load_result
+from mlcc_lab.results import NOISY, Summary, describe_machine, load_result, summaries
 
-ROOT = Path(__file__).parents[1]
-PAGE = ROOT / "docs" / "benchmarks.md"
+ROOT = Path(__file__).resolve().parents[1]
+FIGURES, README, PICTURE = ROOT / "docs/benchmarks.md", ROOT / "README.md", ROOT / "docs/demo.png"
+CODE = [".", ":!*.md", ":!docs", ":!tests"]
+BENCH = [sys.executable, "-m", "mlcc", "bench"]
+REPEATS, WARM_UP_S, ATTEMPTS = 4, 10, 3
 
 
 class Case(NamedTuple):
     scenario: str
-    iterations: int | None
-    """With None, the jobs start at random offsets, and count from the tenth second."""
-    algorithms: str
-    """With each as often as it is to run, in the order in which they alternate."""
+    title: str
+    seconds: int = 18
+    algorithms: str = "cubic,mlcc"
     queues: int = 1
-    duration_s: int = 16
 
 
-BESIDE_CUBIC, REPEATED = "mlcc cubic cubic mlcc mlcc cubic", "cubic mlcc " * 5
-SHAPES = [
-    name + at for at in ("-uplink", "") for name in ("faster", "sharded", "experts", "buckets")
+REPLAYED = [
+    Case("uplink", "One long burst an iteration"),
+    Case("faster-uplink", "Bursts of 13 ms"),
+    Case("sharded-uplink", "Sharded"),
+    Case("experts-uplink", "Expert-parallel"),
+    Case("mesh-of-eight-uplink", "Uneven all-to-all among eight hosts"),
+    Case("paths", "Four jobs on two parallel uplinks"),
+    Case("overload", "Like jobs that keep a link full", 30),
 ]
-MESHES = [f"mesh-of-{hosts}{at}" for at in ("-uplink", "") for hosts in ("four", "eight")]
-MAIN = ["pair", "quad", "six", "uplink"]
-OTHERS = ["cross-traffic", "greedy-neighbour", "lossy", "mixed", "one-socket", "overload"]
-OTHERS += ["parameter-server", "ring-of-six", "shallow-buffer"]
-RIVALS = "cubic bbr slots mltcp ccp-reno ccp-cubic ccp-bbr deepcc"
-TRAINING = ["byteps-pair", "ddp-horovod", "ddp-pair", "horovod-pair", "marina-beside", "mxnet-pair"]
+REAL = [
+    Case(f"{template}-uplink", title, 30)
+    for template, title in {
+        "ddp": "PyTorch DDP",
+        "trainer": "Hugging Face `Trainer`",
+        "fsdp": "PyTorch FSDP2",
+        "zero3": "DeepSpeed ZeRO-3",
+        "moe": "A mixture of experts",
+        "horovod": "Horovod",
+        "byteps": "BytePS",
+    }.items()
+]
+SLOPES = ",".join(f"mltcp --slope {slope} --intercept 0.25" for slope in (1, 1.75, 3, 4))
+RIVALS = [
+    Case("shallow-buffer", "A buffer that drops", 30, f"cubic,mlcc,mltcp,{SLOPES}"),
+    Case("lossy", "Random loss", algorithms="cubic,mlcc,bbr"),
+    Case("pair", "Two like jobs with long bursts", algorithms="cubic,mlcc,slots,deepcc"),
+    Case("faster-uplink", "Short bursts, and four priority queues", 18, "cubic,mlcc,crux", 4),
+]
 
-SECTIONS = {
-    "shapes": [
-        *(Case(name, None, REPEATED) for name in [*SHAPES, *MESHES]),
-        *(Case(name, None, REPEATED, duration_s=30) for name in ("fsdp-uplink", "moe-uplink")),
-        *(Case(name, None, "mlcc " * 5) for name in MAIN),
-        *(Case(name, None, "mlcc " * 5, queues=4) for name in [*SHAPES, *MAIN]),
-    ],
-    "scenarios": [Case(name, 24, "mlcc") for name in [*OTHERS, "shared-control"]],
-    "rivals": [
-        *(Case(name, 30, RIVALS) for name in [*MAIN, *OTHERS]),
-        *(Case(name, None, "crux " * 5, queues=4) for name in SHAPES if "uplink" in name),
-    ],
-    "training": [
-        *(Case(name, 40, BESIDE_CUBIC) for name in [*TRAINING, "speculative-beside"]),
-        *(Case(name, 24, BESIDE_CUBIC) for name in ("fsdp-pair", "moe-pair")),
-    ],
+
+def git(*words: str) -> str:
+    return subprocess.check_output(["git", "-C", ROOT, *words], text=True).strip()
+
+
+def played(case: Case) -> list[Summary]:
+    path = Path(f"{case.scenario}.{case.queues}.json")
+    part = path.with_suffix(".part")
+    flags = [f"--algorithms={case.algorithms}", f"--queues={case.queues}", f"--save={part}"]
+    flags += [f"--repeats={REPEATS}", f"--warm-up={WARM_UP_S}s", f"--duration={case.seconds}s"]
+    for _ in range(ATTEMPTS):
+        if not path.exists():
+            subprocess.run([*BENCH, case.scenario, *flags], stdout=sys.stderr, check=True)
+            if all(run.cpu_stolen <= NOISY for run in load_result(part).runs):
+                part.rename(path)
+    if not path.exists():
+        sys.exit(f"other guests keep disturbing {case.scenario}; run this again to go on")
+    return summaries(load_result(path))
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    yield from (f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def pairs(cases: Sequence[Case]) -> Iterator[str]:
+    rows = []
+    for case in cases:
+        cubic, mlcc = played(case)
+        assert mlcc.difference
+        means = cubic.mean_slowdown.text(), mlcc.mean_slowdown.text()
+        worst = f"{cubic.worst_slowdown.mean:.2f}, {mlcc.worst_slowdown.mean:.2f}"
+        rows.append([f"`{case.scenario}`", *means, mlcc.difference.text(signed=True), worst])
+    return table(["Scenario", "Cubic", "MLCC", "Difference", "The worst job under each"], rows)
+
+
+def headline() -> Iterator[str]:
+    rows = [
+        [case.title, *(f"{own.mean_slowdown.mean:.2f}" for own in played(case))]
+        for case in [*REAL, *REPLAYED]
+    ]
+    return table(["Jobs", "Cubic", "MLCC"], rows)
+
+
+def rivals() -> Iterator[str]:
+    rows = []
+    for case in RIVALS:
+        cubic, mlcc, *others = played(case)
+        for rival in others:
+            figures = (own.mean_slowdown.text() for own in (rival, cubic, mlcc))
+            rows.append([f"`{rival.algorithm}`", f"{case.title} (`{case.scenario}`)", *figures])
+    return table(["Rival", "Where", "Its slowdown", "Cubic", "MLCC"], rows)
+
+
+def scripts(*commands: str) -> Iterator[str]:
+    """What they print. Lines that are no table's become a list."""
+    for command in commands:
+        name, *flags = command.split()
+        if not (path := Path("-".join([name, *flags]).replace(":", "-") + ".txt")).exists():
+            script = [sys.executable, str(ROOT / "benchmarks" / f"{name}.py"), *flags]
+            path.write_text(subprocess.check_output(script, text=True))
+        for line in path.read_text().splitlines():
+            if line.strip() and not line.startswith("Measured"):
+                yield line if line.startswith("|") else f"- {line.strip()}"
+        yield ""
+
+
+def picture() -> Iterator[str]:
+    if not (path := Path("demo.png")).exists():
+        flags = ["--algorithms=cubic,bbr,mlcc", "--iterations=18", f"--picture={path}"]
+        subprocess.run([*BENCH, "pair", *flags], stdout=sys.stderr, check=True)
+    PICTURE.write_bytes(path.read_bytes())
+    return headline()
+
+
+SECTIONS: dict[str, Callable[[], Iterator[str]]] = {
+    "real": partial(pairs, REAL),
+    "replayed": partial(pairs, REPLAYED),
+    "headline": picture,
+    "rivals": rivals,
+    "messy": partial(scripts, "messy"),
+    "background": partial(scripts, "background --seconds 40"),
+    "paths": partial(scripts, "paths --only hosts bridge vxlan"),
+    "rdma": partial(scripts, "rdma --only plain steered paths passing"),
+    "why": partial(
+        scripts, "why faults --seeds 110 111 112 --at-once 2", "why healthy --seeds 110"
+    ),
+    "overhead": partial(scripts, "overhead"),
+    "scale": partial(scripts, "scale"),
+    "packets": partial(scripts, "packets"),
+    "mixes": partial(scripts, "mixes --mixes 30"),
 }
 
-Cells = dict[str, dict[str, list[Run]]]
-"""By scenario, then column."""
 
-
-def undisturbed(results: list[Result]) -> list[Run]:
-    return [run for result in results for run in result.runs if run.cpu_stolen <= NOISY]
-
-
-def saved(case: Case, folder: Path) -> list[Result]:
-    return [load_result(p) for p in sorted(folder.glob(f"{case.scenario}.{case.queues}.*.json"))]
-
-
-def complete(case: Case, folder: Path) -> None:
-    """Runs what the folder holds no undisturbed runs of."""
-    results, missing = saved(case, folder), []
-    done = Counter(run.algorithm for run in undisturbed(results))
-    for name in case.algorithms.split():
-        done[name] -= 1
-        missing += [name] * (done[name] < 0)
-    if not missing:
-        return
-    path = folder / f"{case.scenario}.{case.queues}.{len(results)}.part"
-    command = [sys.executable, "-m", "mlcc", "bench", case.scenario, f"--save={path}"]
-    command.append(f"--queues={case.queues}")
-    if case.iterations:
-        command.append(f"--iterations={case.iterations}")
-    else:
-        command += ["--warm-up=10s", f"--duration={case.duration_s}s", f"--seed={len(results)}"]
-        command.append(f"--repeats={max(map(missing.count, missing))}")
-        missing = list(dict.fromkeys(missing))
-    if subprocess.run([*command, "--algorithms", ",".join(missing)], stdout=sys.stderr).returncode:
-        sys.exit(f"{case.scenario} failed; run this again to go on")
-    path.rename(path.with_suffix(".json"))
-
-
-def cell(values: list[float], with_interval: bool) -> str:
-    figure = estimate(values)
-    return figure.text() if with_interval and values[1:] else f"{figure.mean:.2f}"
-
-
-def table(
-    cells: Cells, figure: Callable[[Run], float], *, intervals: bool = False
-) -> Iterator[str]:
-    columns = list({column: None for row in cells.values() for column in row})
-    yield "| Scenario | " + " | ".join(columns) + " |"
-    yield "|---" * (len(columns) + 1) + "|"
-    for scenario, row in cells.items():
-        texts = []
-        for values in ([figure(run) for run in row.get(column, [])] for column in columns):
-            texts.append(cell(values, intervals) if values else "")
-        yield f"| `{scenario}` | " + " | ".join(texts) + " |"
-
-
-def retransmitted(run: Run) -> float:
-    segments = sum(job.segments or 0 for job in run.jobs)
-    return sum(job.retransmissions or 0 for job in run.jobs) / segments if segments else 0.0
-
-
-def equal_weights(cells: Cells) -> Iterator[bool]:
-    for row in cells.values():
-        for job in zip(*(run.jobs for runs in row.values() for run in runs), strict=True):
-            if job[0].weights:
-                yield len({each.weights for each in job}) == 1
-
-
-def text(cells: Cells, results: list[Result]) -> Iterator[str]:
-    yield from table(cells, lambda run: run.mean_slowdown, intervals=True)
-    commits = " and ".join(sorted({f"`{result.commit}`" for result in results}))
-    yield from ["", f"Mean slowdown, measured on {commits}; {results[0].machine}."]
-    yield "A cell with ± gives the mean of its runs and its 95% interval; any other is one run."
-    ours = [
-        r for row in cells.values() for runs in row.values() for r in runs if r.algorithm == "mlcc"
-    ]
-    if ours:
-        unfair = max(run.worst_slowdown / run.mean_slowdown for run in ours) - 1
-        yield f"In MLCC's runs, no job was more than {unfair:.1%} above the mean, and at most"
-        yield f"{max(map(retransmitted, ours)):.2%} of the replayer's segments were retransmitted."
-    if verdicts := list(equal_weights(cells)):
-        yield f"Real jobs whose weights were equal in all runs: {sum(verdicts)} of {len(verdicts)}."
-    yield from ["", "<details><summary>The worst job, and the p99 of iterations</summary>", ""]
-    yield from table(cells, lambda run: run.worst_slowdown)
-    yield ""
-    yield from table(cells, lambda run: run.p99_slowdown)
-    yield from ["", "</details>"]
-    crossed = {s: row for s, row in cells.items() if any(runs[0].cross for runs in row.values())}
-    if crossed:
-        yield from ["", "Cross traffic, in Gbit/s both ways together:", ""]
-        yield from table(crossed, lambda run: sum(c.bytes_per_s for c in run.cross or ()) * 8e-9)
+def publish(section: str, text: str) -> None:
+    page = README if section == "headline" else FIGURES
+    block = re.compile(rf"(<!-- {section} -->\n).*?(\n<!-- end -->)", re.S)
+    page.write_text(block.sub(lambda old: old[1] + text + old[2], page.read_text()))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="+", choices=list(SECTIONS))
-    parser.add_argument("--tables-only", action="store_true", help="run nothing")
-    args = parser.parse_args()
-    for section in args.sections:
-        (folder := ROOT / "results" / section).mkdir(parents=True, exist_ok=True)
-        cells: Cells = defaultdict(lambda: defaultdict(list))
-        results = []
-        for case in SECTIONS[section]:
-            if not args.tables_only:
-                complete(case, folder)
-            results += (own := saved(case, folder))
-            for run in undisturbed(own):
-                queues = f", {case.queues} queues" if case.queues > 1 else ""
-                cells[case.scenario][f"`{run.algorithm}`{queues}"].append(run)
-            if set(case.algorithms.split()) - {run.algorithm for run in undisturbed(own)}:
-                sys.exit(f"{case.scenario} lacks an undisturbed run, so {PAGE.name} is unchanged")
-        print(tables := "\n".join(text(cells, results)))
-        before, rest = PAGE.read_text().split(start := f"<!-- {section} tables -->\n")
-        PAGE.write_text(before + start + tables + rest[rest.index("\n<!-- end -->") :])
+    parser.add_argument("--only", choices=SECTIONS, nargs="+", help="print these, and publish none")
+    only = parser.parse_args().only
+    if git("status", "--porcelain", "--", *CODE):
+        sys.exit("commit the code first: the figures name its commit")
+    commit = git("log", "-1", "--format=%h", "--", *CODE)
+    (folder := ROOT / "results" / commit).mkdir(parents=True, exist_ok=True)
+    os.chdir(folder)
+    texts = {}
+    for section in only or SECTIONS:
+        texts[section] = "\n".join(SECTIONS[section]()).strip()
+        print(f"## {section}\n\n{texts[section]}\n", flush=True)
+    texts["commit"] = f"All figures are of commit `{commit}`, on {describe_machine()}."
+    for section in () if only else texts:
+        publish(section, texts[section])
 
 
 if __name__ == "__main__":
     try:
         main()
-    except KeyboardInterrupt:
-        sys.exit("interrupted; run this again to go on")
+    except (KeyboardInterrupt, subprocess.CalledProcessError) as error:
+        sys.exit(f"{str(error) or 'Interrupted.'} Run this again to go on.")

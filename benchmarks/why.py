@@ -8,6 +8,7 @@ import argparse
 import json
 import math
 import random
+import sys
 import time
 from bisect import bisect_right
 from collections import Counter
@@ -18,7 +19,7 @@ from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import harmonic_mean, median
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 from google.protobuf.json_format import ParseDict
 from staging import CAUSES, Place, Stage
@@ -275,7 +276,7 @@ def is_close(row: Json) -> bool:
     return bool(abs(row["shown"] - row["real"]) <= max(0.1, 0.1 * row["real"]))
 
 
-def report_each(rows: list[Json]) -> None:
+def report_each(rows: list[Json], out: TextIO) -> None:
     for row in rows:
         said = [
             f"{f.cause} {f.link or f.host} {f.job or f.program} {' '.join(f.alternatives)}"
@@ -283,7 +284,7 @@ def report_each(rows: list[Json]) -> None:
         ]
         figures = f"real {row['real']:.2f}, shown {row.get('shown', 0):.2f}"
         figures += f", after {row.get('after_s', 0):.1f} s"
-        print(f"{row['run']} {row['cause']} {row['place']}: {figures}: {said}")
+        print(f"{row['run']} {row['cause']} {row['place']}: {figures}: {said}", file=out)
 
 
 def report_healthy(name: str, judges_again: bool) -> None:
@@ -323,7 +324,7 @@ def main(args: argparse.Namespace) -> None:
             report_healthy(name, args.judge_again)
         return
     rows = [row for name in runs for row in outcomes(name, args.judge_again)]
-    report_each(rows)
+    report_each(rows, sys.stderr if args.part == "faults" else sys.stdout)
     if args.part == "faults":
         report_faults(rows)
 

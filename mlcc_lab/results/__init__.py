@@ -9,7 +9,7 @@ from mlcc_lab.results.files import (
     Summary,
     load_result,
 )
-from mlcc_lab.results.machine import NOISY, describe_commit, watch_steal
+from mlcc_lab.results.machine import NOISY, describe_commit, describe_machine, watch_steal
 from mlcc_lab.results.repeats import (
     estimate,
     median_run,
@@ -44,6 +44,7 @@ __all__ = [
     "add_run_arguments",
     "deliver",
     "describe_commit",
+    "describe_machine",
     "estimate",
     "load_result",
     "median_run",
