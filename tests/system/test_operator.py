@@ -69,7 +69,7 @@ def testbed(tmp_path_factory):
         stack.callback(server.kill)
         stack.enter_context(playing(testbed, [JobSpec(name=name, **SHAPE) for name in (NAME, "b")]))
         eventually(lambda: savings(testbed)["total"]["verdict"] != "NOT_KNOWN_YET", within_s=40)
-        eventually(lambda: len(status(testbed)["warnings"]) == 4)
+        eventually(lambda: ["or more" in w for w in status(testbed)["warnings"]] == [False] * 4, 40)
         testbed.before = status(testbed)
         start_sending(testbed, None, "h2", address_of("h2"), 9000)
         eventually(lambda: len(status(testbed)["unsteered"]) >= 2)

@@ -30,7 +30,7 @@ def launch(template, *flags, logs):
     return [json.loads(line) for line in printed.splitlines()]
 
 
-@pytest.mark.parametrize("template", ["ddp", *BUILT])
+@pytest.mark.parametrize("template", [pytest.param("ddp", marks=pytest.mark.slow), *BUILT])
 def test_scheduled_jobs_are_learned_and_end_in_the_same_weights(template):
     scenario = load_scenario(find_scenario(f"{template}-pair"))
     a, b = scenario.jobs

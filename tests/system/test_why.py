@@ -133,6 +133,7 @@ def test_an_ended_job_is_remembered_across_a_restart(run):
     assert why(run, "--since=2100-01-01") == []
 
 
+@pytest.mark.slow
 def test_switches_that_share_a_job_judge_it_on_all_of_its_hosts():
     with shared.three_switches(is_split=True) as testbed:
         shared.start_pair(testbed)
