@@ -7,7 +7,7 @@
  * All registers are u64 and live in one file, so an operand is one index. Code only jumps forward,
  * so a run ends within the program's length. Every index is checked where it is used: the code
  * sits in memory that the agent may rewrite during a run, and that must never be worse than a
- * wrong result. docs/datapath.md lists where this differs from libccp.
+ * wrong result. docs/research/datapath.md lists where this differs from libccp.
  */
 #ifndef CCP_MACHINE_H
 #define CCP_MACHINE_H

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* The CCP wire protocol, and our additions to it. docs/datapath.md describes both. */
+/* The CCP wire protocol, and our additions to it. docs/research/datapath.md has both. */
 #ifndef CCP_PROTOCOL_H
 #define CCP_PROTOCOL_H
 

@@ -4,7 +4,7 @@
     network:  by class or turn, and then max-min per socket, under the ceilings (streams.py).
     agents:   the real monitors see each stream's bytes. The scheduler sees only what they report.
 
-There are no packets: no queues, losses or slow start. docs/simulator.md measures what that costs.
+There are no packets: no queues, losses or slow start.
 """
 
 import heapq

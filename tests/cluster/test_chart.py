@@ -33,7 +33,8 @@ INSIDE = [*KUBECTL, "exec", "deploy/mlcc-switch", "--"]
 
 def manual(part):
     """The commands of the manual's one example that has this in it."""
-    examples = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.S)
+    text = (ROOT / "docs/deployment.md").read_text() + (ROOT / "CHANGELOG.md").read_text()
+    examples = re.findall(r"```sh\n(.*?)```", text, re.S)
     [commands] = [example for example in examples if part in example]
     return commands
 

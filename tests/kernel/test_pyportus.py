@@ -1,4 +1,4 @@
-"""The example of docs/algorithms.md is a pyportus script with a flag of its own."""
+"""The manual's example is a pyportus script with a flag of its own."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ from rig import Stream, eventually
 
 pytestmark = pytest.mark.kernel
 
-GUIDE = Path(__file__).parents[2] / "docs" / "algorithms.md"
+GUIDE = Path(__file__).parents[2] / "docs/research/algorithms.md"
 
 
 def test_the_example_of_the_guide_runs(testbed, datapath, tmp_path):

@@ -1,4 +1,4 @@
-//! What libccp cannot check: time, and where we differ on purpose (see docs/datapath.md).
+//! What libccp cannot check: time, and where we differ on purpose (see docs/research/datapath.md).
 
 use mlcc_differential::{Ack, Compiled, Effect, Ours};
 
