@@ -99,8 +99,8 @@ def test_others_training_code_is_learned_and_ends_in_the_same_weights(template):
     scheduled, known = train(scenario.network, scenario.jobs, "mlcc", 12)
     assert [job.facts["weights"] for job in scheduled] == [j.facts["weights"] for j in unscheduled]
     passes = {"trainer": 1, "zero3": 2}[template]
-    volume = passes * scenario.jobs[0].size
-    assert known["a", "traffic", "volume"] == pytest.approx(volume, rel=0.25)
+    volume = passes * scenario.jobs[1].size
+    assert known["b", "traffic", "volume"] == pytest.approx(volume, rel=0.25)
 
 
 def test_a_scripts_complaint_is_shown_without_its_launchers_traceback(hosts, tmp_path):
