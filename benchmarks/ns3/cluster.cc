@@ -5,8 +5,8 @@
  *	fabric HOSTS RATE BUFFER MARKING
  *	control cubic|dctcp|mlcc HAS_ECN CLAIM_DELAY_NS
  *	socket JOB SOURCE DESTINATION
- *	burst JOB WAIT_NS BYTES		for each of the job's sockets, once its last burst has
- *arrived message HOST HEX		from that host's agent
+ *	burst JOB WAIT_NS BYTES		on each socket, once the last burst has arrived
+ *	message HOST HEX		from that host's agent
  *
  * It prints the job and the time at the end of each burst.
  */

@@ -26,6 +26,7 @@ from verbs_programs import (
 
 from ccp_agent.progress import JobMonitor
 from ccp_agent.rdma import JobBursts, Page, Span, page, server
+from ccp_agent.rdma.page import MIN_SILENCE_S
 from mlcc.model import lossless_class
 from mlcc.rpc import phases_to_wire, span_to_wire, switch_pb2
 from switch_emulator.server.messages import read_measures, read_report
@@ -162,7 +163,8 @@ def test_processes_that_overlap_make_one_burst():
     bursts = JobBursts(0.0)
     first = [Span(0, 0, 0), Span(1, 2, 100), Span(5, 6, 10)]
     second = [Span(0, 0, 0), Span(1.5, 3, 200)]
-    assert list(bursts.add(6, first + second))[1:] == [(1, 1, 0), (5, 2, 300)]
+    found = (0, 2 * MIN_SILENCE_S, 0)
+    assert list(bursts.add(6, first + second)) == [found, (1, 1, 0), (5, 2, 300)]
     assert list(bursts.add(9, [Span(5, 8, 20), Span(1.5, 3, 0), Span(7, 8.5, 5)])) == []
     assert bursts.position == 335
 
